@@ -1,0 +1,20 @@
+"""Loads the extension, which registers the `arm::` operators, and picks its instruction set."""
+
+import importlib
+import os
+
+import torch
+
+if torch.__version__ < (2, 10):
+    raise ImportError(f"torch_armops needs torch 2.10 or later, but torch {torch.__version__} is installed")
+
+extension = importlib.import_module("._C", __package__)
+
+
+def available_isas() -> list[str]:
+    """The names that TORCH_ARMOPS_ISA accepts on this CPU, best first."""
+    return list(extension.available_isas())
+
+
+if _forced := os.environ.get("TORCH_ARMOPS_ISA"):
+    extension.select_isa(_forced)

@@ -1,0 +1,68 @@
+"""Prepared forms of live weights, and the one check that notices when the weights have changed.
+
+Forms hang on the weight's storage and die with it. Modules hold nothing, so they copy and pickle as torch's do.
+"""
+
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from torch import Tensor, UntypedStorage
+
+from .._native import extension
+
+MAX_FORMS = 2
+_MAX_REMEMBERED_CALLS = 16
+
+
+class Forms:
+    """What has been prepared from one state of one weight.
+
+    Threads share it without a lock: `_prepared` is replaced whole, and a race only prepares twice.
+    """
+
+    def __init__(self, state: Hashable) -> None:
+        self.state = state
+        self.calls: dict[Hashable, Any] = {}  # The operator arguments of recent calls, to skip planning.
+        self._prepared: dict[Hashable, Tensor] = {}
+
+    def get(self, form: Hashable, prepare: Callable[[], Tensor]) -> Tensor:
+        prepared = self._prepared.get(form)
+        if prepared is None:
+            prepared = prepare()
+            self._prepared = dict([*self._prepared.items(), (form, prepared)][-MAX_FORMS:])
+            self.calls = {}  # They may hold the form that was dropped.
+        return prepared
+
+    def remember(self, call: Hashable, arguments: Any) -> None:
+        if len(self.calls) >= _MAX_REMEMBERED_CALLS:
+            self.calls = {}
+        self.calls[call] = arguments
+
+
+_by_storage: weakref.WeakKeyDictionary[UntypedStorage, dict[int, Forms]] = weakref.WeakKeyDictionary()
+
+
+def state_of(tensor: Tensor) -> Hashable:
+    """Changes when the values do. The version counter misses writes through `.data`; sampling catches those."""
+    address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+    version = 0 if tensor.is_inference() else tensor._version
+    return version, extension.fingerprint(address, tensor.element_size(), shape, strides), shape, strides, tensor.dtype
+
+
+def forms_of(weight: Tensor, *dependencies: Tensor) -> Forms:
+    """The forms of `weight`: emptied if it has changed, or any tensor that is folded into them."""
+    storage = weight.untyped_storage()
+    views = _by_storage.get(storage)
+    if views is None:
+        views = _by_storage[storage] = {}
+    state = (state_of(weight), *map(state_of, dependencies)) if dependencies else state_of(weight)
+    offset = weight.storage_offset()
+    forms = views.get(offset)  # type: ignore[arg-type]
+    if forms is None or forms.state != state:
+        forms = views[offset] = Forms(state)  # type: ignore[index]
+    return forms
+
+
+def forget(weight: Tensor) -> None:
+    _by_storage.pop(weight.untyped_storage(), None)

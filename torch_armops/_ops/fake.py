@@ -1,0 +1,105 @@
+"""Output shapes for tracing. The checks are the real operators' own, run on the example sizes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, output_size
+from .planning import NativePlan, plan_if_sizes_known
+from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
+
+Rule = Callable[[Operator, Arguments, NativePlan | None], Tensor]
+
+
+def _fake(*ops: Operator) -> Callable[[Rule], Rule]:
+    def register(op: Operator, rule: Rule) -> None:
+        def kernel(*args: Any, **kwargs: Any) -> Tensor:
+            call = bind(op, args, kwargs)
+            # A real input beside a meta weight lands here, and must not get uninitialised memory back.
+            devices = {name: value.device.type for name, value in call.items() if isinstance(value, Tensor)}
+            if len(set(devices.values())) > 1:
+                raise RuntimeError(f"the tensors' devices are {devices}; they must all be the CPU")
+            return rule(op, call, plan_if_sizes_known(op._opname, call.values()))
+
+        torch.library.register_fake(op, kernel, lib=library)
+
+    def decorate(rule: Rule) -> Rule:
+        for op in ops:
+            register(op, rule)
+        return rule
+
+    return decorate
+
+
+def _empty_image(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype) -> Tensor:
+    """`shape` is [C, H, W]; the batch, if any, is that of `like`."""
+    memory_format = torch.channels_last if channels_last else torch.contiguous_format
+    batch = like.shape[0] if like.dim() == 4 else 1
+    image = torch.empty((batch, *shape), dtype=dtype, device=like.device, memory_format=memory_format)
+    return image if like.dim() == 4 else like.new_empty_strided(shape, image.stride()[1:], dtype=dtype)
+
+
+@_fake(*CONVOLUTIONS, arm._conv2d_prepared.default, arm._conv2d_int8.default)
+def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    input, layer, ceil_mode = call["input"], layer_of(op, call), call.get("ceil_mode", False)
+    height = output_size(
+        input.shape[-2], layer.kernel_h, layer.stride_h, layer.top + layer.bottom, layer.dilation_h, ceil_mode
+    )
+    width = output_size(
+        input.shape[-1], layer.kernel_w, layer.stride_w, layer.left + layer.right, layer.dilation_w, ceil_mode
+    )
+    if plan is not None:
+        channels_last = plan.channels_last
+    elif layer.layout == LIKE_INPUT:
+        channels_last = torch.channels_last in map(suggest_memory_format, (input, call.get("weight", input)))
+    else:
+        channels_last = layer.layout == CHANNELS_LAST
+    dtype = torch.float32 if call.get("float_output") else input.dtype
+    return _empty_image(input, (layer.out_channels, height, width), channels_last, dtype)
+
+
+@_fake(arm.gemm.default, arm._gemm_prepared.default)
+def _gemm(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    a: Tensor = call["a"]
+    if "b" in call:
+        b_dtype, b_shape = call["b"].dtype, call["b"].shape
+    else:
+        b_dtype, b_shape = DTYPES[call["operand"][0]], call["operand"][1:]
+    columns = b_shape[-1:] if len(b_shape) > 1 else ()
+    shape = (*torch.broadcast_shapes(a.shape[:-2], b_shape[:-2]), *a.shape[-2:-1], *columns)
+    return a.new_empty(shape, dtype={torch.uint8: torch.uint32, torch.int8: torch.int32}.get(b_dtype, b_dtype))
+
+
+@_fake(arm._linear_dynamic.default)
+def _linear_dynamic(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    input: Tensor = call["input"]
+    return input.new_empty((*input.shape[:-1], call["weight_scales"].shape[0]))
+
+
+@_fake(arm._prepare_conv2d.default, arm._prepare_gemm.default)
+def _prepare(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    source: Tensor = next(iter(call.values()))
+    known = plan is not None and all(isinstance(size, int) for size in source.shape)
+    size = plan.prepared_bytes if plan and known else torch.library.get_ctx().new_dynamic_size()
+    return source.new_empty((size,), dtype=torch.uint8)
+
+
+@_fake(arm._pool2d.default)
+def _pool2d(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    input, window = call["input"], call["window"]
+    sizes = [1, 1]
+    if window:
+        sizes = [output_size(input.shape[2 + i], window[i], window[2 + i], 2 * window[4 + i], 1) for i in (0, 1)]
+    dtype = input.dtype if call["mode"] == POOL_MAX or not call["float_output"] else torch.float32
+    return _empty_image(input, (input.shape[1], *sizes), True, dtype)
+
+
+@_fake(arm._rescale.default)
+def _rescale(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    input: Tensor = call["input"]
+    if call["channels_last"]:
+        return _empty_image(input, input.shape[1:], True, DTYPES[call["dtype"]])
+    return input.new_empty(input.shape, dtype=DTYPES[call["dtype"]])

@@ -1,0 +1,84 @@
+"""Runs the operators' own checks and choices on shapes alone."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._native import extension
+from .encoding import DTYPE_CODES, Layer
+from .functional import TRANSLATIONS
+from .schema import bind
+
+
+class NativePlan(NamedTuple):
+    algorithm: str
+    isa: str
+    form: int  # Which prepared form a convolution wants; arm::_prepare_conv2d takes it.
+    prepared_bytes: int
+    scratch_bytes: int
+    channels_last: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What a call would do. `scratch_bytes` covers all of torch's current threads."""
+
+    algorithm: str
+    prepared_bytes: int
+    scratch_bytes: int
+
+
+class _UnknownSizeError(Exception):
+    """A size depends on data, so only the real call can be checked."""
+
+
+def _concrete(value: Any) -> Any:
+    """Reads a symbolic size's example value, which adds no guard."""
+    if isinstance(value, Tensor):
+        return DTYPE_CODES.get(value.dtype, -1), _concrete(value.shape), _concrete(value.stride())
+    if isinstance(value, (list, tuple)):
+        return [_concrete(item) for item in value]
+    if isinstance(value, (torch.SymInt, torch.SymFloat)):
+        if value.node.hint is None:
+            raise _UnknownSizeError
+        return value.node.hint
+    return value
+
+
+def native_plan(name: str, arguments: Iterable[Any]) -> NativePlan:
+    """Plans the operator of that name from all of its arguments, and raises what it would raise."""
+    arguments = list(arguments)
+    devices = sorted({str(value.device) for value in arguments if isinstance(value, Tensor)})
+    if not set(devices) <= {"cpu", "meta"}:
+        raise RuntimeError(f"the tensors are on {' and '.join(devices)}; arm::{name} needs them on the CPU")
+    return NativePlan(*extension.plan(name, tuple(map(_concrete, arguments)), torch.get_num_threads()))
+
+
+def plan_if_sizes_known(name: str, arguments: Iterable[Any]) -> NativePlan | None:
+    try:
+        return native_plan(name, arguments)
+    except _UnknownSizeError:
+        return None
+
+
+def plan_layer(input: Tensor, weight: Tensor, layer: Layer) -> NativePlan:
+    """Plans a convolution whose weights are prepared once. `input` may be a fake or meta tensor."""
+    return native_plan("layer", (input, weight, layer))
+
+
+def plan(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Plan:
+    """What `function(*args, **kwargs)` would do, from shapes and types alone. Meta tensors are allowed.
+
+    `function` is `gemm`, `conv2d`, `winograd_conv2d` or `depthwise_native`. Raises what the call would raise.
+    """
+    if function not in TRANSLATIONS:
+        raise ValueError(f"function is {function!r}; it must be one of {', '.join(f.__name__ for f in TRANSLATIONS)}")
+    given = inspect.signature(function).bind(*args, **kwargs)
+    given.apply_defaults()
+    op, op_args = TRANSLATIONS[function](**given.arguments)
+    native = native_plan(op._opname, bind(op, op_args).values())
+    return Plan(native.algorithm, native.prepared_bytes, native.scratch_bytes)

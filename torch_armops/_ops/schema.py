@@ -1,0 +1,35 @@
+"""Access to the registered operators and their arguments by name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .. import _native  # noqa: F401  (defines the operators)
+from .encoding import Layer, conv_layer
+
+arm = torch.ops.arm
+library = torch.library.Library("arm", "FRAGMENT")
+
+CONVOLUTIONS = (arm.conv2d.default, arm.winograd_conv2d.default, arm.depthwise_native.default)
+PUBLIC = (arm.gemm.default, *CONVOLUTIONS)
+
+Operator = torch._ops.OpOverload
+Arguments = dict[str, Any]
+
+
+def bind(op: Operator, args: Sequence[Any], kwargs: Arguments | None = None) -> Arguments:
+    """Every argument of a call, in schema order. The dispatcher drops those that have their default."""
+    given = kwargs or {}
+    return {
+        argument.name: args[i] if i < len(args) else given.get(argument.name, argument.default_value)
+        for i, argument in enumerate(op._schema.arguments)
+    }
+
+
+def layer_of(op: Operator, call: Arguments) -> Layer:
+    """The geometry of a call to any convolution operator."""
+    if "layer" in call:
+        return Layer(*call["layer"])
+    groups = call["input"].shape[-3] if op is arm.depthwise_native.default else call.get("groups", 1)
+    return conv_layer(call["weight"].shape, call.get("stride", 1), call["padding"], call.get("dilation", 1), groups)

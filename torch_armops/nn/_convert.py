@@ -1,0 +1,66 @@
+"""Turns torch's layers into ours by changing their class, which keeps parameters, hooks and references."""
+
+import functools
+from typing import Any, TypeVar
+
+from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils import parametrize
+
+from ._conv import Conv2d
+from ._linear import Linear
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_OURS: dict[type[nn.Module], type[nn.Module]] = {nn.Conv2d: Conv2d, nn.Linear: Linear}
+
+
+def convert(model: Model, fast_math: bool = False) -> Model:
+    """Makes every `nn.Conv2d` and `nn.Linear` in `model` run on our kernels, in place, and returns `model`.
+
+    A layer with its own `forward` is left alone. The model still trains, and its state_dict is unchanged.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    for module in model.modules():
+        for stock, ours in _OURS.items():
+            if isinstance(module, stock) and not has_own_forward(module, stock):
+                _change_class(module, ours)
+        if isinstance(module, (Conv2d, nn.LazyConv2d)):
+            vars(module)["fast_math"] = fast_math
+    return model
+
+
+def has_own_forward(module: nn.Module, stock: type[nn.Module]) -> bool:
+    return any(
+        name in vars(module) or getattr(type(module), name, None) is not getattr(stock, name, None)
+        for name in ("forward", "_conv_forward")
+    )
+
+
+def _change_class(module: nn.Module, ours: type[nn.Module]) -> None:
+    current = type(module)
+    if isinstance(module, LazyModuleMixin) and module.cls_to_become in _OURS:
+        module.cls_to_become = ours
+    elif parametrize.is_parametrized(module):
+        # torch gave this module a class of its own, and later restores that class's first base.
+        module.__class__ = type(current.__name__, (_combined(current.__bases__[0], ours),), dict(vars(current)))
+    else:
+        module.__class__ = _combined(current, ours)
+
+
+@functools.cache
+def _combined(theirs: type[nn.Module], ours: type[nn.Module]) -> type[nn.Module]:
+    """A class with a subclass's own methods and our forward."""
+    if theirs in _OURS:
+        return ours
+
+    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _new_combined, (theirs, ours), self.__getstate__()
+
+    return type(theirs.__name__, (theirs, ours), {"__reduce_ex__": reduce})
+
+
+def _new_combined(theirs: type[nn.Module], ours: type[nn.Module]) -> nn.Module:
+    """Pickles name this function."""
+    return object.__new__(_combined(theirs, ours))
