@@ -1,0 +1,41 @@
+"""Builds torch_armops._C against the stable ABIs of Python and LibTorch. The metadata is in pyproject.toml."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import torch
+from setuptools import Extension, setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+from tools.toolchain import host_toolchain
+
+if torch.__version__ < (2, 10):
+    sys.exit(f"torch_armops needs torch 2.10 or later, but torch {torch.__version__} is installed")
+
+
+class BuildEachInstructionSet(BuildExtension):
+    """torch's builder gives every file the same flags, so this one writes its own ninja file."""
+
+    def build_extension(self, extension: Extension) -> None:
+        headers = [*extension.include_dirs, sysconfig.get_path("include")]
+        library = host_toolchain().build_extension(headers, extension.library_dirs)
+        self.copy_file(str(library), self.get_ext_fullpath(extension.name))
+
+    def copy_file(self, infile: str, outfile: str, *args: Any, **kwargs: Any) -> tuple[str, bool]:
+        """Replaces by renaming, since a running process may have the old library mapped."""
+        Path(outfile).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(shutil.copy2(infile, f"{outfile}.{os.getpid()}"), outfile)
+        return outfile, True
+
+
+setup(
+    ext_modules=[CppExtension("torch_armops._C", sources=[], py_limited_api=True)],
+    cmdclass={"build_ext": BuildEachInstructionSet},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)

@@ -1,0 +1,71 @@
+"""Builds the torch-free C++ test program in one of its variants, or the AArch64 package."""
+
+import argparse
+import dataclasses
+import importlib.util
+import os
+import platform
+import shutil
+import sysconfig
+from pathlib import Path
+
+from csrc import sources
+from tools.aarch64 import lane
+from tools.toolchain import ROOT, Sources, Toolchain, host_toolchain
+
+ON_ARM = platform.machine() in ("aarch64", "arm64")
+
+
+def avx512_on_avx2(machine: str, gcc: bool) -> Sources:
+    """The AVX-512 files with AVX2's flags. tests/cpp/emulated supplies their intrinsics."""
+    files = sources.kernel_sources(machine, gcc)
+    avx2 = files[sources.ROOT / "isa" / "avx2.cpp"]
+    return {path: [*avx2, "-Wno-psabi"] if path.stem.startswith("avx512") else flags for path, flags in files.items()}
+
+
+def toolchains() -> dict[str, Toolchain]:
+    host = host_toolchain()
+    clang = os.environ.get("CLANG", "clang++")
+    sanitize = ["-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
+    emulate = ["-DARMOPS_EMULATE_AVX512", f"-I{ROOT / 'tests/cpp/emulated'}"]
+    strict = [
+        Toolchain("aarch64", host.compiler if ON_ARM else ["aarch64-linux-gnu-g++"], "aarch64"),
+        Toolchain("asan", host.compiler, flags=[*sanitize, "-fsanitize=address,undefined"]),
+        Toolchain("tsan", host.compiler, flags=[*sanitize, "-fsanitize=thread"]),
+        Toolchain("clang", [clang]),
+        Toolchain("clang-aarch64", [clang, "--target=aarch64-linux-gnu"], "aarch64"),
+        Toolchain("avx512", host.compiler, flags=emulate, kernel_sources=avx512_on_avx2),
+    ]
+    return {"host": host} | {each.name: dataclasses.replace(each, flags=[*each.flags, "-Werror"]) for each in strict}
+
+
+def build_arm_package(toolchain: Toolchain) -> None:
+    spec = importlib.util.find_spec("torch")  # Importing it would take longer than most rebuilds.
+    assert spec and spec.origin
+    torch = Path(spec.origin).parent
+    if ON_ARM:
+        library = toolchain.build_extension([torch / "include", sysconfig.get_path("include")], [torch / "lib"])
+    else:
+        # The stable headers are the same on every machine, and the newer ones serve the lane's older torch.
+        library = toolchain.build_extension([torch / "include", *lane.PYTHON_HEADERS], [lane.TORCH_LIBRARIES])
+    package = ROOT / "build" / "aarch64" / "torch_armops"
+    # Copying keeps modification times, so the package's bytecode stays valid.
+    shutil.copytree(
+        ROOT / package.name, package, ignore=shutil.ignore_patterns("*.so*", "__pycache__"), dirs_exist_ok=True
+    )
+    os.replace(shutil.copy2(library, package / "new.so"), package / library.name)
+
+
+def main() -> None:
+    available = toolchains()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=[*available, "arm-package"], help="a variant gives build/objects/*/run_tests")
+    target = parser.parse_args().target
+    if target == "arm-package":
+        build_arm_package(available["aarch64"])
+    else:
+        available[target].build_tests()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Compiles the files that csrc/sources.py lists, each with its own flags, through ninja."""
+
+import dataclasses
+import fcntl
+import os
+import platform
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import ninja
+
+from csrc import sources
+
+ROOT = sources.ROOT.parent
+Sources = dict[Path, list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Toolchain:
+    """One way to compile. Its extension and its test program share their objects, in build/objects/<name>."""
+
+    name: str
+    compiler: Sequence[str]
+    machine: str = platform.machine()
+    flags: Sequence[str] = ()
+    link_flags: Sequence[str] = ()
+    kernel_sources: Callable[[str, bool], Sources] = sources.kernel_sources
+
+    def build_extension(self, header_dirs: Iterable[str | Path], library_dirs: Iterable[str | Path]) -> Path:
+        # As system headers, torch's and Python's raise no warnings of their own.
+        flags = [*sources.BINDING_FLAGS, *(f"-isystem{path}" for path in header_dirs)]
+        shared = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
+        link_flags = [*shared, *(f"-L{path}" for path in library_dirs), "-ltorch_cpu"]
+        return self._build("_C.abi3.so", dict.fromkeys(sources.binding_sources(), flags), link_flags)
+
+    def build_tests(self) -> Path:
+        return self._build("run_tests", {path: [] for path in sorted(ROOT.glob("tests/cpp/*.cpp"))}, [])
+
+    def _is_gcc(self) -> bool:
+        return "Free Software Foundation" in subprocess.check_output([*self.compiler, "--version"], text=True)
+
+    def _build(self, output: str, own_sources: Sources, link_flags: list[str]) -> Path:
+        drivers: Sources = {path: [] for path in sources.driver_sources()}
+        files = self.kernel_sources(self.machine, self._is_gcc()) | own_sources | drivers
+        directory = ROOT / "build" / "objects" / self.name
+        directory.mkdir(parents=True, exist_ok=True)
+        with (directory / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Two ninjas in one directory corrupt its log.
+            with (directory / f"{output}.ninja").open("w") as file:
+                self._describe(ninja.Writer(file), output, files, link_flags)
+            jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
+            if subprocess.call([Path(ninja.BIN_DIR, "ninja"), "-f", file.name, "-j", jobs], cwd=directory):
+                sys.exit(f"The {self.name} build failed.")
+        return directory / output
+
+    def _describe(self, writer: ninja.Writer, output: str, files: Sources, link_flags: list[str]) -> None:
+        def shell(*words: str) -> str:
+            return shlex.join(words).replace("$", "$$")
+
+        compiler = shell(*self.compiler, *sources.FLAGS, "-fPIC", "-pthread", *self.flags, f"-I{sources.ROOT}")
+        command = f"{compiler} $flags -MD -MF $out.d -c $in -o $out"
+        writer.rule("compile", command, description=f"{self.name}: $out", depfile="$out.d", deps="gcc")
+        command = f"{compiler} $in {shell(*link_flags, *self.link_flags)} -o $out"
+        writer.rule("link", command, description=f"{self.name}: $out")
+        objects = [str(path.relative_to(ROOT).with_suffix(".o")) for path in files]
+        for target, (path, flags) in zip(objects, files.items(), strict=True):
+            writer.build(target, "compile", str(path), variables={"flags": shell(*flags)})
+        writer.build(output, "link", objects)
+
+
+def host_toolchain() -> Toolchain:
+    """What users build with. A newer compiler's warnings must not stop them, so -Werror comes only from CXXFLAGS."""
+
+    def setting(name: str, default: str = "") -> list[str]:
+        return shlex.split(os.environ.get(name, default))
+
+    flags = [*setting("ARCHFLAGS"), *setting("CXXFLAGS")]
+    return Toolchain("host", setting("CXX", "c++"), flags=flags, link_flags=setting("LDFLAGS"))
