@@ -1,0 +1,65 @@
+"""What runs inside the lane. Each function prepares its weights there, and returns the call to be priced."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+import torch_armops as armops
+from torch_armops._cli.contenders import torch_paths
+from torch_armops._cli.timing import Call
+from torch_armops._cli.workloads import Convolution
+from torch_armops._ops.encoding import conv_layer
+from torch_armops._ops.planning import plan_layer
+
+from . import acl_peer
+
+
+class Job(NamedTuple):
+    """Pickled on the host. `prepare` returns the call."""
+
+    prepare: Callable[[], Callable[[], Any]]
+    expected: Tensor
+    tolerance: float
+
+
+class Int8Layer(NamedTuple):
+    """uint8 activations and symmetric int8 weights. Every channel has one scale, so each 8-bit scheme can run it."""
+
+    workload: Convolution
+    input: Tensor
+    weight: Tensor
+    bias: Tensor
+    output_scale: float
+    zero_point: int = 128
+
+
+def bound(function: Callable[..., Tensor], *arguments: Any) -> Call:
+    return partial(function, *arguments)
+
+
+def torch_path(path: str, layer: nn.Conv2d | nn.Linear, input: Tensor) -> Call:
+    return torch_paths(layer, input)[path]
+
+
+def int8_gemm(a: Tensor, b: Tensor) -> Call:
+    return partial(armops.gemm, a, armops.prepare_gemm(b))
+
+
+def int8_convolution(case: Int8Layer) -> Call:
+    """The call that a quantised model makes."""
+    shape = case.workload
+    layer = conv_layer(case.weight.shape, shape.stride, shape.padding, shape.dilation, shape.groups)
+    prepared = torch.ops.arm._prepare_conv2d(case.weight, layer, plan_layer(case.input, case.weight, layer).form)
+    scales, zero_points = [1.0, 1.0, case.output_scale, 1.0], [case.zero_point, 0, case.zero_point, 0]
+    arguments = (case.input, prepared, list(layer), scales, zero_points, torch.ones(shape.cout), case.bias)
+    return partial(torch.ops.arm._conv2d_int8.default, *arguments)
+
+
+def acl_int8(case: Int8Layer, per_channel: bool) -> acl_peer.Layer:
+    weight = case.weight if per_channel else (case.weight.int() + 128).to(torch.uint8)
+    of_weight = ([1.0] * len(weight), 0) if per_channel else ([1.0], 128)
+    quantization = [([1.0], case.zero_point), of_weight, ([], 0), ([case.output_scale], case.zero_point)]
+    return acl_peer.Layer(case.workload, case.input, weight, case.bias, quantization)

@@ -1,0 +1,1 @@
+"""Wall-clock benchmarks on the CPU at hand."""

@@ -1,0 +1,54 @@
+"""Layers at the extremes of size: so small that the call is the cost, or grown past the caches."""
+
+import dataclasses
+import math
+from functools import partial
+
+import torch
+
+from torch_armops._cli.bench import TOLERANCE
+from torch_armops._cli.contenders import OURS, ours
+from torch_armops._cli.timing import Call, check, checked_race, race
+from torch_armops._cli.workloads import TINY, WORKLOADS, Convolution, Gemm, Workload
+
+from ..results import Figures
+
+SMALL_LAYERS = {layer.name: layer for layer in (TINY, Gemm("linear-8", 8, 8, 8), Convolution("image-2x2", 144, 144, 2))}
+
+
+def _ten_times(name: str) -> dict[str, Workload]:
+    layer = WORKLOADS[name]
+    if isinstance(layer, Gemm):
+        return {"as listed": layer, "10x rows": dataclasses.replace(layer, m=10 * layer.m)}
+    return {
+        "as listed": layer,
+        "10x batch": dataclasses.replace(layer, batch=10 * layer.batch),
+        "10x area": dataclasses.replace(layer, size=round(math.sqrt(10) * layer.size)),
+    }
+
+
+# The first size of each is the one that the others are compared with.
+GROWTH: dict[str, dict[str, Workload]] = {
+    **{name: _ten_times(name) for name in ("resnet-56", "resnet-28", "mobilenet-56", "pointwise-56")},
+    "batch-cliff": {f"batch {n}": Convolution("batch-cliff", 64, 64, 40, batch=n) for n in (1, 15, 16, 32)},
+}
+
+
+def time_small_layer(name: str, seconds: float) -> Figures:
+    """Module against module, as a model calls them."""
+    layer, input = SMALL_LAYERS[name].build()
+    calls = {OURS: ours(layer, input), "torch": partial(layer, input)}
+    return {who: {"seconds": time} for who, time in checked_race(calls, layer(input), TOLERANCE, seconds).items()}
+
+
+def time_growth(name: str, seconds: float) -> Figures:
+    """Seconds for each multiply-add, by size. torch's figures show what the memory system costs anyone."""
+    sizes = GROWTH[name]
+    calls: dict[str, Call] = {}
+    for size, workload in sizes.items():
+        layer, input = workload.build()
+        calls[f"{OURS}/{size}"], calls[f"torch/{size}"] = ours(layer, input), partial(layer, input)
+        with torch.inference_mode():
+            check(f"{name}, {size}", calls[f"{OURS}/{size}"](), layer(input), TOLERANCE)
+    times = race(calls, 2 * seconds)
+    return {who: {size: times[f"{who}/{size}"] / sizes[size].macs for size in sizes} for who in (OURS, "torch")}

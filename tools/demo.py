@@ -1,0 +1,70 @@
+"""Classifies a photograph with a trained ResNet-50: in stock PyTorch, after `convert` and after `optimize`."""
+
+import argparse
+import copy
+import sys
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import torch_armops as armops
+from benchmarks import models, photographs
+from torch_armops._cli import info
+from torch_armops._cli.table import markdown
+from torch_armops._cli.timing import race, relative_error
+
+TOLERANCE = 1e-4
+
+
+def image_from_arguments(description: str | None) -> tuple[Path, Tensor]:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("image", nargs="?", type=Path, default=photographs.CAT, help="default: a cat from scikit-image")
+    path = parser.parse_args().image
+    try:
+        return path, photographs.load(path)
+    except OSError as error:
+        parser.error(f"cannot read the image: {error}")
+
+
+def print_labels(model: nn.Module, logits: Tensor) -> None:
+    labels = model.model.config.id2label  # type: ignore[union-attr]
+    for probability, index in zip(*logits[0].softmax(0).topk(3), strict=True):
+        print(f"  {probability:6.1%}  {labels[int(index)]}")  # type: ignore[index]
+
+
+def stock_convolutions(model: nn.Module, image: Tensor) -> int:
+    with torch.autograd.profiler.profile() as profile:
+        model(image)
+    return sum(event.name == "aten::convolution" for event in profile.function_events)
+
+
+def main() -> None:
+    path, image = image_from_arguments(__doc__)
+    torch.set_num_threads(1)
+    print("Loading and optimizing microsoft/resnet-50. The first run downloads 100 MB.", flush=True)
+    stock, _ = models.load("resnet50")
+    ours = {"convert": armops.convert(copy.deepcopy(stock)), "optimize": armops.optimize(stock, (image,))}
+    variants = {"stock PyTorch": stock, **ours}
+    with torch.inference_mode():
+        logits = {name: model(image) for name, model in variants.items()}
+        left = {name: stock_convolutions(model, image) for name, model in variants.items()}
+    errors = {name: relative_error(each, logits["stock PyTorch"]) for name, each in logits.items()}
+    print(f"\n{path.name}, by the optimized model:")
+    print_labels(stock, logits["optimize"])
+
+    machine = info.describe()
+    print(f"\nOne thread of {machine['CPU']}, {machine['kernels']} kernels, NCHW input:\n", flush=True)
+    times = race({name: partial(model, image) for name, model in variants.items()}, seconds=5)
+    rows = [
+        [name, f"{time * 1e3:.1f}", f"{times['stock PyTorch'] / time:.2f}x", f"{errors[name]:.1e}", str(left[name])]
+        for name, time in times.items()
+    ]
+    print(markdown(["Model", "Time, ms", "Speed-up", "Logits differ by", "aten::convolution calls"], rows))
+    if not all(errors[name] <= TOLERANCE and left[name] == 0 for name in ours):
+        sys.exit(f"The logits should agree to {TOLERANCE:.0e}, with no aten::convolution left.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Optimizes the demo's ResNet-50 here, then runs the saved model once on the NEON build under QEMU."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+
+import torch_armops as armops
+from benchmarks import models
+from tools.aarch64 import lane
+from tools.demo import TOLERANCE, image_from_arguments, print_labels
+from torch_armops._cli.timing import check, relative_error
+
+_GUEST = """
+import platform, sys, torch, torch_armops
+print(f"{platform.machine()}, torch {torch.__version__}, {torch_armops.available_isas()[0]} kernels")
+model, image = torch.load(sys.argv[1], weights_only=False)
+with torch.no_grad():
+    torch.save(model(image), sys.argv[1])
+"""
+
+
+def main() -> None:
+    path, image = image_from_arguments(__doc__)
+    stock, _ = models.load("resnet50")
+    with tempfile.TemporaryDirectory() as directory:
+        file = Path(directory, "exchange.pt")
+        torch.save((armops.optimize(stock, (image,)), image), file)
+        print("Running under QEMU, which takes about two minutes.", flush=True)
+        subprocess.run([lane.PYTHON, "-c", _GUEST, file], check=True)
+        logits = torch.load(file)
+    expected = stock(image).detach()
+    print(f"{path.name}:")
+    print_labels(stock, logits)
+    print(f"The logits differ from stock PyTorch's on this machine by {relative_error(logits, expected):.1e}.")
+    check("The NEON build", logits, expected, TOLERANCE)
+
+
+if __name__ == "__main__":
+    main()

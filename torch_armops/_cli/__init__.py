@@ -1,0 +1,1 @@
+"""`python -m torch_armops`. The benchmarks in the source tree use its workloads and timing too."""

@@ -1,0 +1,40 @@
+"""What a bug report or a benchmark needs to say about this installation."""
+
+import platform
+import re
+import subprocess
+import sys
+
+import torch
+
+from .. import __version__
+from .._native import available_isas, extension
+
+
+def _cpu_name() -> str:
+    if sys.platform == "darwin":
+        return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+    with open("/proc/cpuinfo") as file:
+        fields = dict(re.findall(r"^(.*?)\s*: (.*)$", file.read(), re.MULTILINE))
+    if "CPU part" in fields:  # Linux gives Arm cores numbers, not names.
+        return f"implementer {fields['CPU implementer']}, part {fields['CPU part']}"
+    return str(fields.get("model name", "unknown"))
+
+
+def describe() -> dict[str, str]:
+    return {
+        "torch_armops": __version__,
+        "torch": str(torch.__version__),
+        "Python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "CPU": _cpu_name(),
+        "CPU features": " ".join(extension.cpu_features()) or "none that we use",
+        "kernels": extension.current_isa(),
+        "available kernels": " ".join(available_isas()),
+        "threads": str(torch.get_num_threads()),
+    }
+
+
+def show() -> None:
+    for name, value in describe().items():
+        print(f"{name:18} {value}")
