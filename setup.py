@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from tools.toolchain import host_toolchain
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10":  # A TorchVersion compares as a version, not as text.
     sys.exit(f"torch_armops needs torch 2.10 or later, but torch {torch.__version__} is installed")
 
 

@@ -37,7 +37,7 @@ GROWTH: dict[str, dict[str, Workload]] = {
 def time_small_layer(name: str, seconds: float) -> Figures:
     """Module against module, as a model calls them."""
     layer, input = SMALL_LAYERS[name].build()
-    calls = {OURS: ours(layer, input), "torch": partial(layer, input)}
+    calls: dict[str, Call] = {OURS: ours(layer, input), "torch": partial(layer, input)}
     return {who: {"seconds": time} for who, time in checked_race(calls, layer(input), TOLERANCE, seconds).items()}
 
 

@@ -27,7 +27,8 @@ def time_float(name: str, seconds: float, peers: Sequence[str]) -> Figures:
         "openvino": lambda: runtimes.open_vino(runtimes.exported(name, model, input)),
         "inductor": lambda: runtimes.frozen_inductor(model, input),
     }
-    contenders = {OURS: armops.optimize(model, (input,)), "eager": model, **{peer: builders[peer]() for peer in peers}}
+    contenders: dict[str, Model] = {OURS: armops.optimize(model, (input,)), "eager": model}
+    contenders |= {peer: builders[peer]() for peer in peers}
     calls = {who: partial(contender, input) for who, contender in contenders.items()}
     return {who: {"seconds": time} for who, time in checked_race(calls, model(input).detach(), 1e-3, seconds).items()}
 
@@ -44,7 +45,8 @@ def _held_out_logits(model: Model) -> Tensor:
 
 
 def _accuracy(who: str, logits: Tensor, expected: Tensor) -> dict[str, float]:
-    cosine = float(torch.cosine_similarity(*(each - each.mean(1, keepdim=True) for each in (logits, expected))).mean())
+    centred = [each - each.mean(1, keepdim=True) for each in (logits, expected)]
+    cosine = float(torch.cosine_similarity(centred[0], centred[1]).mean())
     if not cosine >= _BROKEN:
         raise RuntimeError(f"{who} gives a wrong result: its logits have a cosine of {cosine:.2f} with float32's")
     return {"cosine": cosine, "same_answer": int((logits.argmax(1) == expected.argmax(1)).sum()), "images": len(logits)}

@@ -26,10 +26,10 @@ def _convolution_paths(layer: nn.Conv2d, input: Tensor) -> dict[str, Call]:
         "channels_last": partial(F.conv2d, input, weight_last, bias, *geometry),
     }
     if torch.backends.mkldnn.is_available():
-        geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
-        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, input.shape)
+        padding_first = (layer.padding, layer.stride, layer.dilation, layer.groups)
+        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *padding_first, input.shape)
         run = torch.ops.mkldnn._convolution_pointwise.default
-        paths["prepacked"] = partial(run, input, packed, bias, *geometry, "none", [], "")
+        paths["prepacked"] = partial(run, input, packed, bias, *padding_first, "none", [], "")
     return paths
 
 
