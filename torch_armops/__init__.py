@@ -1,10 +1,18 @@
 """Fast convolution and matrix multiplication for PyTorch on Arm and x86 CPUs."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import nn
 from ._native import available_isas
 from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepare_gemm, winograd_conv2d
 from ._ops.planning import plan
 from .nn._convert import convert
+
+if TYPE_CHECKING:
+    from ._graph.explain import explain
+    from ._graph.optimize import optimize
+    from ._graph.quantize import quantize
 
 __version__ = "0.1.0"
 
@@ -14,9 +22,23 @@ __all__ = [
     "conv2d",
     "convert",
     "depthwise_native",
+    "explain",
     "gemm",
     "nn",
+    "optimize",
     "plan",
     "prepare_gemm",
+    "quantize",
     "winograd_conv2d",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These import torch's tracing machinery, which takes longer than the rest of the package.
+    if name in ("explain", "optimize", "quantize"):
+        return getattr(importlib.import_module(f"._graph.{name}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

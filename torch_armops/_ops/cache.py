@@ -4,7 +4,7 @@ Forms hang on the weight's storage and die with it. Modules hold nothing, so the
 """
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from torch import Tensor, UntypedStorage
@@ -12,6 +12,7 @@ from torch import Tensor, UntypedStorage
 from .._native import extension
 
 MAX_FORMS = 2
+_MAX_FOLDS = 8  # Detection heads share one weight between several batch norms and image sizes.
 _MAX_REMEMBERED_CALLS = 16
 
 
@@ -25,6 +26,7 @@ class Forms:
         self.state = state
         self.calls: dict[Hashable, Any] = {}  # The operator arguments of recent calls, to skip planning.
         self._prepared: dict[Hashable, Tensor] = {}
+        self._folded: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def get(self, form: Hashable, prepare: Callable[[], Tensor]) -> Tensor:
         prepared = self._prepared.get(form)
@@ -33,6 +35,15 @@ class Forms:
             self._prepared = dict([*self._prepared.items(), (form, prepared)][-MAX_FORMS:])
             self.calls = {}  # They may hold the form that was dropped.
         return prepared
+
+    def folded(self, recipe: Hashable, dependencies: Sequence[Tensor], prepare: Callable[[], Any]) -> Any:
+        """Something prepared from the weight and from other tensors, such as a batch norm's, that may change too."""
+        key, state = (recipe, *map(Tensor.data_ptr, dependencies)), tuple(map(state_of, dependencies))
+        entry = self._folded.get(key)
+        if entry is None or entry[0] != state:
+            entry = state, prepare()
+            self._folded = dict(list((self._folded | {key: entry}).items())[-_MAX_FOLDS:])
+        return entry[1]
 
     def remember(self, call: Hashable, arguments: Any) -> None:
         if len(self.calls) >= _MAX_REMEMBERED_CALLS:
@@ -50,13 +61,13 @@ def state_of(tensor: Tensor) -> Hashable:
     return version, extension.fingerprint(address, tensor.element_size(), shape, strides), shape, strides, tensor.dtype
 
 
-def forms_of(weight: Tensor, *dependencies: Tensor) -> Forms:
-    """The forms of `weight`: emptied if it has changed, or any tensor that is folded into them."""
+def forms_of(weight: Tensor) -> Forms:
+    """The forms of `weight`: emptied if it has changed."""
     storage = weight.untyped_storage()
     views = _by_storage.get(storage)
     if views is None:
         views = _by_storage[storage] = {}
-    state = (state_of(weight), *map(state_of, dependencies)) if dependencies else state_of(weight)
+    state = state_of(weight)
     offset = weight.storage_offset()
     forms = views.get(offset)  # type: ignore[arg-type]
     if forms is None or forms.state != state:

@@ -1,0 +1,60 @@
+"""Writes a graph as the plain data that program.py describes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from .._ops.schema import Operator
+from .nodes import SOURCE, is_constant, note
+from .program import Body, operator_name
+
+
+def encode_body(graph: Graph, constants: Mapping[Node, Any]) -> Body:
+    """`constants` has the reference to use for each constant tensor that the graph reads."""
+    references = dict(constants)
+    inputs = [node for node in graph.find_nodes(op="placeholder") if SOURCE not in node.meta]
+    references |= {node: ("value", index) for index, node in enumerate(inputs)}
+    steps: list[Any] = []
+
+    def encode(argument: Any) -> Any:
+        if isinstance(argument, Node):
+            if argument not in references:
+                add_step(argument)
+            return references[argument]
+        if isinstance(argument, (list, tuple)):
+            return [encode(item) for item in argument]
+        if isinstance(argument, (torch.dtype, torch.layout, torch.memory_format)):
+            return "torch", str(argument).removeprefix("torch.")
+        if isinstance(argument, torch.device):
+            return "device", str(argument)
+        if isinstance(argument, Operator):
+            return "operator", operator_name(argument)
+        if argument is None or isinstance(argument, (bool, int, float, complex, str)):
+            return argument
+        raise RuntimeError(f"an operator has the argument {argument!r}, which cannot be saved")
+
+    def add_step(node: Node) -> None:
+        if node.op == "get_attr":  # A branch or a loop's body.
+            references[node] = "body", encode_body(getattr(graph.owning_module, str(node.target)).graph, {})
+            return
+        args, kwargs = encode(_without_defaults(node)), {key: encode(item) for key, item in node.kwargs.items()}
+        references[node] = "value", len(inputs) + len(steps)
+        steps.append((operator_name(node.target), args, kwargs, dataclasses.astuple(note(node))))
+
+    for node in graph.nodes:
+        if node.op == "call_function" and not is_constant(node):
+            add_step(node)
+    return len(inputs), steps, encode(graph.output_node().args[0])
+
+
+def _without_defaults(node: Node) -> list[Any]:
+    """The dispatcher fills a default in faster than it converts an argument."""
+    args = list(node.args)
+    if isinstance(node.target, Operator) and node.target.namespace == "arm":
+        schema = node.target._schema.arguments
+        while schema[len(args) - 1].has_default_value() and args[-1] == schema[len(args) - 1].default_value:
+            args.pop()
+    return args

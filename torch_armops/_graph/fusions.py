@@ -1,0 +1,265 @@
+"""Folds a layer's neighbours into it. A new fusion is one function here, listed in `_BEFORE` or `_AFTER`.
+
+The graph is functional, so no fusion has to look for in-place writes.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from .._ops import activations
+from .._ops.activations import Activation
+from .._ops.schema import Arguments
+from . import folding
+from .layers import Fused, fused_layer, update
+from .nodes import (
+    arguments,
+    aten,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_constant,
+    note,
+    only_user,
+    replace,
+    same_shape_and_type,
+    value,
+)
+from .quantized import dequantize, is_quantized_weight, quantize
+
+
+def fuse(graph: Graph) -> None:
+    for layer in find(graph, fused_layer):
+        while any(fusion(layer) for fusion in _BEFORE):
+            pass
+        while (tail := _tail(layer)) and any(fusion(tail) for fusion in _AFTER):
+            pass
+    graph.eliminate_dead_code()
+
+
+def _zero_padding(layer: Node) -> bool:
+    fused = Fused.of(layer)
+    if fused.geometry is None:
+        return False
+    # Zero stays zero through quantisation, and a 1-D layer's input has gained a height.
+    between, pad = [], fused.input
+    while calls(pad, quantize, dequantize) or (calls(pad, aten.unsqueeze.default) and pad.args[1] == 2):
+        between.append(pad)
+        pad = first_input(pad)
+    if not calls(pad, aten.pad.default, aten.constant_pad_nd.default):
+        return False
+    call = arguments(pad)
+    axes = 2 - sum(calls(node, aten.unsqueeze.default) for node in between)
+    sides = list(call["pad"])
+    if call.get("mode", "constant") != "constant" or call["value"] or not value(pad).is_floating_point():
+        return False
+    if not all(isinstance(side, int) and side >= 0 for side in sides) or any(sides[2 * axes :]):
+        return False
+    input = call["self"]
+    for node in reversed(between):
+        input = emit(layer, node.target, input, *node.args[1:])  # type: ignore[arg-type]
+    left, right, top, bottom = [*sides, 0, 0, 0, 0][:4]
+    old = fused.geometry
+    new = old._replace(left=old.left + left, right=old.right + right, top=old.top + top, bottom=old.bottom + bottom)
+    update(layer, input=input, geometry=new)
+    note(layer).fused += ["pad"] if any(sides) else []
+    return True
+
+
+def _input_scale(layer: Node) -> bool:
+    fused = Fused.of(layer)
+    if not calls(fused.input, aten.mul.Tensor, aten.div.Tensor) or is_quantized_weight(fused.weight):
+        return False
+    input, factor = first_input(fused.input), fused.input.args[1]
+    if not isinstance(factor, (int, float)) or not 1e-4 < abs(factor) < 1e4:
+        return False
+    # Half-precision weights have too little range to spare.
+    if value(input).element_size() != 4 or not same_shape_and_type(input, fused.input):
+        return False
+    factor = factor if calls(fused.input, aten.mul.Tensor) else 1 / factor
+    scale = emit(layer, folding.per_channel, factor, fused.weight)
+    update(layer, input=input, weight=emit(layer, folding.scaled, fused.weight, scale))
+    note(layer).fused.append("scale")
+    return True
+
+
+class _Tail(NamedTuple):
+    """A layer whose output goes, through views alone, to one user."""
+
+    layer: Node
+    views: list[Node]
+    channel_dim: int  # Where the output channels are after the views.
+    user: Node
+
+    @property
+    def output(self) -> Node:
+        return self.views[-1] if self.views else self.layer
+
+    @property
+    def fused(self) -> Fused:
+        return Fused.of(self.layer)
+
+    @property
+    def is_affine(self) -> bool:
+        return self.fused.residual is None and not self.fused.activation.code
+
+    def other_operand(self) -> Any:
+        """What the user combines with the output, or None if it has no such operand or broadcasts the output."""
+        others = [operand for operand in self.user.args[:2] if operand is not self.output]
+        if len(others) != 1 or self.user.kwargs.get("alpha", 1) != 1:
+            return None
+        return others[0] if same_shape_and_type(self.user, self.output) else None
+
+    def absorb(self, name: str, result: Node | None = None) -> None:
+        """Removes the user. The layer moves to its place, where all of the user's operands exist."""
+        for node in (self.layer, *self.views):
+            self.user.prepend(node)
+        replace(result or self.user, self.output)
+        if result is not None:
+            self.user.graph.erase_node(self.user)
+        note(self.layer).fused.append(name)
+
+    def scale(self, scale: Node) -> None:
+        weight, bias = self.fused.weight, self.fused.bias
+        bias = bias and emit(self.layer, folding.scaled, bias, scale)
+        update(self.layer, weight=emit(self.layer, folding.scaled, weight, scale), bias=bias)
+
+    def shift(self, shift: Node, sign: float = 1.0) -> None:
+        update(self.layer, bias=emit(self.layer, folding.shifted, self.fused.bias, shift, sign))
+
+
+def _tail(layer: Node) -> _Tail | None:
+    views: list[Node] = []
+    channel_dim = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
+    user = only_user(layer)
+    while user is not None and calls(user, aten.permute.default, aten.squeeze.dim):
+        before = value(first_input(user)).dim()
+        dims: Any = user.args[1]
+        if calls(user, aten.permute.default):
+            channel_dim = [dim % before for dim in dims].index(channel_dim)
+        elif value(user).dim() == before or dims % before == channel_dim:
+            return None
+        else:
+            channel_dim -= dims % before < channel_dim
+        views.append(user)
+        user = only_user(user)
+    return None if user is None else _Tail(layer, views, channel_dim, user)
+
+
+def _batch_norm(tail: _Tail) -> bool:
+    if not calls(tail.user, aten._native_batch_norm_legit_no_training.default) or tail.channel_dim != 1:
+        return False
+    call, result = arguments(tail.user), only_user(tail.user)
+    if result is None or not calls(result, operator.getitem) or result.args[1] != 0:
+        return False
+    if not all(map(is_constant, tail.user.args[1:])) or not tail.is_affine or is_quantized_weight(tail.fused.weight):
+        return False
+    tail.absorb("batch_norm", result)
+    tail.shift(call["running_mean"], -1.0)
+    tail.scale(emit(tail.layer, folding.batch_norm_scale, call["weight"], call["running_var"], call["eps"]))
+    if call["bias"] is not None:
+        tail.shift(call["bias"])
+    return True
+
+
+def _varies_by_channel_alone(constant: object, tail: _Tail) -> bool:
+    if not isinstance(constant, Node):
+        return isinstance(constant, (int, float)) and math.isfinite(constant)
+    if not is_constant(constant) or not isinstance(value(constant), Tensor):
+        return False
+    first_dim = value(tail.output).dim() - value(constant).dim()
+    return all(size == 1 or dim == tail.channel_dim for dim, size in enumerate(value(constant).shape, first_dim))
+
+
+def _constant_scale_or_shift(tail: _Tail) -> bool:
+    """Layer scales, separate biases, and batch norms that are written out by hand."""
+    scales = calls(tail.user, aten.mul.Tensor, aten.div.Tensor)
+    if not (scales or calls(tail.user, aten.add.Tensor, aten.sub.Tensor)) or not tail.is_affine:
+        return False
+    inverse = calls(tail.user, aten.div.Tensor, aten.sub.Tensor)
+    if (inverse and tail.user.args[0] is not tail.output) or (scales and is_quantized_weight(tail.fused.weight)):
+        return False
+    constant = tail.other_operand()
+    if not _varies_by_channel_alone(constant, tail):
+        return False
+    tail.absorb("scale" if scales else "shift")
+    vector = emit(tail.layer, folding.per_channel, constant, tail.fused.weight)
+    if scales:
+        tail.scale(emit(tail.layer, aten.reciprocal.default, vector) if inverse else vector)
+    else:
+        tail.shift(vector, -1.0 if inverse else 1.0)
+    return True
+
+
+def _residual(tail: _Tail) -> bool:
+    if not calls(tail.user, aten.add.Tensor) or not tail.is_affine:
+        return False
+    residual = tail.other_operand()
+    if not isinstance(residual, Node) or not same_shape_and_type(residual, tail.output):
+        return False
+    tail.absorb("add")
+    for view in reversed(tail.views):
+        rank = value(first_input(view)).dim()
+        dims: Any = view.args[1]
+        if calls(view, aten.permute.default):
+            order = [dim % rank for dim in dims]
+            residual = emit(tail.layer, aten.permute.default, residual, [order.index(dim) for dim in range(rank)])
+        else:
+            residual = emit(tail.layer, aten.unsqueeze.default, residual, dims % rank)
+    update(tail.layer, residual=residual)
+    return True
+
+
+def _clamp(low: float | None, high: float | None) -> tuple[Any, ...]:
+    return "hardtanh", -math.inf if low is None else low, math.inf if high is None else high
+
+
+# How each operator is spelt in activations.py. An empty tuple means that these arguments cannot be fused.
+_ACTIVATIONS: dict[Any, Callable[[Arguments], tuple[Any, ...]]] = {
+    aten.relu.default: lambda call: ("relu",),
+    aten.relu6.default: lambda call: _clamp(0, 6),
+    aten.hardtanh.default: lambda call: _clamp(call["min_val"], call["max_val"]),
+    aten.clamp.default: lambda call: _clamp(call["min"], call["max"]),
+    aten.clip.default: lambda call: _clamp(call["min"], call["max"]),
+    aten.clamp_min.default: lambda call: _clamp(call["min"], None),
+    aten.clamp_max.default: lambda call: _clamp(None, call["max"]),
+    aten.leaky_relu.default: lambda call: ("leaky_relu", call["negative_slope"]),
+    aten.elu.default: lambda call: ("elu", call["alpha"]) if call["scale"] == call["input_scale"] == 1 else (),
+    aten.softplus.default: lambda call: ("softplus", call["beta"], call["threshold"]) if call["beta"] > 0 else (),
+    aten.sigmoid.default: lambda call: ("sigmoid",),
+    aten.tanh.default: lambda call: ("tanh",),
+    aten.hardsigmoid.default: lambda call: ("hardsigmoid",),
+    aten.hardswish.default: lambda call: ("hardswish",),
+    aten.silu.default: lambda call: ("silu",),
+    aten.gelu.default: lambda call: ("gelu_tanh" if call["approximate"] == "tanh" else "gelu",),
+    aten.abs.default: lambda call: ("abs",),
+    aten.square.default: lambda call: ("square",),
+    aten.sqrt.default: lambda call: ("sqrt",),
+}
+
+
+def activation_of(node: Node) -> Activation | None:
+    if not calls(node, *_ACTIVATIONS) or any(isinstance(arg, Node) for arg in (*node.args[1:], *node.kwargs.values())):
+        return None
+    spec = _ACTIVATIONS[node.target](arguments(node))
+    if not spec or any(map(math.isnan, spec[1:])) or (spec[0] == "hardtanh" and spec[1] > spec[2]):
+        return None
+    return activations.parse(spec)
+
+
+def _activation(tail: _Tail) -> bool:
+    activation = activation_of(tail.user)
+    if activation is None or tail.fused.activation.code:
+        return False
+    tail.absorb(activations.NAMES[activation.code])
+    update(tail.layer, activation=activation)
+    return True
+
+
+_BEFORE = (_zero_padding, _input_scale)
+_AFTER = (_batch_norm, _constant_scale_or_shift, _residual, _activation)

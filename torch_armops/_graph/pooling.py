@@ -1,0 +1,60 @@
+"""Finds the pooling that arm::_pool2d can do."""
+
+from typing import NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from .._ops.encoding import POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING, pair
+from .._ops.schema import arm
+from .nodes import arguments, aten, become, calls, find, first_input, value
+
+
+class Mean(NamedTuple):
+    window: list[int]
+    mode: int
+
+
+def _takes_float_images(node: Node) -> bool:
+    input = value(first_input(node))
+    is_plain = input.dim() == 4 and input.dtype == torch.float32 and input.device.type == "cpu"
+    return is_plain and len(node.all_input_nodes) == 1
+
+
+def _window(node: Node) -> list[int] | None:
+    call = arguments(node)
+    kernel, padding = pair("kernel_size", call["kernel_size"]), pair("padding", call["padding"])
+    stride = pair("stride", call["stride"] or kernel)
+    if pair("dilation", call.get("dilation", 1)) != [1, 1]:
+        return None
+    axes = zip(value(call["self"]).shape[2:], kernel, stride, padding, strict=True)
+    if call["ceil_mode"] and not all(guard_or_false((size + 2 * p - k) % s == 0) for size, k, s, p in axes):
+        return None
+    return [*kernel, *stride, *padding]
+
+
+def lower_max_pools(graph: Graph) -> None:
+    """torch's own also finds every maximum's index, which makes it several times slower."""
+    for node in find(graph, aten.max_pool2d.default):
+        if _takes_float_images(node) and (window := _window(node)):
+            become(node, arm._pool2d.default, first_input(node), window, POOL_MAX)
+
+
+def is_max_pool(node: Node) -> bool:
+    return calls(node, arm._pool2d.default) and arguments(node)["mode"] == POOL_MAX
+
+
+def mean_of(node: Node) -> Mean | None:
+    """The average pooling that `node` does, if it has an 8-bit form."""
+    if not calls(node, aten.avg_pool2d.default, aten.adaptive_avg_pool2d.default, aten.mean.dim):
+        return None
+    if not _takes_float_images(node) or value(node).dtype != torch.float32:
+        return None
+    call = arguments(node)
+    if calls(node, aten.avg_pool2d.default):
+        window = None if call["divisor_override"] else _window(node)
+        return Mean(window, POOL_MEAN_WITH_PADDING if call["count_include_pad"] else POOL_MEAN) if window else None
+    if calls(node, aten.mean.dim):
+        return Mean([], POOL_MEAN) if sorted(dim % 4 for dim in call["dim"] or ()) == [2, 3] else None
+    return Mean([], POOL_MEAN) if pair("output_size", call["output_size"]) == [1, 1] else None

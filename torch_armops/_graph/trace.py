@@ -1,0 +1,197 @@
+"""Exports a model to a functional graph that is as free in its sizes as the model lets it be."""
+
+import contextlib
+import ctypes
+import dataclasses
+import hashlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, Interpreter, Node
+
+from .guards import size_guards, size_symbols
+from .nodes import SOURCE, aten, example_size, value
+from .program import compile_guards
+from .strides import OrderRecorder, memory_order
+from .structure import Structure, flatten, unflatten
+
+
+@dataclasses.dataclass
+class Trace:
+    module: torch.fx.GraphModule
+    weights: dict[str, Tensor]  # By the names in the placeholders' SOURCE.
+    inputs: list[Node]
+    outputs: Structure
+    written: list[int]  # The inputs that the model writes to. Their new values are the graph's first results.
+    example_shapes: list[torch.Size]
+    batch_may_be_one: bool = False
+
+    @property
+    def graph(self) -> Graph:
+        return self.module.graph
+
+    def guards(self) -> list[str]:
+        """Read them last: the rewrite may add some."""
+        return size_guards([value(node) for node in self.inputs], self.batch_may_be_one)
+
+    def accepts(self, tensors: Sequence[Tensor]) -> bool:
+        fakes = [value(node) for node in self.inputs]
+        same_kind = [(x.dtype, x.dim()) for x in tensors] == [(x.dtype, x.dim()) for x in fakes]
+        return same_kind and compile_guards(self.guards())([tensor.shape for tensor in tensors])
+
+    def example_size(self, size: int | torch.SymInt) -> int:
+        """What a size is for the caller's example, whose batch may be narrower than the one that was traced."""
+        if isinstance(size, int):
+            return size
+        places = size_symbols([value(node) for node in self.inputs])
+        known = size.node.expr.subs({symbol: self.example_shapes[i][dim] for symbol, (i, dim) in places.items()})
+        return int(known) if known.is_number else example_size(size)
+
+    def run(self, tensors: Sequence[Tensor], interpreter: type[Interpreter] = Interpreter) -> Sequence[Any]:
+        given = dict(zip(self.inputs, tensors, strict=True))
+        placeholders = self.graph.find_nodes(op="placeholder")
+        args = [given[node] if node in given else self.weights[node.meta[SOURCE]] for node in placeholders]
+        results: Sequence[Any] = interpreter(self.module).run(*args, enable_io_processing=False)
+        return results
+
+    def write_inputs_back(self) -> None:
+        output = self.graph.output_node()
+        results: Any = output.args[0]
+        with self.graph.inserting_before(output):
+            for index, result in zip(self.written, results, strict=False):
+                self.graph.call_function(aten.copy_.default, (self.inputs[index], result))
+        output.args = (results[len(self.written) :],)
+
+
+class _Flat(nn.Module):
+    """The model as a function from tensors to tensors."""
+
+    def __init__(self, model: nn.Module, inputs: Structure) -> None:
+        super().__init__()
+        self.model = model
+        # Closures, because export undoes changes to a module's attributes.
+        outputs: list[Structure] = []
+        self.unflatten = lambda tensors: unflatten(inputs, iter(tensors))
+        self.record, self.outputs = outputs.append, lambda: outputs[-1]
+
+    def forward(self, *tensors: Tensor) -> tuple[Any, ...]:
+        args, kwargs = self.unflatten(tensors)
+        leaves: list[Any] = []
+        self.record(flatten(self.model(*args, **kwargs), leaves))
+        return tuple(leaves)
+
+
+def trace(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], has_weights: bool = True) -> Trace:
+    """Raises what export raises. Without real weights a batch of 1 cannot be checked, so it stays fixed."""
+    flat = _Flat(model, inputs)
+    batch = tensors[0].shape[0] if has_weights and tensors and tensors[0].dim() > 1 else 0
+    # Export fixes every size of 1, so such a batch is traced as 2.
+    attempts = [_with_batch(tensors, 1, 2)] if batch == 1 else []
+    for attempt in (*attempts, tensors):
+        with contextlib.suppress(Exception):  # The last attempt, with fixed sizes, gives the clearest error.
+            traced = _export(flat, attempt, tensors, dynamic=True)
+            if batch > 1 or attempt is not tensors:
+                traced.batch_may_be_one = True
+                traced.batch_may_be_one = _agrees(traced, flat, _with_batch(tensors, batch, 1))
+            if traced.accepts(tensors):
+                return _with_real_strides(traced, attempt)
+    return _with_real_strides(_export(flat, tensors, tensors, dynamic=False), tensors)
+
+
+def _with_real_strides(traced: Trace, tensors: Sequence[Tensor]) -> Trace:
+    """For some operators the real kernel chooses other strides than the fake one."""
+    # A model without weights computes garbage, on which an operator may raise. The fake strides then stand.
+    with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]), _plain_inference():
+        traced.run(tensors, OrderRecorder)
+    return traced
+
+
+@contextlib.contextmanager
+def _plain_inference() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        yield
+
+
+def _with_batch(tensors: Sequence[Tensor], old: int, new: int) -> list[Tensor]:
+    def resized(tensor: Tensor) -> Tensor:
+        order = [0, *[dim for dim in memory_order(tensor) if dim]]
+        return torch.empty_permuted((new, *tensor.shape[1:]), order, dtype=tensor.dtype).copy_(tensor[:1])
+
+    return [resized(tensor) if tensor.dim() and tensor.shape[0] == old else tensor for tensor in tensors]
+
+
+def _agrees(traced: Trace, flat: _Flat, tensors: Sequence[Tensor]) -> bool:
+    """Whether a graph that assumed a batch of 2 or more is right for 1. `squeeze()` and `if len(x) == 1` are not."""
+    if not traced.accepts(tensors):
+        return False
+    with torch.random.fork_rng(devices=[]), _plain_inference():
+        torch.default_generator.manual_seed(0)
+        # An example of zeros would hide most differences.
+        probes = [x + torch.rand_like(x) / 4 if x.is_floating_point() else x for x in tensors]
+        try:
+            torch.default_generator.manual_seed(0)
+            expected = flat(*[probe.clone() for probe in probes])
+            torch.default_generator.manual_seed(0)
+            results: list[Any] = []
+            # Flattened again, because a size that the graph returns is a literal to the model.
+            outputs = flatten(unflatten(traced.outputs, iter(traced.run(probes)[len(traced.written) :])), results)
+            torch.testing.assert_close(tuple(results), expected, rtol=0, atol=0, equal_nan=True)
+        except Exception:
+            return False
+    return bool(flat.outputs() == outputs)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Export prints graphs and warnings for attempts whose failure is expected."""
+    logger = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _export(flat: _Flat, tensors: Sequence[Tensor], example: Sequence[Tensor], dynamic: bool) -> Trace:
+    with _quiet(), _plain_inference():
+        # Dense and distinct, so that the graph assumes nothing about gaps or aliases.
+        stand_ins = tuple(torch.empty_permuted(x.shape, memory_order(x), dtype=x.dtype) for x in tensors)
+        sizes = tuple([torch.export.Dim.AUTO] * x.dim() for x in tensors)
+        program = torch.export.export(
+            flat, stand_ins, dynamic_shapes=(sizes,) if dynamic and sizes else None, strict=False
+        )
+        program = program.run_decompositions({})
+    weights, inputs = {}, []
+    for node, spec in zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True):
+        if spec.kind == InputKind.USER_INPUT:
+            inputs.append(node)
+            continue
+        tensor = program.state_dict.get(spec.target or "", program.constants.get(spec.target or ""))
+        if not isinstance(tensor, Tensor):
+            raise RuntimeError(f"it uses {node.name}, which is a script object or has side effects")
+        # Other tensors are numbered in the order that a trace meets them, so only their values identify them.
+        is_named = spec.kind in (InputKind.PARAMETER, InputKind.BUFFER)
+        node.meta[SOURCE] = str(spec.target).removeprefix("model.") if is_named else _digest(tensor)
+        weights[node.meta[SOURCE]] = tensor.detach()
+    written = []
+    for spec in program.graph_signature.output_specs:
+        if spec.kind == OutputKind.USER_INPUT_MUTATION:
+            written.append([node.name for node in inputs].index(str(spec.target)))
+        elif spec.kind != OutputKind.USER_OUTPUT:
+            raise RuntimeError(f"it changes {str(spec.target).removeprefix('model.')} on every call")
+    return Trace(program.graph_module, weights, inputs, flat.outputs(), written, [x.shape for x in example])
+
+
+def _digest(tensor: Tensor) -> str:
+    dense = tensor.detach().to_dense().cpu().contiguous()
+    data = ctypes.string_at(dense.data_ptr(), dense.nbytes)
+    return "tensor_" + hashlib.sha256(f"{tensor.dtype}{list(tensor.shape)}".encode() + data).hexdigest()[:16]
