@@ -10,7 +10,7 @@ from . import chart, results
 from .arm import scorecards as arm_cards
 from .host import scorecards as host_cards
 from .results import Results
-from .scorecard import Scorecard, render
+from .scorecard import Scorecard, render, shortfalls
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 
@@ -20,14 +20,6 @@ def replace_section(page: str, name: str, text: str) -> str:
     if not pattern.search(page):
         raise ValueError(f"the page has no <!-- begin {name} --> and <!-- end {name} --> markers")
     return pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page)
-
-
-def shortfalls(cards: list[Scorecard]) -> str:
-    lines = []
-    for card in cards:
-        if card.shortfalls():
-            lines += [f"- {card.title}", *(f"  - {each}" for each in card.shortfalls())]
-    return "\n".join(lines) or "None among the stored results."
 
 
 def panels(host: Results, arm: Results, peers: Results) -> dict[str, chart.Series]:

@@ -61,3 +61,11 @@ class Scorecard:
 
 def render(cards: Iterable[Scorecard]) -> str:
     return "\n\n".join(str(card) for card in cards if card.rows)
+
+
+def shortfalls(cards: list[Scorecard]) -> str:
+    lines = []
+    for card in cards:
+        if card.shortfalls():
+            lines += [f"- {card.title}", *(f"  - {each}" for each in card.shortfalls())]
+    return "\n".join(lines) or "None among the stored results."

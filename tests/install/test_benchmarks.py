@@ -1,9 +1,9 @@
 """The benchmarks' bookkeeping, on made-up figures."""
 
-from benchmarks import report
 from benchmarks.arm import scorecards as arm
 from benchmarks.host import scorecards as host
 from benchmarks.results import Results
+from benchmarks.scorecard import shortfalls
 
 SETTING = "avx2, 1 thread"
 
@@ -29,7 +29,7 @@ def test_shortfalls_list_losses_to_the_fastest_peer_and_missed_targets():
     }
     cards = host.scorecards(Results({}, figures))
     assert "gemm, mean of 2: 2.00x, target at least 1x: met" in str(cards[0])
-    assert report.shortfalls(cards).splitlines() == [
+    assert shortfalls(cards).splitlines() == [
         "- Layers: avx2, 1 thread",
         "  - Missed: Slowest layer (`decode-8`): 0.50x, target at least 0.85x",
         "  - `decode-8` runs at 0.500x the speed of torch (linear)",
@@ -44,8 +44,3 @@ def test_more_memory_traffic_than_acl_misses_a_target():
     assert arm.layers(ours, peers, arm.N1).shortfalls() == [
         "Missed: winograd, most missed bytes over ACL's (`resnet-7`): 1.50x, target at most 1x"
     ]
-
-
-def test_the_report_replaces_only_what_is_between_its_markers():
-    page = "before\n<!-- begin arm -->\nold\n<!-- end arm -->\nafter\n"
-    assert report.replace_section(page, "arm", r"new \1") == page.replace("old", r"new \1")
