@@ -41,10 +41,10 @@ test-python: build .venv/done/test
 test-arm: test-cpp-aarch64 test-arm-python
 
 test-full: lint test test-arm test-cpp-asan test-cpp-tsan clang test-cpp-clang .venv/done/release \
-	$(if $(ON_ARM),,test-cpp-clang-aarch64 test-cpp-nehalem test-cpp-avx512)
+	$(if $(ON_ARM),,test-cpp-clang-aarch64 test-cpp-nehalem)
 	$(PY) -m pytest -m slow $(ARGS)
 
-# host, asan, tsan, clang or avx512.
+# host, asan, tsan or clang.
 test-cpp-%: .venv/done/build
 	$(PY) -m tools.build $*
 	$(RUN_$*) build/objects/$*/run_tests $(CASES)

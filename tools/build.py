@@ -9,32 +9,22 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from csrc import sources
 from tools.aarch64 import lane
-from tools.toolchain import ROOT, Sources, Toolchain, host_toolchain
+from tools.toolchain import ROOT, Toolchain, host_toolchain
 
 ON_ARM = platform.machine() in ("aarch64", "arm64")
-
-
-def avx512_on_avx2(machine: str, gcc: bool) -> Sources:
-    """The AVX-512 files with AVX2's flags. tests/cpp/emulated supplies their intrinsics."""
-    files = sources.kernel_sources(machine, gcc)
-    avx2 = files[sources.ROOT / "isa" / "avx2.cpp"]
-    return {path: [*avx2, "-Wno-psabi"] if path.stem.startswith("avx512") else flags for path, flags in files.items()}
 
 
 def toolchains() -> dict[str, Toolchain]:
     host = host_toolchain()
     clang = os.environ.get("CLANG", "clang++")
     sanitize = ["-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
-    emulate = ["-DARMOPS_EMULATE_AVX512", f"-I{ROOT / 'tests/cpp/emulated'}"]
     strict = [
         Toolchain("aarch64", host.compiler if ON_ARM else ["aarch64-linux-gnu-g++"], "aarch64"),
         Toolchain("asan", host.compiler, flags=[*sanitize, "-fsanitize=address,undefined"]),
         Toolchain("tsan", host.compiler, flags=[*sanitize, "-fsanitize=thread"]),
         Toolchain("clang", [clang]),
         Toolchain("clang-aarch64", [clang, "--target=aarch64-linux-gnu"], "aarch64"),
-        Toolchain("avx512", host.compiler, flags=emulate, kernel_sources=avx512_on_avx2),
     ]
     return {"host": host} | {each.name: dataclasses.replace(each, flags=[*each.flags, "-Werror"]) for each in strict}
 

@@ -7,7 +7,7 @@ import platform
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import ninja
@@ -27,7 +27,6 @@ class Toolchain:
     machine: str = platform.machine()
     flags: Sequence[str] = ()
     link_flags: Sequence[str] = ()
-    kernel_sources: Callable[[str, bool], Sources] = sources.kernel_sources
 
     def build_extension(self, header_dirs: Iterable[str | Path], library_dirs: Iterable[str | Path]) -> Path:
         # As system headers, torch's and Python's raise no warnings of their own.
@@ -44,7 +43,7 @@ class Toolchain:
 
     def _build(self, output: str, own_sources: Sources, link_flags: list[str]) -> Path:
         drivers: Sources = {path: [] for path in sources.driver_sources()}
-        files = self.kernel_sources(self.machine, self._is_gcc()) | own_sources | drivers
+        files = sources.kernel_sources(self.machine, self._is_gcc()) | own_sources | drivers
         directory = ROOT / "build" / "objects" / self.name
         directory.mkdir(parents=True, exist_ok=True)
         with (directory / "lock").open("w") as lock:
