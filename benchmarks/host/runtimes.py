@@ -1,8 +1,10 @@
 """The peers for whole models, each on one thread."""
 
+import logging
 import os
 import platform
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -28,7 +30,11 @@ def exported(name: str, model: nn.Module, input: Tensor) -> Path:
     path = _CACHE / f"{name}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.onnx.export(model, (input,), path, input_names=["image"], external_data=False, verbose=False)
+        # The exporter warns about torchvision and about torch's own deprecations, in the middle of our progress.
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            torch.onnx.export(model, (input,), path, input_names=["image"], external_data=False, verbose=False)
     return path
 
 
