@@ -29,6 +29,8 @@ def require_module(model: object) -> None:
 
 def require_inference_model(model: nn.Module, tensors: list[Tensor]) -> None:
     require_module(model)
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError("model is a TorchScript module, which torch.export cannot trace; pass the original model")
     _require_eval(model, "model")
     for name, tensor in (*model.named_parameters(), *[("an example input", tensor) for tensor in tensors]):
         if not tensor.is_cpu:

@@ -44,7 +44,8 @@ class Explanation(list[Row]):
     """The rows, in the order that they ran. Prints as a table."""
 
     def __repr__(self) -> str:
-        table = [("layer", "operator", "output", "type", "algorithm", "fused", "isa", "ms", "share", "reason")]
+        titles = ("layer", "operator", "output", "type", "algorithm", "fused", "isa", "ms", "share", "reason")
+        table: list[tuple[str, ...]] = [titles]
         for row in self:
             kind = ("x".join(map(str, row.shape)), str(row.dtype or "").removeprefix("torch."))
             how = (row.algorithm, "+".join(row.fused), row.isa)
@@ -53,13 +54,18 @@ class Explanation(list[Row]):
             )
         table.append(("total", *[""] * 6, f"{sum(row.seconds for row in self) * 1e3:.3f}", "", ""))
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        aligns = [">" if title in ("ms", "share") else "<" for title in table[0]]
+        aligns = [">" if title in ("ms", "share") else "<" for title in titles]
         return "\n".join("  ".join(map("{:{}{}}".format, line, aligns, widths)).rstrip() for line in table)
 
 
 def explain(model: nn.Module, example_inputs: Any) -> Explanation:
     """Runs an optimized, quantised, converted or stock model for inference, and says how each layer ran."""
     require_module(model)
+    if hasattr(model, "_orig_mod"):
+        raise TypeError(
+            "model is compiled, so its layers cannot be timed one by one; use torch.profiler, "
+            "or explain torch_armops.optimize(model, ...), which makes the same rewrite as the 'armops' backend"
+        )
     call = as_call("example_inputs", example_inputs)
     runs = []
     with torch.no_grad(), _in_eval_mode(model):
@@ -100,6 +106,13 @@ def _row(name: str, operator: str, output: Any, seconds: float) -> Row:
     return Row(name, operator, shape, None if tensor is None else tensor.dtype, seconds=seconds)
 
 
+def _does_work(input: Tensor | None, output: Tensor | None) -> bool:
+    """Sizes and views get no row."""
+    if input is None or output is None:
+        return output is not None
+    return not torch._C._is_alias_of(output, input)  # type: ignore[attr-defined]
+
+
 def _run_frozen(module: FrozenModule, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Row]:
     program, tensors = module._choose(args, kwargs)
     steps, rows = program.data["body"][1], []
@@ -109,8 +122,7 @@ def _run_frozen(module: FrozenModule, path: str, args: tuple[Any, ...], kwargs: 
             start = time.perf_counter()
             output = operator(*args, **kwargs)
             seconds = time.perf_counter() - start
-            result, input = _first_tensor(output), _first_tensor(args)
-            if result is not None and not (input is not None and torch._C._is_alias_of(result, input)):
+            if _does_work(_first_tensor(args), _first_tensor(output)):
                 name, kind, fused, reason = steps[index][3]
                 kind = kind or operator.__name__.partition(".")[0]
                 row = _row(".".join(filter(None, (path, name))), kind, output, seconds)

@@ -110,7 +110,7 @@ class FrozenModule(nn.Module):
         if inputs == first["inputs"] and given != traced:
             raise TypeError(f"the inputs' types are {given}; this module was frozen for {traced}")
         try:
-            if torch.compiler.is_exporting() or torch._C._len_torch_dispatch_stack():
+            if torch._C._len_torch_dispatch_stack():  # Unlike is_exporting(), this is the thread's own.
                 raise RuntimeError("it is itself being traced; call it once at this size first")
             with _tracing:
                 known = [p for p in self._programs.all if p.accepts(inputs, tensors) and p.suits_layout(tensors)]
@@ -145,7 +145,7 @@ class FrozenModule(nn.Module):
         # Other conversions cannot change values, but `to_empty` would drop them.
         if "to_empty" in getattr(fn, "__qualname__", ""):
             raise RuntimeError("a frozen module cannot be emptied, because it cannot load weights")
-        return super()._apply(fn, recurse)  # type: ignore[no-any-return, no-untyped-call]
+        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         # Scales are in the programs and weights in the origin, so new buffers alone would give a mixture of models.

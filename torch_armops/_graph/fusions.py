@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._ops import activations
 from .._ops.activations import Activation
 from .._ops.schema import Arguments
 from . import folding
-from .layers import Fused, fused_layer, update
+from .layers import Fused, fused_layer, reshaped_to_rows, update
 from .nodes import (
     arguments,
     aten,
@@ -93,7 +94,7 @@ class _Tail(NamedTuple):
 
     layer: Node
     views: list[Node]
-    channel_dim: int  # Where the output channels are after the views.
+    channel_dim: int | None  # Where the output channels are after the views, unless a reshape has mixed them in.
     user: Node
 
     @property
@@ -135,20 +136,29 @@ class _Tail(NamedTuple):
 
 def _tail(layer: Node) -> _Tail | None:
     views: list[Node] = []
-    channel_dim = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
+    channel_dim: int | None = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
     user = only_user(layer)
-    while user is not None and calls(user, aten.permute.default, aten.squeeze.dim):
-        before = value(first_input(user)).dim()
-        dims: Any = user.args[1]
-        if calls(user, aten.permute.default):
-            channel_dim = [dim % before for dim in dims].index(channel_dim)
-        elif value(user).dim() == before or dims % before == channel_dim:
-            return None
-        else:
-            channel_dim -= dims % before < channel_dim
+    while user is not None and calls(user, aten.permute.default, aten.squeeze.dim, aten.reshape.default):
+        channel_dim = None if channel_dim is None else _dim_after(user, channel_dim)
         views.append(user)
         user = only_user(user)
     return None if user is None else _Tail(layer, views, channel_dim, user)
+
+
+def _dim_after(view: Node, dim: int) -> int | None:
+    """Where a dimension of fixed size is after a view, if it is still whole."""
+    before, after = value(first_input(view)).shape, value(view).shape
+    if calls(view, aten.permute.default):
+        order: Any = view.args[1]
+        return [each % len(before) for each in order].index(dim)
+    # A reshape keeps a dimension if it keeps the number of elements that one step along it skips.
+    inner = math.prod(before[dim + 1 :])
+    for new in reversed(range(len(after))):
+        if statically_known_true(after[new] == before[dim]) and statically_known_true(
+            math.prod(after[new + 1 :]) == inner
+        ):
+            return new
+    return None
 
 
 def _batch_norm(tail: _Tail) -> bool:
@@ -202,15 +212,21 @@ def _residual(tail: _Tail) -> bool:
     residual = tail.other_operand()
     if not isinstance(residual, Node) or not same_shape_and_type(residual, tail.output):
         return False
+    # Undoing a reshape takes the layer's output shape before it has run. Only a linear layer's is that of its input.
+    reshapes = [view for view in tail.views if calls(view, aten.reshape.default)]
+    if reshapes and (tail.fused.geometry or reshapes != tail.views[: len(reshapes)]):
+        return False
     tail.absorb("add")
-    for view in reversed(tail.views):
+    for view in reversed(tail.views[len(reshapes) :]):
         rank = value(first_input(view)).dim()
         dims: Any = view.args[1]
         if calls(view, aten.permute.default):
             order = [dim % rank for dim in dims]
             residual = emit(tail.layer, aten.permute.default, residual, [order.index(dim) for dim in range(rank)])
-        else:
+        elif value(view).dim() < rank:
             residual = emit(tail.layer, aten.unsqueeze.default, residual, dims % rank)
+    if reshapes:
+        residual = reshaped_to_rows(tail.layer, residual, tail.fused.input, like=tail.layer)
     update(tail.layer, residual=residual)
     return True
 

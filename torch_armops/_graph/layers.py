@@ -27,10 +27,9 @@ def fused_layer(
     Lowering replaces every call, so this runs only to calibrate.
     """
     weight, bias = weight.to(input.dtype), None if bias is None else bias.to(input.dtype)
-    output: Tensor
     if geometry is None:
-        operand = [DTYPE_CODES[input.dtype], *weight.t().shape]
-        output = arm._gemm_prepared(input, arm._prepare_gemm(weight.t()), operand, bias, residual, 1, 1, *activation)
+        prepared, operand = arm._prepare_gemm(weight.t()), [DTYPE_CODES[input.dtype], *weight.t().shape]
+        output: Tensor = arm._gemm_prepared(input, prepared, operand, bias, residual, 1, 1, *activation)
     else:
         layer = Layer(*geometry)._replace(activation=activation[0])
         prepared = arm._prepare_conv2d(weight, layer, plan_layer(input, weight, layer).form)
@@ -61,6 +60,15 @@ def update(node: Node, **changes: Any) -> None:
     node.args = Fused.of(node)._replace(**changes).args()
 
 
+def reshaped_to_rows(before: Node, tensor: Node, input: Node, like: Node) -> Node:
+    """`tensor` in the shape of the linear layer `like`, whose sizes that vary are read from its `input`."""
+    *rows, columns = value(like).shape
+    if len(rows) == 1:
+        rows = [-1]
+    sizes = [n if isinstance(n, int) else emit(before, aten.sym_size.int, input, dim) for dim, n in enumerate(rows)]
+    return emit(before, aten.reshape.default, tensor, [*sizes, columns], like=like)
+
+
 _TORCH_CONVOLUTIONS = (
     aten.conv1d.default,
     aten.conv1d.padding,
@@ -68,14 +76,20 @@ _TORCH_CONVOLUTIONS = (
     aten.conv2d.padding,
     aten.convolution.default,
 )
-_UNSUPPORTED = {
+_UNSUPPORTED: dict[Any, str] = {
     aten.conv3d.default: "3-D convolutions are not supported",
     aten.conv3d.padding: "3-D convolutions are not supported",
     aten.conv_transpose1d.default: "transposed convolutions are not supported",
     aten.conv_transpose2d.input: "transposed convolutions are not supported",
     aten.conv_transpose3d.input: "transposed convolutions are not supported",
 }
-_PRODUCTS = (aten.mm.default, aten.matmul.default, aten.addmm.default, arm.gemm.default)
+# The names of each one's input, weight and bias.
+_PRODUCTS: dict[Any, tuple[str, ...]] = {
+    aten.mm.default: ("self", "mat2", ""),
+    aten.matmul.default: ("self", "other", ""),
+    aten.addmm.default: ("mat1", "mat2", "self"),
+    arm.gemm.default: ("a", "b", "c"),
+}
 
 
 def recognise_layers(graph: Graph) -> None:
@@ -166,15 +180,10 @@ def _recognise_convolution(node: Node, call: Arguments) -> str:
 
 
 def _recognise_linear(node: Node, call: Arguments) -> str:
-    if node.target in _PRODUCTS:
-        names = {aten.addmm.default: ("mat1", "mat2", "self"), arm.gemm.default: ("a", "b", "c")}
-        input, weight, bias = (
-            [call[name] for name in names[node.target]] if node.target in names else [*node.args, None]
-        )
-        if call.get("alpha", 1) != 1 or call.get("beta", 1) != 1:
-            return "it scales by alpha or beta"
-    else:
-        input, weight, bias = call["input"], call["weight"], call["bias"]
+    if call.get("alpha", 1) != 1 or call.get("beta", 1) != 1:
+        return "it scales by alpha or beta"
+    names = _PRODUCTS.get(node.target, ("input", "weight", "bias"))
+    input, weight, bias = call[names[0]], call[names[1]], call.get(names[2])
     if reason := _why_not(node, input, weight, bias):
         return reason
     if value(weight).dim() != 2 or (bias is not None and value(bias).shape != value(node).shape[-1:]):

@@ -14,7 +14,7 @@ from .._ops.encoding import CHANNELS_LAST, DTYPE_CODES, Layer
 from .._ops.schema import arm
 from . import folding
 from .fusions import activation_of
-from .layers import Fused, fused_layer
+from .layers import Fused, fused_layer, reshaped_to_rows
 from .lower import Target, operand, prepared_convolution
 from .nodes import (
     arguments,
@@ -176,7 +176,7 @@ def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> 
         scales, bias = [x and operand(node, folding.packed, x, torch.float32) for x in (weight.scales, fused.bias)]
         become(node, arm._linear_dynamic.default, unrounded, prepared, scales, bias, fused.residual, *fused.activation)
         return
-    input, residual = _stored(fused.input), fused.residual and _stored(fused.residual)
+    input, residual = _stored(fused.input), _stored(fused.residual) if fused.residual else None
     if input.grid is _FLOAT:
         note(node).reason = "float: its input is not quantised to a fixed 8-bit scale"
     elif residual is None or residual.grid.dtype == input.grid.dtype:
@@ -219,9 +219,8 @@ def _layer(
         values = emit(node, aten.reshape.default, values, [columns, depth, 1, 1])
         image = emit(node, aten.reshape.default, image, [-1, depth, 1, 1])
         added = added and emit(node, aten.reshape.default, added, [-1, columns, 1, 1])
-    layer = (geometry or Layer(*value(values).shape, layout=CHANNELS_LAST))._replace(
-        activation=activation.code, algorithm=0, fast_math=0
-    )
+    layer = geometry or Layer(*value(values).shape)
+    layer = layer._replace(activation=activation.code, algorithm=0, fast_math=0, layout=CHANNELS_LAST)
     grids = (input.grid, Grid(1.0, zero_point), output, residual.grid if residual else _FLOAT)
     result = emit(
         node,
@@ -240,11 +239,7 @@ def _layer(
     )
     note(result).kind, note(result).fused = note(node).kind, list(note(node).fused)
     if geometry is None:
-        rows = [
-            size if isinstance(size, int) else emit(node, aten.sym_size.int, input.node, dim)
-            for dim, size in enumerate(value(node).shape[:-1])
-        ]
-        result = emit(node, aten.reshape.default, retype(result, output.dtype), [*rows, columns], like=node)
+        result = reshaped_to_rows(node, retype(result, output.dtype), input.node, like=node)
     return retype(result, output.dtype)
 
 

@@ -16,6 +16,9 @@ class Mean(NamedTuple):
     mode: int
 
 
+_WHOLE_IMAGE = Mean([0] * 6, POOL_MEAN)
+
+
 def _takes_float_images(node: Node) -> bool:
     input = value(first_input(node))
     is_plain = input.dim() == 4 and input.dtype == torch.float32 and input.device.type == "cpu"
@@ -56,5 +59,5 @@ def mean_of(node: Node) -> Mean | None:
         window = None if call["divisor_override"] else _window(node)
         return Mean(window, POOL_MEAN_WITH_PADDING if call["count_include_pad"] else POOL_MEAN) if window else None
     if calls(node, aten.mean.dim):
-        return Mean([], POOL_MEAN) if sorted(dim % 4 for dim in call["dim"] or ()) == [2, 3] else None
-    return Mean([], POOL_MEAN) if pair("output_size", call["output_size"]) == [1, 1] else None
+        return _WHOLE_IMAGE if sorted(dim % 4 for dim in call["dim"] or ()) == [2, 3] else None
+    return _WHOLE_IMAGE if pair("output_size", call["output_size"]) == [1, 1] else None

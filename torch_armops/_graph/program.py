@@ -97,11 +97,24 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
 
 
 def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]], bool]:
-    names: dict[str, Any] = {"math": math, "torch": torch, "max": torch.sym_max, "min": torch.sym_min}
+    # The built-in max and min would add guards of their own when this module is itself traced.
+    names: dict[str, Any] = {
+        "math": math,
+        "torch": torch,
+        "max": lambda *sizes: functools.reduce(torch.sym_max, sizes),
+        "min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
+    }
     lines = ["def hold(shapes):", *[f"if not ({guard}): return False" for guard in guards], "return True"]
     exec(compile("\n    ".join(lines), "<torch_armops guards>", "exec"), names)
     hold: Callable[[Sequence[Sequence[int]]], bool] = names["hold"]
     return hold
+
+
+def _quickest(operator: Any) -> Any:
+    """An overload's C++ entry point saves a Python frame, but Dynamo cannot trace it."""
+    if operator is torch.ops.aten.sym_size.int:
+        return Tensor.size
+    return operator._op if isinstance(operator, Operator) else operator
 
 
 class Program:
@@ -110,8 +123,7 @@ class Program:
         self.outputs = data["outputs"]
         self._guards_hold = compile_guards(data["guards"])
         self.traceable = compile_body(data["body"], lambda operator, index: operator)
-        # An overload's C++ entry point saves a Python frame, but Dynamo cannot trace it.
-        self.run = compile_body(data["body"], lambda op, index: op._op if isinstance(op, Operator) else op)
+        self.run = compile_body(data["body"], lambda operator, index: _quickest(operator))
 
     def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
         """Whether the steps give the model's values for this call."""

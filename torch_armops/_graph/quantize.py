@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from .arguments import as_call, require_inference_model, require_module
 from .build import freeze, traced_and_fused
+from .frozen import FrozenModule
 from .structure import Structure, flatten_call
+from .trace import quiet
 
 
 def quantize(model: nn.Module, batches: Iterable[Any], skip: Iterable[str] = (), dynamic: bool = False) -> nn.Module:
@@ -19,13 +21,16 @@ def quantize(model: nn.Module, batches: Iterable[Any], skip: Iterable[str] = (),
     call finds its own scales, and only the first batch is read, as the example.
     """
     require_module(model)
+    if isinstance(model, FrozenModule):
+        raise TypeError("model is already frozen, and holds only prepared weights; pass the original model")
     skip = _checked_skip(model, skip)
     if not dynamic and not all(map(importlib.util.find_spec, ("torchao", "tqdm"))):
         raise ImportError("quantize needs torchao and tqdm to calibrate: pip install 'torch_armops[quantize]'")
     calls = _checked_batches(batches)
-    tensors, inputs = first = next(calls, ([], None))
-    if inputs is None:
+    first = next(calls, None)
+    if first is None:
         raise ValueError("batches is empty; it must yield at least one tuple of the model's inputs")
+    tensors, inputs = first
     require_inference_model(model, tensors)
     types = {parameter.dtype for parameter in model.parameters() if parameter.is_floating_point()}
     if types and torch.float32 not in types:
@@ -34,7 +39,8 @@ def quantize(model: nn.Module, batches: Iterable[Any], skip: Iterable[str] = (),
         traced, constants = traced_and_fused(model, inputs, tensors)
         grids = None
         if not dynamic:
-            from .calibrate import calibrate  # Imports torchao.
+            with quiet("torchao", "torch.utils._pytree"):  # Importing torchao reports its missing CUDA libraries.
+                from .calibrate import calibrate
 
             total = len(batches) if isinstance(batches, Sized) else None
             grids = calibrate(model, inputs, (traced, constants), itertools.chain([first], calls), total, skip)
@@ -58,7 +64,8 @@ def _checked_batches(batches: Iterable[Any]) -> Iterator[tuple[list[Tensor], Str
     for index, batch in enumerate(batches):
         tensors, structure = flatten_call(*as_call(f"batch {index} of batches", batch))
         for tensor in tensors:
-            if tensor.numel() == 0 or not tensor.isfinite().all():
-                fault = "NaN or infinity" if tensor.numel() else "an empty tensor"
-                raise ValueError(f"batch {index} of batches holds {fault}; calibration needs finite values")
+            # Attention masks hold infinities. Calibration refuses only those that reach a layer.
+            if tensor.numel() == 0 or tensor.isnan().any():
+                fault = "NaN" if tensor.numel() else "an empty tensor"
+                raise ValueError(f"batch {index} of batches holds {fault}; calibration needs real samples")
         yield tensors, structure

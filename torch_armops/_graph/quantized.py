@@ -1,7 +1,7 @@
 """How a graph says that a tensor is 8-bit, and how torchao's PT2E operators are read into that form."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +35,16 @@ class Grid(NamedTuple):
         """The grid of a `quantize` or `dequantize` node."""
         fields: Any = node.args[1:]
         return cls(*fields)
+
+    @classmethod
+    def covering(cls, grids: Collection["Grid"]) -> "Grid":
+        """The int8 grid whose range holds all of theirs."""
+        if len(grids) == 1:
+            return next(iter(grids))
+        low = min(grid.scale * (grid.low - grid.zero_point) for grid in grids)
+        high = max(grid.scale * (grid.high - grid.zero_point) for grid in grids)
+        scale = (high - low) / 255
+        return cls(scale, -128 - round(low / scale))
 
     @property
     def is_narrow(self) -> bool:
@@ -83,7 +93,7 @@ def read_pt2e(graph: Graph, read: Callable[[Node], Tensor]) -> None:
         fields = [call[name] for name in ("scale", "zero_point", "quant_min", "quant_max", "dtype")]
         types = {value(node).dtype, value(call["input"]).dtype}
         if call["dtype"] in EIGHT_BIT and types == {call["dtype"], torch.float32} and all(map(is_constant, fields)):
-            grid = Grid(*[read(field).item() if isinstance(field, Node) else field for field in fields])
+            grid = [read(field).item() if isinstance(field, Node) else field for field in fields]
             become(node, targets[pt2e_name(node)], call["input"], *grid)
     merge_duplicates(graph)
 

@@ -4,8 +4,10 @@ import operator
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .nodes import arguments, aten, become, calls, find, first_input, only_user, replace, value
+from .formulas import recognise_formulas
+from .nodes import arguments, aten, become, calls, emit, find, first_input, replace, value
 
 _MATRIX_PRODUCTS = (aten.matmul.default, aten.bmm.default, aten.scaled_dot_product_attention.default)
 
@@ -18,12 +20,13 @@ def simplify(graph: Graph) -> None:
         node.target = aten.reshape.default
     for node in find(graph, aten.transpose.int):
         _transpose_to_permute(node)
+    for node in find(graph, aten.reshape.default):
+        _tokens_to_image(node)
     for node in find(graph, aten.alias.default, aten.detach.default):
         replace(node, first_input(node))
     for node in find(graph, aten.clone.default, aten._to_copy.default):
         _drop_copy(node)
-    for node in find(graph, aten.mul.Tensor):
-        _recognise_silu(node)
+    recognise_formulas(graph)
     for node in find(graph, aten.max_pool2d_with_indices.default):
         _drop_indices(node)
     graph.eliminate_dead_code()
@@ -34,6 +37,21 @@ def _transpose_to_permute(node: Node) -> None:
     if order:
         order[call["dim0"]], order[call["dim1"]] = order[call["dim1"]], order[call["dim0"]]
         become(node, aten.permute.default, call["self"], order)
+
+
+def _tokens_to_image(node: Node) -> None:
+    """Splits [N, H*W, C] before it moves the channels, and not after.
+
+    The usual order gives a batch of 1 a stride that hides channels-last from torch, whose upsampling is then 25 times
+    slower.
+    """
+    source = first_input(node)
+    if not calls(source, aten.permute.default) or source.args[1] != [0, 2, 1] or value(node).dim() != 4:
+        return
+    if all(statically_known_true(value(node).shape[dim] == value(source).shape[dim]) for dim in (0, 1)):
+        batch, channels, height, width = arguments(node)["shape"]
+        pixels = emit(node, aten.reshape.default, first_input(source), [batch, height, width, channels])
+        become(node, aten.permute.default, pixels, [0, 3, 1, 2])
 
 
 def _drop_copy(node: Node) -> None:
@@ -48,13 +66,6 @@ def _drop_copy(node: Node) -> None:
         become(node, aten.contiguous.default, source)
     else:
         replace(node, source)
-
-
-def _recognise_silu(node: Node) -> None:
-    for x, gate in (node.args, node.args[::-1]):
-        if isinstance(gate, Node) and calls(gate, aten.sigmoid.default) and gate.args[0] is x and only_user(gate):
-            become(node, aten.silu.default, x)
-            return
 
 
 def _drop_indices(node: Node) -> None:

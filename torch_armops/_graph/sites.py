@@ -7,6 +7,7 @@ import collections
 import functools
 import operator
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -78,12 +79,30 @@ def choose_sites(graph: Graph, skip: Sequence[str]) -> dict[str, Site]:
         elif node in free and node in wanted:
             positions[node] = [0] if mean_of(node) else [0, 1] if _is_sum(node) else []
 
-    sites, counts = {}, collections.Counter[str]()
+    sites: dict[str, Site] = {}
+    counts = collections.Counter[str]()
     for node in reversed(positions):
         name = f"{note(node).name}:{getattr(node.target, '__name__', '')}"
         counts[name] += 1
         sites |= {f"{name}:{counts[name]}:{position}": (node, position) for position in positions[node]}
     return sites
+
+
+def _shared_grids(sites: Mapping[str, Site], grids: Mapping[str, tuple[float, int]]) -> dict[str, Grid]:
+    """One grid for a layer's output and all the sites that its values reach unchanged, or each would round again."""
+    outputs = {node: name for name, (node, position) in sites.items() if position == OUTPUT}
+
+    def origins(tensor: Any) -> set[str]:
+        if tensor in outputs:
+            return {outputs[tensor]}
+        return set().union(*map(origins, tensor.all_input_nodes)) if moves_values(tensor) else set()
+
+    groups = {name: {name} for name in sites}
+    for name, (node, position) in sites.items():
+        linked = {name} if position == OUTPUT else {name, *origins(node.args[position])}
+        group = set().union(*[groups[member] for member in linked])
+        groups |= dict.fromkeys(group, group)
+    return {name: Grid.covering({Grid(*grids[member]) for member in group}) for name, group in groups.items()}
 
 
 def apply_quantization(graph: Graph, skip: Sequence[str], grids: Mapping[str, tuple[float, int]] | None) -> None:
@@ -101,8 +120,8 @@ def apply_quantization(graph: Graph, skip: Sequence[str], grids: Mapping[str, tu
     sites = choose_sites(graph, skip)
     if sites.keys() != grids.keys():
         raise RuntimeError("the model now runs other layers than those that were calibrated")
-    for name, (node, position) in sites.items():
-        grid = Grid(*grids[name])
+    for name, grid in _shared_grids(sites, grids).items():
+        node, position = sites[name]
         tensor, before = (node, node.next) if position == OUTPUT else (node.args[position], node)
         assert isinstance(tensor, Node)
         stored = retype(emit(before, quantize, tensor, *grid, like=tensor), grid.dtype)

@@ -91,7 +91,8 @@ def pin_strides(graph: Graph) -> None:
 def restore_strides(graph: Graph) -> None:
     """Runs last, and turns the marks into operators."""
     for node in find(graph, dense):
-        source, order, copy = first_input(node), list(node.args[1]), node.args[2]  # type: ignore[arg-type]
+        args: Any = node.args
+        source, order, copy = args[0], list(args[1]), args[2]
         in_order = order == sorted(order)
         if in_order and not copy and _make_contiguous(source):
             replace(node, source)

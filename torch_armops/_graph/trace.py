@@ -21,6 +21,13 @@ from .program import compile_guards
 from .strides import OrderRecorder, memory_order
 from .structure import Structure, flatten, unflatten
 
+# Export prints graphs and warnings for attempts whose failure is expected.
+_EXPORT_LOGGERS = (
+    "torch.fx.experimental.symbolic_shapes",
+    "torch._export.non_strict_utils",
+    "torch._subclasses.fake_tensor",
+)
+
 
 @dataclasses.dataclass
 class Trace:
@@ -148,21 +155,18 @@ def _agrees(traced: Trace, flat: _Flat, tensors: Sequence[Tensor]) -> bool:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Export prints graphs and warnings for attempts whose failure is expected."""
-    logger = logging.getLogger("torch.fx.experimental.symbolic_shapes")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)
+def quiet(*loggers: str) -> Iterator[None]:
+    """Hides warnings, standard error and these loggers' messages."""
+    with contextlib.ExitStack() as stack, warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore")
+        for logger in map(logging.getLogger, loggers):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
 
 
 def _export(flat: _Flat, tensors: Sequence[Tensor], example: Sequence[Tensor], dynamic: bool) -> Trace:
-    with _quiet(), _plain_inference():
+    with quiet(*_EXPORT_LOGGERS), _plain_inference():
         # Dense and distinct, so that the graph assumes nothing about gaps or aliases.
         stand_ins = tuple(torch.empty_permuted(x.shape, memory_order(x), dtype=x.dtype) for x in tensors)
         sizes = tuple([torch.export.Dim.AUTO] * x.dim() for x in tensors)

@@ -54,7 +54,8 @@ def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tenso
     if plan is not None:
         channels_last = plan.channels_last
     elif layer.layout == LIKE_INPUT:
-        channels_last = torch.channels_last in map(suggest_memory_format, (input, call.get("weight", input)))
+        operands = [call[name] for name in ("input", "weight") if name in call]
+        channels_last = torch.channels_last in map(suggest_memory_format, operands)
     else:
         channels_last = layer.layout == CHANNELS_LAST
     dtype = torch.float32 if call.get("float_output") else input.dtype
@@ -91,7 +92,7 @@ def _prepare(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
 def _pool2d(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     input, window = call["input"], call["window"]
     sizes = [1, 1]
-    if window:
+    if any(window):
         sizes = [output_size(input.shape[2 + i], window[i], window[2 + i], 2 * window[4 + i], 1) for i in (0, 1)]
     dtype = input.dtype if call["mode"] == POOL_MAX or not call["float_output"] else torch.float32
     return _empty_image(input, (input.shape[1], *sizes), True, dtype)

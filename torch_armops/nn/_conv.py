@@ -37,6 +37,8 @@ class Conv2d(torch.nn.Conv2d):
         cache.forget(self.weight)
 
     def forward(self, input: Tensor) -> Tensor:
+        weight: Tensor | None
+        bias: Tensor | None
         try:  # Several times faster than nn.Module's attribute lookup.
             weight, bias = self._parameters["weight"], self._parameters["bias"]
         except KeyError:
@@ -47,11 +49,11 @@ class Conv2d(torch.nn.Conv2d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         plain = _route.is_plain_inference(input, weight, bias)
         if not plain and _route.why_torch(input, weight):
-            return super()._conv_forward(input, weight, bias)
+            output: Tensor = super()._conv_forward(input, weight, bias)
+            return output
         padding: Padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
-        output: Tensor
         if plain:
             output = _run_prepared(input, *self._prepared(input, weight, padding), bias)
         elif _route.can_reuse_prepared(input, weight, bias):
@@ -67,7 +69,8 @@ class Conv2d(torch.nn.Conv2d):
 
     def _layer(self, weight: Tensor, padding: Padding) -> Layer:
         geometry = conv_layer(weight.shape, self.stride, padding, self.dilation, self.groups)
-        return Layer(*geometry[: Layer._fields.index("algorithm")], algorithm_code(self.algorithm), int(self.fast_math))
+        fields = [*geometry[: Layer._fields.index("algorithm")], algorithm_code(self.algorithm), int(self.fast_math)]
+        return Layer(*fields)
 
     def _prepared(self, input: Tensor, weight: Tensor, padding: Padding) -> tuple[Tensor, list[int]]:
         forms = cache.forms_of(weight)
@@ -84,4 +87,4 @@ class Conv2d(torch.nn.Conv2d):
 
     def extra_repr(self) -> str:
         options = [f", {name}={value!r}" for name in ("fast_math", "algorithm") if (value := getattr(self, name))]
-        return super().extra_repr() + "".join(options)
+        return "".join([super().extra_repr(), *options])

@@ -38,8 +38,8 @@ def has_own_forward(module: nn.Module, stock: type[nn.Module]) -> bool:
     )
 
 
-def _change_class(module: nn.Module, ours: type[nn.Module]) -> None:
-    current = type(module)
+def _change_class(module: nn.Module, ours: type) -> None:
+    current: type = type(module)
     if isinstance(module, LazyModuleMixin) and module.cls_to_become in _OURS:
         module.cls_to_become = ours
     elif parametrize.is_parametrized(module):
@@ -50,7 +50,7 @@ def _change_class(module: nn.Module, ours: type[nn.Module]) -> None:
 
 
 @functools.cache
-def _combined(theirs: type[nn.Module], ours: type[nn.Module]) -> type[nn.Module]:
+def _combined(theirs: type, ours: type) -> type[nn.Module]:
     """A class with a subclass's own methods and our forward."""
     if theirs in _OURS:
         return ours
@@ -61,6 +61,6 @@ def _combined(theirs: type[nn.Module], ours: type[nn.Module]) -> type[nn.Module]
     return type(theirs.__name__, (theirs, ours), {"__reduce_ex__": reduce})
 
 
-def _new_combined(theirs: type[nn.Module], ours: type[nn.Module]) -> nn.Module:
+def _new_combined(theirs: type, ours: type) -> nn.Module:
     """Pickles name this function."""
     return object.__new__(_combined(theirs, ours))

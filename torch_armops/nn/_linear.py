@@ -19,6 +19,8 @@ class Linear(torch.nn.Linear):
             live.prepared_linear(cache.forms_of(weight), weight.dtype, weight)
 
     def forward(self, input: Tensor) -> Tensor:
+        weight: Tensor | None
+        bias: Tensor | None
         try:  # Several times faster than nn.Module's attribute lookup.
             weight, bias = self._parameters["weight"], self._parameters["bias"]
         except KeyError:
@@ -28,11 +30,10 @@ class Linear(torch.nn.Linear):
             return live.linear_live(input, weight, bias)
         if _route.why_torch(input, weight):
             return F.linear(input, weight, bias)
-        output: Tensor
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):
                 input, bias = lowered(input), lowered(bias)
-            output = arm._linear_live(input, weight.detach(), bias)
+            output: Tensor = arm._linear_live(input, weight.detach(), bias)
         else:
             output = arm.gemm(input, weight.t(), bias)
         return output
