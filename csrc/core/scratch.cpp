@@ -1,0 +1,45 @@
+#include "core/scratch.h"
+
+#include <cstdlib>
+#include <memory>
+
+#include "core/error.h"
+
+namespace armops {
+namespace {
+
+class Arena {
+ public:
+  std::byte* reserve(Index bytes) {
+    if (bytes > capacity_ || !memory_) {
+      constexpr Index kPage = 4096;
+      const Index rounded = round_up(bytes + 1, 16 * kPage);
+      memory_.reset();
+      memory_.reset(static_cast<std::byte*>(std::aligned_alloc(kPage, rounded)));
+      require(bool(memory_), "could not allocate ", bytes, " bytes of scratch memory");
+      capacity_ = rounded;
+    }
+    return memory_.get();
+  }
+
+ private:
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+  std::unique_ptr<std::byte, Free> memory_;
+  Index capacity_ = 0;
+};
+
+}  // namespace
+
+std::byte* reserve_scratch(Index bytes) {
+  thread_local Arena arena;
+  return arena.reserve(bytes);
+}
+
+std::byte* reserve_weight_scratch(Index bytes) {
+  thread_local Arena arena;
+  return arena.reserve(bytes);
+}
+
+}  // namespace armops

@@ -1,0 +1,70 @@
+// The threads of one call, and how work is divided among them.
+#pragma once
+
+#include <atomic>
+
+#include "core/arithmetic.h"
+
+namespace armops {
+
+// Calls work(worker, context) once for each worker in [0, workers), in parallel if it can, and waits for them all.
+using Launch = void (*)(Index workers, void (*work)(Index worker, void* context), void* context);
+
+struct Team {
+  Index size;
+  Launch launch;
+  std::byte* scratch;
+  Index scratch_stride;
+
+  static Team solo(std::byte* scratch) { return {1, nullptr, scratch, 0}; }
+
+  // Calls task(index, the worker's scratch) for each index in [0, tasks). A task must not throw.
+  template <class Task>
+  void run(Index tasks, const Task& task) const {
+    if (size == 1 || tasks <= 1) {
+      for (Index i = 0; i < tasks; ++i) task(i, scratch);
+      return;
+    }
+    // Workers start on neighbouring ranges, so that a core meets the rows that it wrote in the layer before. One that
+    // finishes early helps the others, which evens out big and little cores.
+    constexpr Index kMaxQueues = 64;
+    struct alignas(kCacheLine) Queue {
+      std::atomic<Index> claimed{0};
+    } queues[kMaxQueues];
+    const Index workers = lesser(size, tasks), queue_count = lesser(workers, kMaxQueues);
+    auto work = [&](Index worker) {
+      for (Index visited = 0; visited < queue_count; ++visited) {
+        const Index queue = (worker + visited) % queue_count;
+        const Range range = share(tasks, queue_count, queue);
+        std::atomic<Index>& claimed = queues[queue].claimed;
+        while (claimed.load(std::memory_order_relaxed) < length(range)) {
+          const Index i = range.begin + claimed.fetch_add(1, std::memory_order_relaxed);
+          if (i < range.end) task(i, scratch + worker * scratch_stride);
+        }
+      }
+    };
+    launch(workers, [](Index worker, void* context) { (*static_cast<decltype(work)*>(context))(worker); }, &work);
+  }
+};
+
+// How many of the available threads repay their waking, for work of that many cycles.
+Index useful_threads(Index available, double cycles);
+
+// A grid of tasks over rows and units. A unit is a panel of output channels, of any group or matrix.
+struct Split {
+  Index rows, units, row_parts, unit_parts;
+
+  Index tasks() const { return row_parts * unit_parts; }
+  Range rows_of(Index task) const { return share(rows, row_parts, task / unit_parts); }
+  Range units_of(Index task) const { return share(units, unit_parts, task % unit_parts); }
+};
+
+// What a task pays whatever its size: for reading weights, in rows' worth, and for reading inputs, in units' worth.
+struct Overheads {
+  double rows, units;
+};
+
+// The split that finishes soonest on that many threads, with at most `max_rows` rows to a task.
+Split split_work(Index rows, Index units, Index max_rows, Index threads, Overheads overheads);
+
+}  // namespace armops

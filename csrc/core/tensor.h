@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+
+#include "core/error.h"
+
+namespace armops {
+
+constexpr Index kMaxRank = 16;
+
+// Sizes or strides, without allocation.
+class Dims {
+ public:
+  Dims() = default;
+  Dims(Integers values) {
+    for (const Index value : values) push_back(value);
+  }
+  Dims(std::initializer_list<Index> values) : Dims(Integers(values.begin(), values.size())) {}
+
+  void push_back(Index value) {
+    require(size_ < kMaxRank, "a tensor has too many dimensions; it may have at most ", kMaxRank);
+    values_[size_++] = value;
+  }
+  Index size() const { return size_; }
+  Index& operator[](Index i) { return values_[i]; }
+  Index operator[](Index i) const { return values_[i]; }
+  operator Integers() const { return {values_.data(), size_t(size_)}; }
+
+ private:
+  std::array<Index, kMaxRank> values_;
+  Index size_ = 0;
+};
+
+// A borrowed tensor. `data` is null when a call is only planned.
+struct Tensor {
+  bool defined = false;
+  std::byte* data = nullptr;
+  DType type = DType::kFloat32;
+  Integers sizes = {}, strides = {};
+
+  Index rank() const { return Index(sizes.size()); }
+};
+
+Dims contiguous_strides(Integers sizes);
+Dims channels_last_strides(Integers sizes);
+
+// Whether the elements lie where `wanted` puts them. The stride of a dimension of size one does not matter.
+bool has_strides(Integers sizes, Integers strides, Integers wanted);
+
+// torch's suggest_memory_format, for four dimensions.
+bool suggests_channels_last(Integers sizes, Integers strides);
+
+// Maps a flat index over some dimensions to an offset in elements.
+class Walk {
+ public:
+  // Dimensions are added from the outermost, and merged where their strides allow.
+  void add(Index size, Index stride);
+  Index offset(Index index) const;
+  // Whether equal steps in the index are equal steps in memory.
+  bool is_linear() const { return sizes_.size() <= 1; }
+  Index inner_stride() const { return sizes_.size() ? strides_[sizes_.size() - 1] : 0; }
+
+  // Calls visit(indices, offset of the first) for each stretch in which inner_stride() holds.
+  template <class Visit>
+  void for_each_run(Range indices, Visit visit) const {
+    const Index inner = sizes_.size() ? sizes_[sizes_.size() - 1] : 1;
+    for (Index begin = indices.begin, end; begin < indices.end; begin = end) {
+      end = lesser(indices.end, round_down(begin, inner) + inner);
+      visit(Range{begin, end}, offset(begin));
+    }
+  }
+
+ private:
+  Dims sizes_, strides_;
+};
+
+}  // namespace armops

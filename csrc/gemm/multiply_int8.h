@@ -1,0 +1,31 @@
+#pragma once
+
+#include "gemm/quantization.h"
+
+namespace armops {
+
+// Where an 8-bit layer's sums go.
+struct Int8Output {
+  const Requantization* requantization;  // Null for the raw 32-bit sums.
+  Index first_channel;                   // Among the padded outputs.
+  std::byte* data;
+  const std::byte* residual;  // Null, or laid out as the output.
+  Index stride;
+  const float* row_scales;
+  Activation activation;  // For a float32 output.
+
+  Int8Output advanced(Index rows, Index columns) const;
+};
+
+void write_sums(const Kernels& kernels, const int32_t* sums, Index sums_stride, Index rows, Index columns,
+                const Int8Output& output);
+
+// The most rows that one call should take, and the scratch that it needs for that many or fewer.
+Index int8_block_rows(Index depth);
+Index int8_scratch_bytes(const Kernels& kernels, Index rows, Index depth);
+
+// The whole of an 8-bit product on one thread. `operands` gives a in bytes, b, and the rows and columns.
+void multiply_int8(const Kernels& kernels, const GemmArgs& operands, const Int8Sums& sums, const Int8Output& output,
+                   std::byte* scratch);
+
+}  // namespace armops

@@ -1,0 +1,23 @@
+// ARMv8.2 with 8-bit dot products and half-precision arithmetic, which cores have together.
+#include "simd/neon.h"
+// The kernels are written over that header.
+#include "isa/exports.h"
+#include "kernels/tables.h"
+
+namespace armops {
+namespace {
+
+struct DotProduct : SignedProduct {
+  template <int Lane>
+  ARMOPS_INLINE static I32 add_lane_product(I32 a, I32 b, I32 sum) {
+    return vdotq_laneq_s32(sum, int8x16_t(b), int8x16_t(a), Lane);
+  }
+  ARMOPS_INLINE static I32 add_product(I32 a, I32 b, I32 sum) { return add_quads(sum, a, b); }
+};
+
+}  // namespace
+
+constinit const Arithmetic kNeonHalf = arithmetic_table<F16>("neon_dotprod", 16);
+constinit const Int8Kernels kDotprodInt8 = int8_table<DotProduct>("neon_dotprod", 32, {gemm<DotProduct>});
+
+}  // namespace armops

@@ -1,0 +1,178 @@
+// The GEMM micro-kernel, for any kind of product: float32, float16, or 8-bit values grouped in 32-bit words.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace armops {
+namespace {
+
+// A product gives its Vector, add_product(a, b, sum) and, where multiplies take a lane, add_lane_product.
+template <class V>
+struct FloatProduct {
+  using Vector = V;
+  ARMOPS_INLINE static V add_product(V a, V b, V sum) { return multiply_add(a, b, sum); }
+  template <int Lane>
+  ARMOPS_INLINE static V add_lane_product(V a, V b, V sum) {
+    return multiply_add_lane<Lane>(a, b, sum);
+  }
+};
+
+template <class V, int Rows, int Vectors>
+ARMOPS_INLINE void clamp_tile(V (&tile)[Rows][Vectors], Clamp clamp) {
+  if (clamp.low > -kInfinity) {
+    const V low = splat<V>(Scalar<V>(clamp.low));
+    ARMOPS_UNROLL for (auto& row : tile) ARMOPS_UNROLL for (V& value : row) value = at_least(value, low);
+  }
+  if (clamp.high < kInfinity) {
+    const V high = splat<V>(Scalar<V>(clamp.high));
+    ARMOPS_UNROLL for (auto& row : tile) ARMOPS_UNROLL for (V& value : row) value = at_most(value, high);
+  }
+}
+
+// The row tiles share the prefetching of the next block of b. Each starts `offset` bytes from its own b, and moves
+// `step` bytes for every four rows that it reads.
+struct Prefetch {
+  intptr_t offset, step;
+};
+
+template <class Product, int Rows, int Vectors, bool Packed>
+struct GemmTile {
+  using V = typename Product::Vector;
+  using T = Scalar<V>;
+  static constexpr int kWidth = kLanesOf<V>;
+  static constexpr int kColumns = Vectors * kWidth;
+  static constexpr int kPanels = ceil_div(kColumns, kPanel);
+  static constexpr int kUnroll = kMultipliesByLane ? kWidth : 4;
+
+  ARMOPS_INLINE static V load_b(const T* b, Index panel_stride, int vector) {
+    return load<V>(b + vector * kWidth / kPanel * panel_stride + vector * kWidth % kPanel);
+  }
+
+  ARMOPS_INLINE static void add_step(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
+                                     Index panel_stride) {
+    V weights[Vectors];
+    ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load_b(b, panel_stride, v);
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+      const V value = splat<V>(load<T>(a[r] + k));
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
+    }
+  }
+
+  ARMOPS_INLINE static void add_steps(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
+                                      Index panel_stride) {
+    if constexpr (kMultipliesByLane) {
+      V values[Rows];
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) values[r] = load<V>(a[r] + k);
+      unroll<kUnroll>([&](auto lane) ARMOPS_LAMBDA {
+        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+          const V weights = load_b(b + lane * kPanel, panel_stride, v);
+          ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+            sums[r][v] = Product::template add_lane_product<decltype(lane)::value>(values[r], weights, sums[r][v]);
+          }
+        }
+      });
+    } else {
+      ARMOPS_UNROLL for (int i = 0; i < kUnroll; ++i) add_step(sums, a, k + i, b + i * kPanel, panel_stride);
+    }
+  }
+
+  ARMOPS_INLINE static void accumulate(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, const T* b,
+                                       Prefetch prefetch) {
+    const Index depth = args.depth, panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
+    intptr_t ahead = intptr_t(b) + prefetch.offset;
+    const void* const* table = args.a + row;
+    for (Index segment = args.segments; segment > 0; --segment, table += args.table_stride) {
+      const T* a[Rows];
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(table[r]) + args.a_offset;
+      Index k = 0;
+      if constexpr (Packed) {
+        for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPanel, ahead += prefetch.step) {
+          if constexpr (Rows > 2) {
+            ARMOPS_UNROLL for (int line = 0; line < 2 * kPanels; ++line) {
+              const intptr_t address = ahead + line / 2 * panel_stride * Index{sizeof(T)} + line % 2 * kCacheLine;
+              __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+            }
+          }
+          add_steps(sums, a, k, b, panel_stride);
+        }
+      }
+      _Pragma("GCC unroll 1") for (; k < depth; ++k, b += b_step) add_step(sums, a, k, b, panel_stride);
+    }
+  }
+
+  // Only the last vector may be partial, with `last_lanes` lanes.
+  ARMOPS_INLINE static void write(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, Index column,
+                                  Index last_lanes) {
+    if (args.addend) {
+      const Index stride = args.addend_stride;
+      const T* addend = static_cast<const T*>(args.addend) + row * stride + column;
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const V value = load_first<V>(addend + r * stride + v * kWidth, v < Vectors - 1 ? kWidth : last_lanes);
+        sums[r][v] = add(sums[r][v], value);
+      }
+    }
+    if constexpr (!std::is_integral_v<T>) clamp_tile(sums, args.clamp);
+    const Index stride = args.c_stride;
+    T* c = static_cast<T*>(args.c) + row * stride + column;
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+      store_first(c + r * stride + v * kWidth, sums[r][v], v < Vectors - 1 ? kWidth : last_lanes);
+    }
+  }
+
+  // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.
+  [[gnu::noinline]] static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+    do {
+      V sums[Rows][Vectors];
+      const T* bias = static_cast<const T*>(args.bias);
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const V start = bias ? load<V>(bias + column + v * kWidth) : V{};
+        ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+      }
+      const size_t place = column;
+      const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
+      accumulate(sums, args, row, b, prefetch);
+      write(sums, args, row, column, args.columns - column - (kColumns - kWidth));
+      column += kColumns;
+    } while (args.columns - column > kColumns - kWidth);
+    return column;
+  }
+};
+
+template <class Product, int Rows, bool Packed>
+ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Prefetch prefetch) {
+  constexpr int kWidth = kLanesOf<typename Product::Vector>, kVectors = kRegisters / 8;
+  Index column = 0;
+  if constexpr (Rows <= 2) {
+    // Few rows need more columns to hide the latency of their multiplies.
+    constexpr int kWide = Rows == 1 ? 8 : 2 * kVectors;
+    if (args.columns > (kWide - 1) * kWidth)
+      column = GemmTile<Product, Rows, kWide, Packed>::run(args, row, 0, prefetch);
+  }
+  while (column < args.columns) {
+    with_constant<kVectors>(lesser(kVectors, ceil_div(args.columns - column, kWidth)), [&](auto vectors) ARMOPS_LAMBDA {
+      column = GemmTile<Product, Rows, decltype(vectors)::value, Packed>::run(args, row, column, prefetch);
+    });
+  }
+}
+
+template <class Product, bool Packed = true>
+void gemm(const GemmArgs& args) {
+  // Even tiles, since a last one of a row or two would run at a fraction of the speed.
+  const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
+  Prefetch prefetch{};
+  Index tile_bytes = 0;
+  if (args.next_b) {
+    prefetch = {intptr_t(args.next_b) - intptr_t(args.b), lesser(2 * kCacheLine, ceil_div(4 * kCacheLine, tiles))};
+    tile_bytes = args.segments * args.depth * kPanel * Index{sizeof(Scalar<typename Product::Vector>)} / tiles;
+  }
+  for (Index tile = 0, row = 0; tile < tiles; ++tile, prefetch.offset += tile_bytes) {
+    const Index rows = fewest + (tile < taller);
+    with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
+      gemm_rows<Product, decltype(count)::value, Packed>(args, row, prefetch);
+    });
+    row += rows;
+  }
+}
+
+}  // namespace
+}  // namespace armops

@@ -1,0 +1,120 @@
+// From the 32-bit sums of 8-bit layers to their outputs. docs/accuracy.md has the arithmetic.
+#pragma once
+
+#include "kernels/rescale.h"
+
+namespace armops {
+namespace {
+
+template <class V>
+ARMOPS_INLINE void load_panel(const void* address, V (&values)[kPanelVectors]) {
+  ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) values[v] = load<V>(static_cast<const V*>(address) + v);
+}
+
+class ByteWriter {
+ public:
+  ARMOPS_INLINE explicit ByteWriter(const Requantization& q)
+      : flip_(splat<Bytes>(flip_of(q.type))),
+        low_(splat<Bytes>(int8_t(q.low + flip_of(q.type)))),
+        high_(splat<Bytes>(int8_t(q.high + flip_of(q.type)))),
+        zero_point_(q.zero_point + flip_of(q.type)) {}
+
+  ARMOPS_INLINE void write(void* address, const IntPanel& steps, Index count) const {
+    Bytes bytes = saturate(steps, zero_point_);
+    bytes = bytes < low_ ? low_ : bytes;
+    bytes = bytes > high_ ? high_ : bytes;
+    store_first(address, bytes ^ flip_, count);
+  }
+
+ private:
+  Bytes flip_, low_, high_;
+  int32_t zero_point_;
+};
+
+// Calls panel(first column, columns), with a constant for a whole panel.
+template <class Panel>
+ARMOPS_INLINE void for_each_panel(Index columns, Panel panel) {
+  Index column = 0;
+  for (; column + kPanel <= columns; column += kPanel) panel(column, kPanel);
+  if (column < columns) panel(column, columns - column);
+}
+
+// After a ReLU, negative results are clamped away, so their ties need no care.
+template <bool ShiftsLeft, bool KeepsNegatives>
+void requantize_fixed(const Requantization& q, const RequantizeArgs& shared) {
+  const RequantizeArgs args = shared;
+  const ByteWriter writer(q);
+  for_each_panel(args.columns, [&](Index column, Index count) ARMOPS_LAMBDA {
+    IntPanel multipliers, left = {}, right, steps;
+    load_panel(q.multipliers + args.first_channel + column, multipliers);
+    load_panel(q.right_shifts + args.first_channel + column, right);
+    if (ShiftsLeft) load_panel(q.left_shifts + args.first_channel + column, left);
+    const int32_t* sums = args.sums + column;
+    int8_t* output = static_cast<int8_t*>(args.output) + column;
+    for (Index row = args.rows; row > 0; --row, sums += args.sums_stride, output += args.output_stride) {
+      load_panel(sums, steps);
+      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        I32 x = steps[v];
+        if (ShiftsLeft) {
+          const I32 limit = splat<I32>(INT32_MAX) >> left[v];
+          x = (x > limit ? limit : x < ~limit ? ~limit : x) << left[v];
+        }
+        x = multiply_high(x, multipliers[v]);
+        // One less turns a negative tie away from zero.
+        if (KeepsNegatives) x += (x & -right[v]) >> 31;
+        steps[v] = shift_rounding(x, right[v]);
+      }
+      writer.write(output, steps, count);
+    }
+  });
+}
+
+inline void requantize_with_residual(const Requantization& q, const RequantizeArgs& shared) {
+  const RequantizeArgs args = shared;
+  const Encoding encoding = q.residual;
+  const ByteWriter writer(q);
+  for_each_panel(args.columns, [&](Index column, Index count) ARMOPS_LAMBDA {
+    FloatPanel scales, residual;
+    IntPanel steps;
+    load_panel(q.scales + args.first_channel + column, scales);
+    for (Index row = 0, place = column; row < args.rows; ++row, place += args.output_stride) {
+      load_panel(args.sums + row * args.sums_stride + column, steps);
+      decode_bytes(static_cast<const int8_t*>(args.residual) + place, count, encoding, residual);
+      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        const F32 value = to_float(steps[v]) * scales[v] + residual[v];
+        steps[v] = round_to_int(at_most(at_least(value, splat<F32>(-512)), splat<F32>(512)));
+      }
+      writer.write(static_cast<int8_t*>(args.output) + place, steps, count);
+    }
+  });
+}
+
+inline void dequantize(const Requantization& q, const RequantizeArgs& shared) {
+  const RequantizeArgs args = shared;
+  const Encoding encoding = q.residual;
+  for_each_panel(args.columns, [&](Index column, Index count) ARMOPS_LAMBDA {
+    FloatPanel scales, bias = {}, residual = {}, values;
+    IntPanel sums;
+    load_panel(q.scales + args.first_channel + column, scales);
+    if (q.bias) load_panel(q.bias + args.first_channel + column, bias);
+    for (Index row = 0, place = column; row < args.rows; ++row, place += args.output_stride) {
+      const float row_scale = args.row_scales ? args.row_scales[row] : 1;
+      load_panel(args.sums + row * args.sums_stride + column, sums);
+      if (args.residual) decode(args.residual, place, count, encoding, residual);
+      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        values[v] = to_float(sums[v]) * scales[v] * row_scale + bias[v] + residual[v];
+      }
+      store_panel(static_cast<float*>(args.output) + place, values, count);
+    }
+  });
+}
+
+inline void requantize(const Requantization& q, const RequantizeArgs& args) {
+  if (q.type == DType::kFloat32) return dequantize(q, args);
+  if (args.residual) return requantize_with_residual(q, args);
+  if (q.left_shifts) return requantize_fixed<true, true>(q, args);
+  q.low < q.zero_point ? requantize_fixed<false, true>(q, args) : requantize_fixed<false, false>(q, args);
+}
+
+}  // namespace
+}  // namespace armops
