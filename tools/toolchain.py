@@ -33,17 +33,19 @@ class Toolchain:
         flags = [*sources.BINDING_FLAGS, *(f"-isystem{path}" for path in header_dirs)]
         shared = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
         link_flags = [*shared, *(f"-L{path}" for path in library_dirs), "-ltorch_cpu"]
-        return self._build("_C.abi3.so", dict.fromkeys(sources.binding_sources(), flags), link_flags)
+        bindings = dict.fromkeys(sources.binding_sources(), flags)
+        return self._build("_C.abi3.so", bindings | {path: [] for path in sources.driver_sources()}, link_flags)
 
     def build_tests(self) -> Path:
-        return self._build("run_tests", {path: [] for path in sorted(ROOT.glob("tests/cpp/*.cpp"))}, [])
+        # The tests bring their own scratch memory, with guard pages.
+        drivers = [path for path in sources.driver_sources() if path != sources.ROOT / "core" / "scratch.cpp"]
+        return self._build("run_tests", {path: [] for path in [*sorted(ROOT.glob("tests/cpp/*.cpp")), *drivers]}, [])
 
     def _is_gcc(self) -> bool:
         return "Free Software Foundation" in subprocess.check_output([*self.compiler, "--version"], text=True)
 
     def _build(self, output: str, own_sources: Sources, link_flags: list[str]) -> Path:
-        drivers: Sources = {path: [] for path in sources.driver_sources()}
-        files = sources.kernel_sources(self.machine, self._is_gcc()) | own_sources | drivers
+        files = sources.kernel_sources(self.machine, self._is_gcc()) | own_sources
         directory = ROOT / "build" / "objects" / self.name
         directory.mkdir(parents=True, exist_ok=True)
         with (directory / "lock").open("w") as lock:

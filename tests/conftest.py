@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from torch_armops._native import extension
+
+
+@pytest.fixture(params=extension.available_isas())
+def isa(request):
+    """Runs the test once on each instruction set of this CPU."""
+    extension.select_isa(request.param)
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _isolated():
+    """Seeds each test, and undoes its choice of instruction set and thread count."""
+    torch.manual_seed(0)
+    chosen, threads = extension.current_isa(), torch.get_num_threads()
+    yield
+    if extension.current_isa() != chosen:
+        extension.select_isa(chosen)
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)

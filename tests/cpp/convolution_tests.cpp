@@ -1,0 +1,105 @@
+#include <cmath>
+
+#include "conv/form.h"
+#include "expect.h"
+#include "harness.h"
+#include "invoke.h"
+#include "layers.h"
+
+namespace armops::test {
+namespace {
+
+DType random_float_type() { return one_of({DType::kFloat32, DType::kFloat32, DType::kFloat16, DType::kBFloat16}); }
+
+struct FloatCase {
+  LayerCase layer;
+  Array input, weight, bias;
+  Activation f = random_activation();
+
+  explicit FloatCase(const LayerCase& shape, DType type = random_float_type())
+      : layer(shape),
+        input(Array::random(type, layer.input())),
+        weight(Array::random(type, layer.weight(), 1 / std::sqrt(layer.depth()))),
+        bias(one_in(4) ? Array{} : Array::random(type, {layer.outputs()})) {}
+
+  Values sums() const { return layer.convolve(input.values(), weight.values(), bias.values()); }
+
+  void check_public(Operator* op, const ArgumentList& geometry, const ArgumentList& options) const {
+    ArgumentList arguments{input, weight, bias};
+    for (const ArgumentList& part : {geometry, {Index(f.kind), double(f.a), double(f.b)}, options}) {
+      arguments.insert(arguments.end(), part.begin(), part.end());
+    }
+    const Values expected = sums();
+    for (const Machine& machine : every_machine())
+      expect_activated(machine.run(op, arguments), expected, f, layer.fast_math);
+  }
+
+  void check_conv2d() const {
+    check_public(operators::conv2d, {layer.stride(), layer.padding(), layer.dilation(), layer.groups},
+                 {layer.fast_math, Index(layer.algorithm), Values{}, Shape{}, Array{}});
+  }
+
+  // Weights prepared on one instruction set must serve the others.
+  void check_prepared(Form form) const {
+    const Shape integers = layer.integers(between(0, 2), f.kind);
+    const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
+    const Array residual = one_in(2) ? Array{} : Array::random(input.type, layer.output());
+    Values expected = sums();
+    const Values added = residual.values();
+    for (size_t i = 0; i < added.size(); ++i) expected[i] += added[i];
+    const ArgumentList arguments{input, prepared, integers, bias, residual, double(f.a), double(f.b)};
+    for (const Machine& machine : every_machine()) {
+      expect_activated(machine.run(operators::conv2d_prepared, arguments), expected, f, layer.fast_math);
+    }
+  }
+
+  bool allows_half() const { return layer.fast_math && input.type == DType::kFloat16; }
+};
+
+const Suite kChosen("conv2d", [] {
+  FloatCase test(LayerCase::random(Algorithm{}));
+  test.layer.fast_math = one_in(3);
+  test.check_conv2d();
+});
+
+const Suite kDirect("direct", [] {
+  const FloatCase test(LayerCase::random(Algorithm::kDirect));
+  one_in(3) ? test.check_conv2d() : test.check_prepared({});
+});
+
+const Suite kDepthwise("depthwise", [] {
+  FloatCase test(LayerCase::random(Algorithm::kDepthwise));
+  LayerCase& layer = test.layer;
+  if (!one_in(3)) {
+    layer.fast_math = one_in(2);
+    return test.check_prepared({Form::kDepthwise, test.allows_half()});
+  }
+  const Shape padding = layer.padding();
+  const bool ceil_mode = one_in(2);
+  if (ceil_mode) layer.y.after += layer.y.stride - 1, layer.x.after += layer.x.stride - 1;
+  test.check_public(operators::depthwise_native, {layer.stride(), padding, layer.dilation()},
+                    {ceil_mode, Values{}, Shape{}, Array{}});
+});
+
+const Suite kWinograd("winograd", [] {
+  const int place = int(between(0, kWinogradTileCount - 1));
+  const WinogradTile tile = kWinogradTiles[place];
+  const bool is_small = side_of(tile) <= 6;
+  FloatCase test(LayerCase::random(Algorithm::kWinograd, tile));
+  const LayerCase& layer = test.layer;
+  test.layer.fast_math = (tile.axes == 2 && !is_small) || one_in(2);
+  if (!layer.fast_math && one_in(3)) {
+    Values values = test.input.values();
+    for (Index i = between(1, 3); i > 0; --i)
+      values[between(0, values.size() - 1)] = one_of({NAN, INFINITY, -INFINITY});
+    test.input = Array::of(test.input.type, layer.input(), values);
+    test.f = random_clamp();
+  }
+  if (layer.groups == 1 && layer.dilation() == Shape{1, 1} && one_in(2)) {
+    return test.check_public(operators::winograd_conv2d, {layer.padding()}, {layer.fast_math, Index(tile.outputs)});
+  }
+  test.check_prepared({Form::kWinograd, test.allows_half() && is_small, place});
+});
+
+}  // namespace
+}  // namespace armops::test

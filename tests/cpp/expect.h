@@ -1,0 +1,33 @@
+// Compares results with references, at the accuracy that docs/accuracy.md promises.
+#pragma once
+
+#include "array.h"
+#include "kernels/table.h"
+
+namespace armops::test {
+
+// Any but sqrt, which magnifies an error near zero without bound.
+Activation random_activation();
+Activation random_clamp();
+double activate(const Activation& activation, double x);
+
+Encoding random_encoding(DType type, float scale);
+Values real_values(const Array& array, const Encoding& encoding);
+
+// The result is activation(sums), and is NaN or infinite just where that is.
+void expect_activated(const Array& result, const Values& sums, const Activation& activation, bool fast_math = false);
+void expect_equal(const Array& result, const Values& expected);
+// The result is activation(real), as float32 or as the nearest 8-bit value.
+void expect_encoded(const Array& result, const Values& real, const Activation& activation, const Encoding& encoding);
+
+// Holds every instruction set to the first one's result.
+class Agreement {
+ public:
+  void check(const Array& result);
+  const Array& result() const { return first_; }
+
+ private:
+  Array first_;
+};
+
+}  // namespace armops::test

@@ -1,0 +1,238 @@
+"""Saved programs call the private operators directly, so those trust none of their arguments."""
+
+import contextlib
+
+import pytest
+import torch
+import torch.nn.functional as F
+from checks import assert_equal
+from operands import meta, prepared, random
+
+from torch_armops._ops.encoding import DTYPE_CODES, Layer
+from torch_armops._ops.planning import plan_layer
+
+arm = torch.ops.arm
+FLOAT32, INT8 = DTYPE_CODES[torch.float32], DTYPE_CODES[torch.int8]
+LAYER = Layer(20, 6, 3, 3)
+HEADER_BYTES, VERSION_OFFSET = 64, 4
+
+
+def convolution(weight_shape, dtype=torch.float32, **options):
+    input = random(1, 6, 8, 8, dtype=dtype)
+    data, layer = prepared(input, random(*weight_shape, dtype=dtype), **options)
+    quantization = {"scales": [0.1, 0.1, 90.0, 1.0], "zero_points": [0, 0, 0, 0]} if dtype == torch.int8 else {}
+    return {"input": input, "prepared": data, "layer": layer, **quantization}
+
+
+def matrix(dtype):
+    return {"prepared": arm._prepare_gemm(random(6, 20, dtype=dtype))}
+
+
+# An operator and good arguments for it.
+CALLS = {
+    "direct": lambda: (arm._conv2d_prepared, convolution(LAYER[:4], algorithm="direct")),
+    "winograd": lambda: (arm._conv2d_prepared, convolution(LAYER[:4], algorithm="winograd")),
+    "depthwise": lambda: (arm._conv2d_prepared, convolution((6, 1, 3, 3), groups=6)),
+    "int8": lambda: (arm._conv2d_int8, convolution(LAYER[:4], torch.int8)),
+    "int8-depthwise": lambda: (arm._conv2d_int8, convolution((6, 1, 3, 3), torch.int8, groups=6)),
+    "gemm": lambda: (arm._gemm_prepared, {"a": random(3, 6), **matrix(torch.float32), "operand": [FLOAT32, 6, 20]}),
+    "dynamic": lambda: (
+        arm._linear_dynamic,
+        {"input": random(3, 6), **matrix(torch.int8), "weight_scales": torch.ones(20)},
+    ),
+    "prepare-gemm": lambda: (arm._prepare_gemm, {"b": random(6, 20)}),
+    "prepare-conv2d": lambda: (
+        arm._prepare_conv2d,
+        {"weight": random(*LAYER[:4]), "layer": list(LAYER), "form": direct_form()},
+    ),
+    "live-conv2d": lambda: (
+        arm._conv2d_live,
+        {"input": random(1, 6, 8, 8), "weight": random(*LAYER[:4]), "layer": list(LAYER)},
+    ),
+    "live-linear": lambda: (arm._linear_live, {"input": random(3, 6), "weight": random(20, 6)}),
+    "pool": lambda: (
+        arm._pool2d,
+        {
+            "input": random(1, 6, 8, 8, dtype=torch.int8),
+            "window": [2, 2, 2, 2, 0, 0],
+            "mode": 1,
+            "scales": [1.0, 1.0],
+            "zero_points": [0, 0],
+        },
+    ),
+    "rescale": lambda: (
+        arm._rescale,
+        {
+            "input": random(3, 6, dtype=torch.int8),
+            "other": None,
+            "scales": [1.0] * 3,
+            "zero_points": [0] * 3,
+            "dtype": INT8,
+        },
+    ),
+    "public-conv2d": lambda: (arm.conv2d, {"input": random(1, 6, 8, 8), "weight": random(*LAYER[:4])}),
+    "public-gemm": lambda: (arm.gemm, {"a": random(3, 6), "b": random(6, 20)}),
+}
+WITH_PREPARED = ["direct", "winograd", "depthwise", "int8", "int8-depthwise", "gemm", "dynamic"]
+
+
+def direct_form():
+    return plan_layer(random(1, 6, 8, 8), random(*LAYER[:4]), LAYER._replace(algorithm=1)).form
+
+
+def layers(**fields):
+    return [list(LAYER._replace(**{name: value})) for name, values in fields.items() for value in values]
+
+
+BAD_LAYERS = [
+    [],
+    list(LAYER)[:-1],
+    *layers(out_channels=[-1], group_channels=[5], kernel_h=[0, 2**62], stride_w=[0], left=[-1], dilation_h=[0]),
+    *layers(groups=[0, 7], algorithm=[-1, 99], layout=[3], activation=[-1, 99]),
+]
+BAD_IMAGES = [random(8, 8), random(1, 5, 8, 8), random(1, 6, 2, 8), random(1, 6, 8, 8).double()]
+
+# Values that must be refused, for each argument of a call.
+BAD_ARGUMENTS = {
+    "direct": {
+        "input": BAD_IMAGES,
+        "layer": BAD_LAYERS,
+        "bias": [random(19), random(20, 1), random(20).half()],
+        "residual": [random(1, 20, 6, 5), random(1, 20, 1, 1), random(1, 20, 6, 6).half()],
+    },
+    "int8": {
+        "input": [random(1, 6, 8, 8), random(1, 5, 8, 8, dtype=torch.int8)],
+        "layer": [*BAD_LAYERS, *layers(activation=[11])],
+        "scales": [[], [1.0] * 3, [0.0, 1.0, 1.0, 1.0], [1.0, 1.0, torch.nan, 1.0]],
+        "zero_points": [[], [0] * 3, [128, 0, 0, 0], [0, 2**40, 0, 0], [0, 0, -129, 0]],
+        "channel_scales": [torch.ones(19), torch.ones(20).double()],
+        "bias": [random(20), random(19).int()],
+        "residual": [random(1, 20, 6, 6), random(1, 20, 6, 5, dtype=torch.int8)],
+    },
+    "gemm": {
+        "a": [random(), random(3, 5), random(3, 6).half()],
+        "operand": [[], [FLOAT32], [99, 6, 20], [FLOAT32, 6, -20], [FLOAT32, 2**40, 6, 2**40]],
+        "c": [random(19)],
+        "residual": [random(20), random(3, 19), random(3, 20).half()],
+        "activation": [-1, 99],
+    },
+    "dynamic": {
+        "input": [random(), random(3, 6).half()],
+        "weight_scales": [torch.ones(()), torch.ones(20, 1), torch.ones(20).half()],
+        "bias": [random(19), random(20).half()],
+        "residual": [random(3, 19), random(3, 20).half()],
+        "activation": [99],
+    },
+    "prepare-gemm": {"b": [random(), random(6, 20).double(), random(1, 1).expand(2**31, 2**31)]},
+    "prepare-conv2d": {
+        "weight": [random(20, 6, 3), random(19, 6, 3, 3), random(20, 6, 3, 3).double()],
+        "layer": BAD_LAYERS,
+        "form": [-1, 12345],
+    },
+    "live-conv2d": {"input": BAD_IMAGES, "layer": BAD_LAYERS, "bias": [random(19)]},
+    "live-linear": {"input": [random(3, 5)], "bias": [random(19)]},
+    "pool": {
+        "input": [random(1, 6, 8, 8), *[random(*shape, dtype=torch.int8) for shape in [(6, 8, 8), (1, 6, 1, 8)]]],
+        "window": [[2, 2], [0, 2, 2, 2, 0, 0], [2, 2, 0, 2, 0, 0], [2, 2, 2, 2, -1, 0], [2, 2, 2, 2, 2, 0]],
+        "mode": [-1, 3],
+        "scales": [[], [1.0, 0.0]],
+        "zero_points": [[0], [128, 0]],
+    },
+    "rescale": {
+        "input": [random(3, 6).half(), random(3, 6).int()],
+        "other": [random(3, 5), random(6), random(3, 6).double()],
+        "scales": [[1.0], [1.0, 1.0, 0.0]],
+        "zero_points": [[0], [0, 0, 128]],
+        "dtype": [-1, DTYPE_CODES[torch.float16]],
+        "channels_last": [True],
+        "activation": [99],
+    },
+    "public-conv2d": {
+        "stride": [[], [1, 1, 1]],
+        "padding": [[], [1, 1, 1]],
+        "dilation": [[]],
+        "activation": [-1, 99],
+        "algorithm": [-1, 99],
+        "scales": [[1.0]],
+    },
+    "public-gemm": {"activation": [-1, 99]},
+}
+
+
+@pytest.mark.parametrize(("call", "name"), [(call, name) for call, bad in BAD_ARGUMENTS.items() for name in bad])
+def test_the_real_and_the_fake_operator_refuse_a_bad_argument(call, name):
+    op, good = CALLS[call]()
+    op(**good)
+    for value in BAD_ARGUMENTS[call][name]:
+        arguments = good | {name: value}
+        with pytest.raises(RuntimeError) as real:
+            op(**arguments)
+        with pytest.raises(RuntimeError) as fake:
+            op(**{key: meta(each) for key, each in arguments.items()})
+        assert call.startswith("live") or str(real.value) == str(fake.value)
+
+
+def test_every_registered_operator_is_covered():
+    registered = {
+        name.removeprefix("arm::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("arm::")
+    }
+    covered = {CALLS[call]()[0].__name__ for call in BAD_ARGUMENTS}
+    # test_errors.py has the first two, and tests/graph the operators that only compiled graphs call.
+    assert {name for name in registered - covered if "folded" not in name} == {"winograd_conv2d", "depthwise_native"}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("call", WITH_PREPARED)
+class TestPreparedWeights:
+    def test_the_wrong_size_or_type_is_refused(self, call):
+        op, good = CALLS[call]()
+        data = good["prepared"]
+        for wrong in (
+            *[data[:size] for size in (0, 3, 64, len(data) - 1)],
+            torch.cat([data, data]),
+            data.view(torch.int8),
+            data.float(),
+            data[:1].expand(len(data)),
+            torch.zeros_like(data),
+        ):
+            with pytest.raises(RuntimeError, match="prepared"):
+                op(**good | {"prepared": wrong})
+
+    def test_another_layers_are_refused(self, call):
+        op, good = CALLS[call]()
+        others = [
+            CALLS[other]()[1]["prepared"]
+            for other in WITH_PREPARED
+            if {call, other} - {"direct", "winograd"} and other != call
+        ]
+        others += [
+            convolution((6, 6, 3, 3))["prepared"],
+            arm._prepare_gemm(random(20, 6)),
+            arm._prepare_gemm(random(6, 19)),
+        ]
+        for wrong in others:
+            with pytest.raises(RuntimeError, match="prepared"):
+                op(**good | {"prepared": wrong})
+
+    def test_an_unknown_version_is_refused(self, call):
+        op, good = CALLS[call]()
+        good["prepared"][VERSION_OFFSET] += 1
+        with pytest.raises(RuntimeError, match="version"):
+            op(**good)
+
+    def test_a_damaged_header_is_refused_or_harmless(self, call):
+        op, good = CALLS[call]()
+        expected = op(**good)
+        for index in range(HEADER_BYTES):
+            for bits in (0x01, 0x80):
+                damaged = good["prepared"].clone()
+                damaged[index] ^= bits
+                with contextlib.suppress(RuntimeError):
+                    assert_equal(op(**good | {"prepared": damaged}), expected)
+
+    def test_need_only_four_byte_alignment(self, call, isa):
+        op, good = CALLS[call]()
+        shifted = {offset: F.pad(good["prepared"], (offset, 0))[offset:] for offset in (3, 4)}
+        assert_equal(op(**good | {"prepared": shifted[4]}), op(**good))
+        with pytest.raises(RuntimeError, match="misaligned"):
+            op(**good | {"prepared": shifted[3]})
