@@ -137,12 +137,21 @@ class _Tail(NamedTuple):
 def _tail(layer: Node) -> _Tail | None:
     views: list[Node] = []
     channel_dim: int | None = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
-    user = only_user(layer)
+    user = _only_reader(layer)
     while user is not None and calls(user, aten.permute.default, aten.squeeze.dim, aten.reshape.default):
         channel_dim = None if channel_dim is None else _dim_after(user, channel_dim)
         views.append(user)
-        user = only_user(user)
-    return None if user is None else _Tail(layer, views, channel_dim, user)
+        user = _only_reader(user)
+    # Fusing moves the layer to the user's place, which must not pass anything that reads its size.
+    if user is None or any(other < user and other not in views for node in (layer, *views) for other in node.users):
+        return None
+    return _Tail(layer, views, channel_dim, user)
+
+
+def _only_reader(node: Node) -> Node | None:
+    """The one user of the node's values. No fusion changes its size."""
+    readers = [user for user in node.users if not calls(user, aten.sym_size.int)]
+    return readers[0] if len(readers) == 1 else None
 
 
 def _dim_after(view: Node, dim: int) -> int | None:

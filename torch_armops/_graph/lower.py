@@ -43,7 +43,7 @@ def lower_layers(graph: Graph, target: Target) -> None:
     for node in find(graph, fused_layer):
         input, weight, bias, residual, geometry, activation = Fused.of(node)
         dtype = value(node).dtype
-        bias = bias and operand(node, folding.packed, bias, dtype)
+        bias = bias and operand(node, folding.packed, bias, dtype if geometry is None else torch.float32)
         if value(weight).dtype != dtype:
             weight = emit(node, folding.packed, weight, dtype)
         if geometry is None:

@@ -30,6 +30,9 @@ def simplify(graph: Graph) -> None:
     for node in find(graph, aten.max_pool2d_with_indices.default):
         _drop_indices(node)
     graph.eliminate_dead_code()
+    # A size that is read as soon as a layer has run would keep that layer from moving to fuse with its user.
+    for node in find(graph, aten.sym_size.int):
+        min(node.users).prepend(node)
 
 
 def _transpose_to_permute(node: Node) -> None:

@@ -1,0 +1,168 @@
+"""Every registered operator passes all of torch.library.opcheck, on layouts that strides alone cannot tell apart."""
+
+import itertools
+
+import pytest
+import torch
+
+from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, DTYPE_CODES, LIKE_INPUT, conv_layer
+from torch_armops._ops.planning import plan_layer
+
+arm = torch.ops.arm
+FORMATS = (torch.contiguous_format, torch.channels_last)
+RELU, HARDTANH, SILU = 1, 2, 10
+FLOAT, INT8 = DTYPE_CODES[torch.float32], DTYPE_CODES[torch.int8]
+
+
+def tensor(*shape, dtype=torch.float32, layout=torch.contiguous_format, grad=False):
+    values = torch.randn(shape) if dtype.is_floating_point else torch.randint(0, 100, shape)
+    # Unlike `.contiguous`, this gives each format its own strides even where both describe the same memory.
+    return torch.empty(shape, dtype=dtype, memory_format=layout).copy_(values).requires_grad_(grad)
+
+
+def images(dtype=torch.float32):
+    """One channel, one pixel, one row and an ordinary image in each format; a slice; a batch of none; no batch."""
+    for shape, layout in itertools.product([(2, 1, 5, 4), (2, 3, 1, 1), (1, 3, 1, 4), (2, 3, 5, 4)], FORMATS):
+        yield tensor(*shape, dtype=dtype, layout=layout)
+    yield tensor(2, 6, 5, 8, dtype=dtype, layout=torch.channels_last)[:, 1:4, :, ::2]
+    yield tensor(0, 3, 5, 4, dtype=dtype)
+
+
+def images_and_weights(depthwise=False):
+    for input, layout in itertools.product([*images(), tensor(3, 5, 4)], FORMATS):
+        channels = input.shape[-3]
+        yield input, tensor(2 * channels, 1 if depthwise else channels, 3, 3, layout=layout)
+
+
+def prepared_layer(input, layout, activation=0):
+    weight = tensor(4, input.shape[-3], 3, 3, dtype=input.dtype if input.is_floating_point() else torch.int8)
+    layer = conv_layer(weight.shape, padding=1)._replace(layout=layout, activation=activation)
+    return weight, list(layer), plan_layer(input, weight, layer).form
+
+
+def quantization():
+    return [0.1, 1.0, 20.0], [3, 0, -2], torch.rand(6) + 0.1
+
+
+def gemm():
+    yield tensor(3, 4, grad=True), tensor(5, 4).t().requires_grad_(), tensor(5, grad=True), 0.5, 2.0, SILU
+    yield tensor(2, 1, 3, 4, grad=True), tensor(3, 4, 5, grad=True), tensor(3, 1, grad=True)
+    for a, b in [((4,), (4, 5)), ((3, 4), (4,)), ((4,), (4,)), ((1, 4), (4, 1)), ((0, 4), (4, 5)), ((3, 0), (0, 5))]:
+        yield tensor(*a), tensor(*b)
+    yield tensor(4, 3, dtype=torch.bfloat16).t(), tensor(4, 5, dtype=torch.bfloat16)
+    yield tensor(3, 4, dtype=torch.uint8), tensor(4, 5, dtype=torch.int8)
+    yield tensor(3, 4, dtype=torch.uint8), tensor(4, 5, dtype=torch.uint8)
+
+
+def conv2d():
+    yield (
+        tensor(2, 4, 7, 6, grad=True),
+        tensor(6, 2, 3, 2, grad=True),
+        tensor(6, grad=True),
+        2,
+        [0, 1, 2, 1],
+        1,
+        2,
+        SILU,
+    )
+    for input, weight in images_and_weights():
+        yield input, weight, None, 1, 1
+    for layout in FORMATS:
+        yield tensor(2, 3, 4, 4), tensor(1, 3, 1, 1, layout=layout)
+        yield tensor(2, 3, 3, 3, layout=layout, dtype=torch.float16), tensor(4, 3, 3, 3, dtype=torch.float16)
+    operands = tensor(2, 3, 5, 5, dtype=torch.int8), tensor(6, 3, 3, 3, dtype=torch.int8), tensor(6, dtype=torch.int32)
+    yield *operands, 1, 0, 1, 1, RELU, 0.0, 0.0, False, 0, *quantization()
+
+
+def winograd_conv2d():
+    yield tensor(2, 4, 7, 6, grad=True), tensor(3, 4, 5, 5, grad=True), tensor(3, grad=True), [0, 1, 2, 1], RELU
+    for input, weight in images_and_weights():
+        yield input, weight, None, 1
+
+
+def depthwise_native():
+    operands = tensor(2, 3, 8, 6, grad=True), tensor(6, 1, 3, 3, grad=True), tensor(6, grad=True)
+    yield *operands, 2, 1, 1, HARDTANH, -1.0, 2.0, True
+    for input, weight in images_and_weights(depthwise=True):
+        yield input, weight, None, 1, 1
+    operands = tensor(2, 3, 5, 5, dtype=torch.int8), tensor(6, 1, 3, 3, dtype=torch.int8), tensor(6, dtype=torch.int32)
+    yield *operands, 1, 0, 1, 0, 0.0, 0.0, False, *quantization()
+
+
+def _prepare_gemm():
+    yield (tensor(5, 4).t(),)
+    yield (tensor(2, 4, 17, dtype=torch.float16),)
+    yield (tensor(4, 5, dtype=torch.int8),)
+
+
+def _prepare_conv2d():
+    for input in (tensor(1, 32, 24, 24), tensor(1, 1, 1, 1), tensor(1, 3, 5, 5, dtype=torch.int8)):
+        yield prepared_layer(input, LIKE_INPUT)
+
+
+def _gemm_prepared():
+    b = arm._prepare_gemm(tensor(4, 5)), [FLOAT, 4, 5]
+    yield tensor(2, 3, 4), *b, tensor(5), tensor(5, 3, 2).permute(2, 1, 0), 1.0, 1.0, SILU
+    yield tensor(4), *b
+    yield tensor(4, 3).t(), *b
+    yield tensor(3, 4, dtype=torch.int8), arm._prepare_gemm(tensor(4, 5, dtype=torch.int8)), [INT8, 4, 5]
+
+
+def _conv2d_prepared():
+    for input, layout in zip([*images(), tensor(3, 5, 4)], itertools.cycle([LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS])):
+        weight, layer, form = prepared_layer(input, layout, RELU)
+        residual = tensor(*input.shape[:-3], 4, *input.shape[-2:])
+        yield input, arm._prepare_conv2d(weight, layer, form), layer, tensor(4), residual
+
+
+def _conv2d_int8():
+    options = itertools.cycle(itertools.product([CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT], [False, True]))
+    for input, (layout, float_output) in zip(images(torch.int8), options, strict=False):
+        weight, layer, form = prepared_layer(input, layout)
+        residual = tensor(input.shape[0], 4, *input.shape[2:], dtype=torch.int8)
+        grids = [0.1, 1.0, 20.0, 0.3], [3, 0, -2, 5], torch.rand(4) + 0.1
+        operands = tensor(4, dtype=torch.int32), residual
+        yield input, arm._prepare_conv2d(weight, layer, form), layer, *grids, *operands, 0.0, 0.0, float_output
+
+
+def _linear_dynamic():
+    weight = arm._prepare_gemm(tensor(4, 5, dtype=torch.int8)), torch.rand(5) + 0.1
+    yield tensor(2, 3, 4), *weight, tensor(5), tensor(2, 3, 5), SILU
+    yield tensor(4, 3).t(), *weight
+    yield tensor(4), *weight
+
+
+def _pool2d():
+    for input in images():
+        yield input, [3, 3, 2, 2, 1, 1]
+    for layout, float_output in itertools.product(FORMATS, [False, True]):
+        input = tensor(2, 3, 5, 4, dtype=torch.int8, layout=layout)
+        yield input, [0] * 6 if float_output else [2, 2, 1, 1, 0, 0], 2, [0.1, 0.2], [3, -2], float_output
+
+
+def _rescale():
+    grids = [0.1, 0.2, 0.3], [1, 2, 3]
+    for input, channels_last in zip(images(), itertools.cycle([True, False, False, True])):
+        yield input, None, *grids, INT8, channels_last
+    yield tensor(3, 4, dtype=torch.int8).t(), tensor(4, 3, dtype=torch.uint8), *grids, FLOAT, False, RELU
+
+
+def _conv2d_live():
+    for input, weight in itertools.islice(images_and_weights(), 0, None, 3):
+        yield input, weight, list(conv_layer(weight.shape, padding=1)), tensor(len(weight))
+
+
+def _linear_live():
+    yield tensor(2, 3, 4), tensor(5, 4), tensor(5)
+    yield tensor(4, 3).t(), tensor(4, 5).t()
+    yield tensor(4, dtype=torch.bfloat16), tensor(5, 4)
+
+
+# From the dispatcher, so that an operator without samples fails.
+OPERATORS = sorted(name[5:] for name in torch._C._dispatch_get_all_op_names() if name.startswith("arm::"))
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_opcheck(name):
+    for args in globals()[name]():
+        assert set(torch.library.opcheck(getattr(arm, name).default, args).values()) == {"SUCCESS"}
