@@ -84,6 +84,7 @@ void Layer::check() const {
           " output channels");
   check_range("algorithm", algorithm, 0, Index(Algorithm::kCount) - 1);
   check_range("fast_math", fast_math, 0, 1);
+  check_range("activation", activation, 0, Index(ActivationKind::kCount) - 1);
   check_range("layout", layout, 0, Index(Layout::kCount) - 1);
   check_range("tile", tile, 0);
 }
