@@ -47,7 +47,9 @@ const Suite kPool("pool2d", [] {
   const ArgumentList arguments{
       input, window, mode, Values{from.scale, to.scale}, Shape{from.zero_point, to.zero_point}, !is_8bit(to.type)};
   Agreement agreement;
-  for (const Machine& machine : every_machine()) agreement.check(machine.run(operators::pool2d, arguments));
+  for (const Machine& machine : every_machine()) {
+    agreement.check(*machine.kernels, machine.run(operators::pool2d, arguments));
+  }
   if (mode == kMaximum) return expect_equal(agreement.result(), pool(input.values(), y, x, mode));
   expect_encoded(agreement.result(), pool(real_values(input, from), y, x, mode), {}, to);
 });
@@ -70,7 +72,9 @@ const Suite kRescale("rescale", [] {
   const ArgumentList arguments{input,         other,         scales,      zero_points, Index(to.type),
                                channels_last, Index(f.kind), double(f.a), double(f.b)};
   Agreement agreement;
-  for (const Machine& machine : every_machine()) agreement.check(machine.run(operators::rescale, arguments));
+  for (const Machine& machine : every_machine()) {
+    agreement.check(*machine.kernels, machine.run(operators::rescale, arguments));
+  }
   expect_encoded(agreement.result(), real, f, to);
 });
 

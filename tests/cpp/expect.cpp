@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 
 #include "harness.h"
 
@@ -115,9 +116,13 @@ void expect_encoded(const Array& result, const Values& real, const Activation& a
   expect_within(result, steps, 0.501);
 }
 
-void Agreement::check(const Array& result) {
-  if (first_) return expect_equal(result, first_.values());
-  first_ = result;
+void Agreement::check(const Kernels& kernels, const Array& result, const Activation& last) {
+  if (!first_) first_ = result;
+  const Values first = first_.values();
+  if (is_clamp(last) || std::string_view(kernels.name) != "portable") return expect_equal(result, first);
+  double largest = 1;
+  for (const double value : first) largest = std::max(largest, std::abs(value));
+  expect_within(result, first, 1e-6 * largest);
 }
 
 }  // namespace armops::test

@@ -23,7 +23,9 @@ void expect_encoded(const Array& result, const Values& real, const Activation& a
 // Holds every instruction set to the first one's result.
 class Agreement {
  public:
-  void check(const Array& result);
+  // `last` is the activation that made a float result. The portable kernels round its multiply-adds twice, so there
+  // only a clamp is held to the same bits.
+  void check(const Kernels& kernels, const Array& result, const Activation& last = {});
   const Array& result() const { return first_; }
 
  private:

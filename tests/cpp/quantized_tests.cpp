@@ -101,7 +101,9 @@ struct QuantizedCase {
     }
     const ArgumentList arguments = prepared_arguments(f, residual, float_output);
     Agreement agreement;
-    for (const Machine& machine : every_machine()) agreement.check(machine.run(operators::conv2d_int8, arguments));
+    for (const Machine& machine : every_machine()) {
+      agreement.check(*machine.kernels, machine.run(operators::conv2d_int8, arguments), f);
+    }
     expect_encoded(agreement.result(), real, f, float_output ? Encoding{DType::kFloat32, 1, 0} : of_output);
   }
 

@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import torch
+from reference import CLAMPS
 
 from torch_armops._native import extension
 
@@ -43,6 +44,16 @@ def every_isa():
 
 def identical_on_every_isa(function, *args, **kwargs):
     first, *others = [function(*args, **kwargs) for _ in every_isa()]
+    for other in others:
+        assert_equal(other, first)
+    return first
+
+
+def activated_on_every_isa(activation, function, *args, **kwargs):
+    """The same for a float result. The portable kernels round an activation's multiply-adds twice."""
+    first, *others = [function(*args, **kwargs) for _ in every_isa()]
+    if others and activation not in CLAMPS:
+        torch.testing.assert_close(others.pop(), first, rtol=2e-6, atol=1e-6)
     for other in others:
         assert_equal(other, first)
     return first

@@ -54,11 +54,13 @@ def quantized_convolution(input_shape, out_channels, kernel, groups, kind):
     input_type, weight_type, per_channel = kind
     taps = (input_shape[-3] // groups, *kernel)
     weight_scale = 0.02 * math.prod(taps) ** -0.5 * (0.5 + torch.rand(out_channels))
+    # Two zero points far from the middle would saturate every long sum.
+    offset = random(dtype=torch.int8).item() // math.ceil(math.prod(taps) ** 0.5 / 3)
     q = armops.Quantization(
         input_scale=0.0237,
         input_zero_point=random(dtype=input_type).item(),
         weight_scale=weight_scale if per_channel else weight_scale[0].item(),
-        weight_zero_point=0 if per_channel else random(dtype=weight_type).item(),
+        weight_zero_point=0 if per_channel else torch.iinfo(weight_type).min + 128 + offset,
         output_scale=0.0713,
         output_zero_point=random(dtype=input_type).item(),
     )

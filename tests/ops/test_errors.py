@@ -64,7 +64,27 @@ def test_gemm():
         (zeros(2**40, 1), zeros(1, 2**40), {}),
         (a, [[1.0]], {}),
     ]
-    assert_expected_inline(messages(gemm, calls), """""")
+    assert_expected_inline(
+        messages(gemm, calls),
+        """\
+RuntimeError: a has shape [2, 3]; its last size must be 2, the number of rows of b
+RuntimeError: a has no dimensions; it must have at least 1
+RuntimeError: b has no dimensions; it must have at least 1
+RuntimeError: a has the batch sizes [2] and b has [3]; they must broadcast together
+RuntimeError: c has shape [3]; it must broadcast to the output's [2, 4]
+RuntimeError: c has shape [2, 2, 4]; it must broadcast to the output's [2, 4]
+RuntimeError: b is float16; for this a it must be float32
+RuntimeError: c is float16; it must be float32
+RuntimeError: a is float64; it must be float32, float16, bfloat16, uint8 or int8
+RuntimeError: a is int32; it must be float32, float16, bfloat16, uint8 or int8
+RuntimeError: b is uint8; for this a it must be int8
+RuntimeError: alpha is 2; an 8-bit gemm gives raw sums, so it must be 1
+RuntimeError: beta is 2; an 8-bit gemm gives raw sums, so it must be 1
+RuntimeError: activation is given; an 8-bit gemm gives raw sums, so it must be None
+RuntimeError: K, the number of products in each sum, is 66052; it must be at most 66051 for these 8-bit operands, or the 32-bit sum could overflow
+RuntimeError: the output would have the sizes [1099511627776, 1099511627776], which is too large; their product must be at most 2^52
+TypeError: b is a list; it must be a tensor""",
+    )
 
 
 @pytest.mark.emulated
@@ -102,7 +122,41 @@ def test_conv2d():
         (IMAGE, WEIGHT, {"activation": ("relu", 1)}),
         (IMAGE, WEIGHT, {"activation": ("hardtanh", 2, 1)}),
     ]
-    assert_expected_inline(messages(conv2d, calls), """""")
+    assert_expected_inline(
+        messages(conv2d, calls),
+        """\
+RuntimeError: input has shape [4, 4]; it must be [N, C, H, W] or [C, H, W]
+RuntimeError: weight has shape [4, 6, 3]; it must have 4 dimensions: [outputs, inputs / groups, height, width]
+RuntimeError: input has 6 channels; with groups=1 and this weight it must have 5
+RuntimeError: weight has shape [4, 6, 0, 3]; each size must be from 1 to 2147483647
+RuntimeError: weight has shape [0, 6, 3, 3]; each size must be from 1 to 2147483647
+RuntimeError: input has shape [1, 6, 0, 4]; only its batch may be empty
+RuntimeError: bias has shape [5]; it must have shape [4]
+RuntimeError: bias has shape [4, 1]; it must have shape [4]
+RuntimeError: weight is float16; for this input it must be float32
+RuntimeError: bias is float64; it must be float32
+RuntimeError: input is float64; it must be float32, float16, bfloat16, uint8 or int8
+RuntimeError: input has a padded height of 4; it must be at least the dilated kernel's 5
+RuntimeError: dilation is 0; it must be from 1 to 2147483647
+RuntimeError: dilation is 4611686018427387904; it must be from 1 to 2147483647
+RuntimeError: stride is 0; it must be from 1 to 2147483647
+RuntimeError: stride is -1; it must be from 1 to 2147483647
+ValueError: stride is (1, 1, 1); it must be an int, or 2 ints
+ValueError: stride is 1.5; it must be an int, or 2 ints
+RuntimeError: padding is -1; it must be from 0 to 2147483647
+RuntimeError: padding is 4611686018427387904; it must be from 0 to 2147483647
+ValueError: padding is 'full'; the only names are 'same' and 'valid'
+ValueError: stride is 2; with padding='same' it must be 1
+RuntimeError: groups is 0; it must be from 1 to 2147483647
+RuntimeError: groups is 3; it must divide the weight's 4 output channels
+RuntimeError: input has 6 channels; with groups=4 and this weight it must have 4
+RuntimeError: the output would have the sizes [1099511627776, 1073741824, 2, 2], which is too large; their product must be at most 2^52
+ValueError: algorithm is 'fft'; it must be one of (None, 'direct', 'winograd', 'depthwise')
+RuntimeError: weight has 6 inputs to a group; a depthwise one must have 1
+RuntimeError: stride is [2, 2]; for Winograd it must be 1
+ValueError: activation is ('relu', 1); relu takes up to 0 numbers after its name
+RuntimeError: activation clamps to [2, 1]; its lower bound must not exceed its upper one""",
+    )
 
 
 def test_winograd_conv2d():
@@ -118,7 +172,20 @@ def test_winograd_conv2d():
         (IMAGE.byte(), WEIGHT.byte(), {}),
         (IMAGE, TAPS, {}),
     ]
-    assert_expected_inline(messages(winograd_conv2d, calls), """""")
+    assert_expected_inline(
+        messages(winograd_conv2d, calls),
+        """\
+RuntimeError: weight has a 2x2 kernel; for Winograd it must be 3x3, 5x5, or 1xN or Nx1 with N of 3, 5 or 7
+RuntimeError: weight has a 1x1 kernel; for Winograd it must be 3x3, 5x5, or 1xN or Nx1 with N of 3, 5 or 7
+RuntimeError: weight has a 3x5 kernel; for Winograd it must be 3x3, 5x5, or 1xN or Nx1 with N of 3, 5 or 7
+RuntimeError: weight has a 7x7 kernel; for Winograd it must be 3x3, 5x5, or 1xN or Nx1 with N of 3, 5 or 7
+RuntimeError: tile is 3; for a 3x3 kernel it must be 2 or 4 or 6 (with fast_math)
+ValueError: tile is 0; it must be None or the tile's output size, such as 4 for F(4,3)
+RuntimeError: tile is 6; for a 3x3 kernel it must be 2 or 4 or 6 (with fast_math)
+RuntimeError: tile is 4; for a 5x5 kernel it must be 2 or 4 (with fast_math)
+RuntimeError: input is uint8; for Winograd it must be float32, float16 or bfloat16
+RuntimeError: input has 6 channels; with groups=1 and this weight it must have 1""",
+    )
 
 
 def test_depthwise_native():
@@ -129,7 +196,15 @@ def test_depthwise_native():
         (IMAGE, TAPS, {"dilation": 2}),
         (IMAGE, TAPS, {"stride": 0, "ceil_mode": True}),
     ]
-    assert_expected_inline(messages(depthwise_native, calls), """""")
+    assert_expected_inline(
+        messages(depthwise_native, calls),
+        """\
+RuntimeError: weight has shape [6, 2, 3, 3]; for 6 input channels it must be [6 * multiplier, 1, KH, KW]
+RuntimeError: weight has shape [8, 1, 3, 3]; for 6 input channels it must be [6 * multiplier, 1, KH, KW]
+RuntimeError: weight has shape [6, 1, 3, 3]; for 0 input channels it must be [0 * multiplier, 1, KH, KW]
+RuntimeError: input has a padded height of 4; it must be at least the dilated kernel's 5
+RuntimeError: stride is 0; it must be from 1 to 2147483647""",
+    )
 
 
 def test_quantization():
@@ -158,7 +233,29 @@ def test_quantization():
         (zeros(1, 2**17, 3, 3, dtype=torch.uint8), zeros(1, 2**17, 3, 3, dtype=torch.int8), q()),
         (image, weight, {"quantization": (1.0, 0)}),
     ]
-    assert_expected_inline(messages(conv2d, calls), """""")
+    assert_expected_inline(
+        messages(conv2d, calls),
+        """\
+RuntimeError: quantization is missing; a uint8 input needs its scales and zero points
+RuntimeError: quantization was given for a float32 input; it is only for uint8 and int8
+RuntimeError: weight is float32; for this input it must be uint8 or int8
+RuntimeError: bias is float32; it must be int32
+RuntimeError: input_scale is 0; it must be a positive, finite float32
+RuntimeError: weight_scale is -1; it must be a positive, finite float32
+RuntimeError: output_scale is nan; it must be a positive, finite float32
+RuntimeError: input_scale is inf; it must be a positive, finite float32
+RuntimeError: input_scale * weight_scale / output_scale is inf; it must be finite
+RuntimeError: input_zero_point is -1; for uint8 it must be from 0 to 255
+RuntimeError: weight_zero_point is 128; for int8 it must be from -128 to 127
+RuntimeError: output_zero_point is 256; for uint8 it must be from 0 to 255
+TypeError: quantization has the zero points [0, 0, 0.5]; they must be ints
+RuntimeError: weight_scale has shape [3]; it must have shape [4]
+RuntimeError: weight_scale is int32; it must be float32
+RuntimeError: activation is not a clamp; an 8-bit convolution fuses only relu, relu6 and hardtanh
+RuntimeError: weight is int8; for Winograd it must be float32, float16 or bfloat16
+RuntimeError: K, the number of products in each sum, is 1179648; it must be at most 65793 for these 8-bit operands, or the 32-bit sum could overflow
+TypeError: quantization is a tuple; it must be a torch_armops.Quantization""",
+    )
 
 
 @pytest.mark.parametrize("scale", [0, -1, torch.nan, torch.inf])

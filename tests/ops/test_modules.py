@@ -2,7 +2,7 @@ import pytest
 import torch
 from checks import assert_close, assert_equal, significant_strides
 from operands import FLOATS, LAYOUTS, laid_out, random
-from stock import assert_like_stock, operators_run
+from stock import assert_like_stock, operators_run, stock_result
 from torch import nn
 
 import torch_armops as armops
@@ -104,13 +104,13 @@ class TestDropIn:
 
 
 def test_options_choose_the_algorithm():
-    layer, input = armops.nn.Conv2d(64, 64, 3, padding=1), random(1, 64, 48, 48)
+    layer, input = armops.nn.Conv2d(64, 64, 3, padding=1), random(1, 64, 96, 96)
     results = []
     for layer.algorithm, layer.fast_math in [("direct", False), (None, False), (None, True)]:
-        options = {"algorithm": layer.algorithm, "fast_math": layer.fast_math}
         results.append(layer(input))
-        assert_equal(results[-1], armops.conv2d(input, layer.weight, layer.bias, padding=1, **options))
-    assert not torch.equal(results[0], results[1])
+        assert_close(results[-1], stock_result(layer, input), fast_math=layer.fast_math)
+    assert_equal(results[0], armops.conv2d(input, layer.weight, layer.bias, padding=1, algorithm="direct"))
+    assert not torch.equal(results[0], results[1]) and not torch.equal(results[1], results[2])
     assert repr(armops.nn.Conv2d(1, 1, 1, fast_math=True, algorithm="direct")).endswith(
         "fast_math=True, algorithm='direct')"
     )

@@ -3,6 +3,8 @@ import torch
 from operands import FLOATS, convolution, laid_out, meta, prepared, random
 
 import torch_armops as armops
+from torch_armops._ops.encoding import conv_layer
+from torch_armops._ops.planning import plan_layer
 
 
 def shaped(*shape, dtype=torch.float32):
@@ -27,28 +29,21 @@ def test_conv2d_picks_the_algorithm_that_suits_the_layer(isa):
     assert "depthwise" in algorithm(input, shaped(64, 1, 3, 3), groups=64)
 
 
-def test_only_fast_math_allows_the_largest_tiles(isa):
-    operands = image(1, 128, 96, 96), shaped(128, 128, 3, 3)
-    default, fast = [
-        armops.plan(armops.winograd_conv2d, *operands, padding=1, fast_math=each) for each in (False, True)
-    ]
-    assert default == armops.plan(armops.winograd_conv2d, *operands, padding=1, tile=4)
-    assert fast == armops.plan(armops.winograd_conv2d, *operands, padding=1, tile=6, fast_math=True)
-    assert fast.algorithm != default.algorithm
+@pytest.mark.parametrize(("kernel", "largest"), [(3, "F(6,3)"), (5, "F(4,5)")])
+def test_only_fast_math_allows_the_largest_tiles(kernel, largest, isa):
+    operands = image(8, 128, 96, 96), shaped(128, 128, kernel, kernel)
+    assert largest not in algorithm(*operands, padding="same")
+    assert largest in algorithm(*operands, padding="same", fast_math=True)
 
 
 def test_a_tiny_image_does_not_pay_for_large_winograd_weights(isa):
     weight = shaped(144, 144, 3, 3)
-    plan = armops.plan(armops.conv2d, image(1, 144, 2, 2), weight, padding=1)
-    assert (
-        plan.prepared_bytes
-        <= armops.plan(armops.winograd_conv2d, image(1, 144, 2, 2), weight, None, 1, tile=2).prepared_bytes
-    )
+    assert "F(4,3)" not in plan_layer(image(1, 144, 2, 2), weight, conv_layer(weight.shape, padding=1)).algorithm
 
 
 def test_no_batch_size_falls_off_the_fast_path(isa):
-    plans = [armops.plan(armops.conv2d, image(n, 64, 40, 40), shaped(64, 64, 3, 3), padding=1) for n in (1, 15, 16, 32)]
-    assert len({(plan.algorithm, plan.prepared_bytes) for plan in plans}) == 1
+    for batch in (1, 15, 16, 32):
+        assert "winograd" in algorithm(image(batch, 64, 40, 40), shaped(64, 64, 3, 3), padding=1)
 
 
 def test_meta_and_real_tensors_get_the_same_plan():
@@ -63,9 +58,10 @@ def test_meta_and_real_tensors_get_the_same_plan():
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize(("groups", "choice"), [(1, "direct"), (1, "winograd"), (4, None), (20, None)])
+@pytest.mark.parametrize(("groups", "choice"), [(1, "direct"), (1, "winograd"), (4, "direct"), (20, None)])
 def test_prepared_bytes_are_those_of_the_prepared_weight(groups, choice, dtype, isa):
-    input, weight, _ = convolution((1, 20, 12, 12), 40, 3, groups, dtype)
+    # 5x5 has one tile by default, so a weight that is used once gets the same form as one that is kept.
+    input, weight, _ = convolution((1, 20, 12, 12), 40, 5, groups, dtype)
     plan = armops.plan(armops.conv2d, input, weight, groups=groups, algorithm=choice)
     assert plan.prepared_bytes == prepared(input, weight, algorithm=choice, groups=groups)[0].nbytes >= weight.nbytes
 

@@ -211,7 +211,7 @@ class TestPreparedWeights:
             arm._prepare_gemm(random(6, 19)),
         ]
         for wrong in others:
-            with pytest.raises(RuntimeError, match="prepared"):
+            with pytest.raises(RuntimeError, match=r"^(prepared|form) "):
                 op(**good | {"prepared": wrong})
 
     def test_an_unknown_version_is_refused(self, call):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from checks import assert_close, assert_equal, assert_nearest, identical_on_every_isa
+from checks import activated_on_every_isa, assert_close, assert_equal, assert_nearest, identical_on_every_isa
 from operands import LAYOUTS, QUANTIZED_KINDS, conv2d_int8, laid_out, quantized_convolution, random
 
 import torch_armops as armops
@@ -89,10 +89,8 @@ def test_conv2d_is_exact(layer, kind):
 def test_sizes_beyond_a_cache_block(shape, outputs, kernel, groups, kind):
     input, weight, bias, q = quantized_convolution(shape, outputs, (kernel, kernel), groups, kind)
     geometry = {"padding": kernel // 2, "groups": groups}
-    # Random zero points would saturate every one of these long sums.
-    middle = 128 if input.dtype == torch.uint8 else 0
-    q = dataclasses.replace(q, input_zero_point=middle + 3, weight_zero_point=0 if kind[2] else middle - 2)
     expected = reference.quantized_conv2d(input, weight, bias, q, **geometry)
+    assert len(expected.unique()) > 50
     for layout in LAYOUTS[:2]:
         image = laid_out(input, layout)
         assert_equal(identical_on_every_isa(armops.conv2d, image, weight, bias, **geometry, quantization=q), expected)
@@ -170,10 +168,10 @@ def test_residual(layer, kind):
 @pytest.mark.parametrize("activation", [each for each in reference.ACTIVATIONS if each != "sqrt"], ids=str)
 @pytest.mark.parametrize("layer", ["3x3", "multiplier"])
 def test_float_output_takes_any_activation(layer, activation):
-    input, weight, bias, q, geometry = operands_of(layer, QUANTIZED_KINDS[2])
-    expected = reference.ACTIVATIONS[activation](reference.real_sums(input, weight, bias, q, **geometry))
+    *operands, geometry = operands_of(layer, QUANTIZED_KINDS[2])
+    expected = reference.ACTIVATIONS[activation](reference.real_sums(*operands, **geometry))
     # A model may quantise this output again, so its last bit matters too.
-    result = identical_on_every_isa(conv2d_int8, input, weight, bias, q, activation, float_output=True, **geometry)
+    result = activated_on_every_isa(activation, conv2d_int8, *operands, activation, float_output=True, **geometry)
     assert_close(result, expected)
 
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import reference
 import torch
-from checks import assert_close, assert_equal, assert_nearest, identical_on_every_isa
+from checks import activated_on_every_isa, assert_close, assert_equal, assert_nearest, identical_on_every_isa
 from operands import BYTES, LAYOUTS, laid_out, random
 
 from torch_armops._ops import activations
@@ -67,14 +67,15 @@ def test_rescale(types):
             assert_nearest(result, reference.steps(expected, 0.025, 100, types[2]))
 
 
-def test_quantising_rounds_ties_to_even_and_saturates():
+def test_quantising_rounds_ties_to_even_saturates_and_takes_nan_for_zero():
     input = torch.tensor([0.5, 1.5, 2.5, -0.5, -1.5, 3e9, -3e9, torch.inf, -torch.inf, torch.nan])
     result = identical_on_every_isa(arm._rescale, input, None, [1.0] * 3, [0, 0, 3], DTYPE_CODES[torch.int8])
-    assert result[:-1].tolist() == [3, 5, 5, 3, 1, 127, -128, 127, -128]
+    assert result.tolist() == [3, 5, 5, 3, 1, 127, -128, 127, -128, 3]
 
 
-def linear_dynamic(input, weight, scales, *rest):
-    return identical_on_every_isa(arm._linear_dynamic, input, arm._prepare_gemm(weight), scales, *rest)
+def linear_dynamic(input, weight, scales, bias=None, residual=None, activation=None):
+    operands = input, arm._prepare_gemm(weight), scales, bias, residual, *activations.parse(activation)
+    return activated_on_every_isa(activation, arm._linear_dynamic, *operands)
 
 
 @pytest.mark.parametrize("shape", [(70,), (1, 33), (2, 9, 50), (0, 8)], ids=str)
@@ -87,7 +88,7 @@ def test_dynamic_linear_is_exact_on_rows_that_8_bits_can_hold(shape):
     expected = torch.nn.functional.gelu(input.double() @ weight.double() * scales + bias + residual)
     for layout in ("contiguous", "sliced"):
         operands = laid_out(input, layout), weight, laid_out(scales, layout), bias, laid_out(residual, layout)
-        assert_close(linear_dynamic(*operands, *activations.parse("gelu")), expected)
+        assert_close(linear_dynamic(*operands, "gelu"), expected)
 
 
 def test_dynamic_linear_rounds_each_row_to_its_own_scale():

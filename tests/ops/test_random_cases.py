@@ -3,7 +3,7 @@
 import draws
 import reference
 import torch
-from checks import assert_close, assert_equal, assert_nearest, every_isa, identical_on_every_isa
+from checks import activated_on_every_isa, assert_close, assert_equal, assert_nearest, every_isa, identical_on_every_isa
 from draws import in_any_layout, optional, random_cases
 from hypothesis import strategies as st
 from operands import (
@@ -142,7 +142,7 @@ def test_8_bit_epilogues(draw):
     sums, dtype = reference.real_sums(*operands, q, groups=shapes[3], **geometry), operands[0].dtype
     (residual,), grid = in_any_layout(draw, random(*sums.shape, dtype=dtype)), (0.031, random(dtype=dtype).item())
     arguments = *operands, q, activation, residual, grid, float_output
-    result = identical_on_every_isa(conv2d_int8, *arguments, groups=shapes[3], **geometry)
+    result = activated_on_every_isa(activation, conv2d_int8, *arguments, groups=shapes[3], **geometry)
     expected = reference.ACTIVATIONS[activation](sums + reference.dequantize(residual, *grid))
     if float_output:
         assert_close(result, expected, scale=max(sums.abs().max().item(), 1))
@@ -163,7 +163,7 @@ def test_linear_dynamic(draw):
     input, weight, scales, bias, residual = in_any_layout(draw, input, weight, scales, *addends)
     sums = input.double() @ weight.double() * scales + sum(each for each in (bias, residual) if each is not None)
     operands = input, arm._prepare_gemm(weight), scales, bias, residual, *activations.parse(activation)
-    result = identical_on_every_isa(arm._linear_dynamic, *operands)
+    result = activated_on_every_isa(activation, arm._linear_dynamic, *operands)
     assert_close(result, reference.ACTIVATIONS[activation](sums), scale=max(sums.abs().max().item(), 1))
 
 
