@@ -137,7 +137,7 @@ def _pool2d():
         yield input, [3, 3, 2, 2, 1, 1]
     for layout, float_output in itertools.product(FORMATS, [False, True]):
         input = tensor(2, 3, 5, 4, dtype=torch.int8, layout=layout)
-        yield input, [0] * 6 if float_output else [2, 2, 1, 1, 0, 0], 2, [0.1, 0.2], [3, -2], float_output
+        yield input, [] if float_output else [2, 2, 1, 1, 0, 0], 2, [0.1, 0.2], [3, -2], float_output
 
 
 def _rescale():

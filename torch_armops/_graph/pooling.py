@@ -16,7 +16,7 @@ class Mean(NamedTuple):
     mode: int
 
 
-_WHOLE_IMAGE = Mean([0] * 6, POOL_MEAN)
+_WHOLE_IMAGE = Mean([], POOL_MEAN)
 
 
 def _takes_float_images(node: Node) -> bool:

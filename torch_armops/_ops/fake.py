@@ -92,7 +92,7 @@ def _prepare(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
 def _pool2d(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     input, window = call["input"], call["window"]
     sizes = [1, 1]
-    if any(window):
+    if window:
         sizes = [output_size(input.shape[2 + i], window[i], window[2 + i], 2 * window[4 + i], 1) for i in (0, 1)]
     dtype = input.dtype if call["mode"] == POOL_MAX or not call["float_output"] else torch.float32
     return _empty_image(input, (input.shape[1], *sizes), True, dtype)
