@@ -3,6 +3,8 @@
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
+
 #include "bindings/registry.h"
 #include "dispatch/cpu.h"
 
@@ -42,6 +44,9 @@ class StackArguments final : public Arguments {
     check(aoti_torch_get_dim(handle, &rank) | aoti_torch_get_sizes(handle, &sizes) |
           aoti_torch_get_strides(handle, &strides) | aoti_torch_get_dtype(handle, &type) |
           torch_get_const_data_ptr(handle, &data));
+    // Sharding and offloading libraries free a storage and keep its tensor. The unread arguments leak here.
+    require(data || std::find(sizes, sizes + rank, 0) != sizes + rank, "a tensor has shape ", Integers(sizes, rank),
+            ", but its storage has been freed");
     return {true,
             static_cast<std::byte*>(const_cast<void*>(data)),
             DType(type),

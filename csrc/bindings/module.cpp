@@ -95,6 +95,8 @@ PyObject* sample(PyObject* args) {
       values.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple, i)));
     return checked(values);
   };
+  // A freed storage has no values. The operator that is given it says so.
+  if (!address) return PyLong_FromLong(0);
   return PyLong_FromUnsignedLongLong(
       fingerprint(reinterpret_cast<const std::byte*>(address), element_size, dims(sizes), dims(strides)));
 }

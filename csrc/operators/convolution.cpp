@@ -139,7 +139,20 @@ class ConvCall final : public Call {
       const Index from_lowest = e.zero_point - lowest_8bit(e.type);
       return greater(from_lowest, 255 - from_lowest);
     };
-    check_sum_fits(filter_.group_inputs * filter_.height * filter_.width, reach(q.input) * reach(q.weight), INT32_MAX);
+    const Index depth = filter_.group_inputs * filter_.height * filter_.width;
+    const Index largest_product = reach(q.input) * reach(q.weight);
+    check_sum_fits(depth, largest_product, INT32_MAX);
+    // Whoever prepares a layer's weights bounds its bias then, so that a steady call need not.
+    if (request_.weight.defined) check_bias_fits(INT32_MAX - depth * largest_product);
+  }
+
+  void check_bias_fits(Index limit) const {
+    const Tensor& bias = request_.bias;
+    for (Index i = 0; bias.data && i < bias.sizes[0]; ++i) {
+      const Index value = reinterpret_cast<const int32_t*>(bias.data)[i * bias.strides[0]];
+      require(value >= -limit && value <= limit, "bias is ", value, " for channel ", i,
+              "; its magnitude must be at most ", limit, " for this layer, or the 32-bit sum could overflow");
+    }
   }
 
   const Request& request_;
