@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 import reference
 import torch
@@ -176,3 +177,25 @@ def test_registered_operators_need_only_two_tensors():
     assert_close(torch.ops.arm.winograd_conv2d(input, weight), reference.conv2d(input, weight))
     assert_close(torch.ops.arm.depthwise_native(input, weight[:, :1]), reference.depthwise(input, weight[:, :1]))
     assert_close(torch.ops.arm.gemm(input, input.mT), reference.gemm(input, input.mT))
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_a_dilation_far_larger_than_the_image(algorithm, groups, isa):
+    input, weight, bias = convolution((1, 4, 8, 8), 4, 3, groups)
+    result = armops.conv2d(input, weight, bias, 1, 2**31 - 1, 2**31 - 1, groups, algorithm=algorithm)
+    assert_close(result, reference.conv2d(input, weight[..., 1:2, 1:2], bias, groups=groups))
+
+
+def test_numpy_numbers_serve_as_options():
+    input, weight, bias = convolution((1, 4, 7, 8), 4, 3)
+    options = {"padding": np.int64(1), "tile": np.int64(2), "activation": ("leaky_relu", np.float32(0.25))}
+    expected = F.leaky_relu(reference.conv2d(input, weight, bias, padding=1), 0.25)
+    assert_close(armops.winograd_conv2d(input, weight, bias, **options), expected)
+
+
+def test_a_lazily_negated_view():
+    input, weight, _ = convolution((1, 4, 7, 8), 4, 3)
+    negated = torch.complex(input, input).conj().imag
+    assert negated.is_neg()
+    assert_close(armops.conv2d(negated, weight), reference.conv2d(-input, weight))

@@ -62,7 +62,10 @@ def test_gemm():
         (u8, s8, {"activation": "relu"}),
         (zeros(1, 66052, dtype=torch.uint8), zeros(66052, 1, dtype=torch.uint8), {}),
         (zeros(2**40, 1), zeros(1, 2**40), {}),
+        (zeros(*[1] * 15, 2, 3), b, {}),
         (a, [[1.0]], {}),
+        (a, b, 1.0, {}),
+        (s8, s8, zeros(3, dtype=torch.int32), {}),
     ]
     assert_expected_inline(
         messages(gemm, calls),
@@ -83,7 +86,10 @@ RuntimeError: beta is 2; an 8-bit gemm gives raw sums, so it must be 1
 RuntimeError: activation is given; an 8-bit gemm gives raw sums, so it must be None
 RuntimeError: K, the number of products in each sum, is 66052; it must be at most 66051 for these 8-bit operands, or the 32-bit sum could overflow
 RuntimeError: the output would have the sizes [1099511627776, 1099511627776], which is too large; their product must be at most 2^52
-TypeError: b is a list; it must be a tensor""",
+RuntimeError: a tensor has too many dimensions; it may have at most 16
+TypeError: b is a list; it must be a tensor
+TypeError: c is a float; it must be a tensor or None
+RuntimeError: c is given; an 8-bit gemm gives raw sums, so it must be None""",
     )
 
 
@@ -96,6 +102,8 @@ def test_conv2d():
         (IMAGE, zeros(4, 6, 0, 3), {}),
         (IMAGE, zeros(0, 6, 3, 3), {}),
         (zeros(1, 6, 0, 4), WEIGHT, {"padding": 1}),
+        (zeros(1, 0, 4, 4), zeros(4, 0, 3, 3), {}),
+        (IMAGE, WEIGHT, [0.0] * 4, {}),
         (IMAGE, WEIGHT, zeros(5), {}),
         (IMAGE, WEIGHT, zeros(4, 1), {}),
         (IMAGE, WEIGHT.half(), {}),
@@ -131,6 +139,8 @@ RuntimeError: input has 6 channels; with groups=1 and this weight it must have 5
 RuntimeError: weight has shape [4, 6, 0, 3]; each size must be from 1 to 2147483647
 RuntimeError: weight has shape [0, 6, 3, 3]; each size must be from 1 to 2147483647
 RuntimeError: input has shape [1, 6, 0, 4]; only its batch may be empty
+RuntimeError: weight has shape [4, 0, 3, 3]; each size must be from 1 to 2147483647
+TypeError: bias is a list; it must be a tensor or None
 RuntimeError: bias has shape [5]; it must have shape [4]
 RuntimeError: bias has shape [4, 1]; it must have shape [4]
 RuntimeError: weight is float16; for this input it must be float32
@@ -154,7 +164,7 @@ RuntimeError: the output would have the sizes [1099511627776, 1073741824, 2, 2],
 ValueError: algorithm is 'fft'; it must be one of (None, 'direct', 'winograd', 'depthwise')
 RuntimeError: weight has 6 inputs to a group; a depthwise one must have 1
 RuntimeError: stride is [2, 2]; for Winograd it must be 1
-ValueError: activation is ('relu', 1); relu takes up to 0 numbers after its name
+ValueError: activation is ('relu', 1); relu takes no parameters
 RuntimeError: activation clamps to [2, 1]; its lower bound must not exceed its upper one""",
     )
 
@@ -268,6 +278,16 @@ def test_each_channels_scale_is_checked(weight, scale):
         conv2d(IMAGE.byte(), weight.char(), groups=6 // weight.shape[1], quantization=q)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_bias_that_could_overflow_the_sum_is_refused(sign):
+    input, weight = torch.full((1, 1, 1, 1), -128, dtype=torch.int8), torch.full((2, 1, 1, 1), -128, dtype=torch.int8)
+    q, limit = armops.Quantization(1.0, 0, 2.0**-25, 0, 1.0, 0), 2**31 - 1 - 128 * 128
+    bias = torch.tensor([0, sign * limit], dtype=torch.int32)
+    assert conv2d(input, weight, bias, quantization=q).flatten().tolist() == [0, sign * 64]
+    with pytest.raises(RuntimeError, match=f"for channel 1; its magnitude must be at most {limit}"):
+        conv2d(input, weight, bias + sign, quantization=q)
+
+
 @pytest.mark.parametrize("activation", ["swish", torch.nn.Mish(), torch.relu, (), ("elu", float("nan"))], ids=repr)
 def test_an_unknown_activation(activation):
     with pytest.raises(ValueError, match=r"^activation is "):
@@ -291,6 +311,17 @@ def test_tensors_that_are_not_plain_cpu_memory():
         conv2d(IMAGE, meta(WEIGHT))
     with pytest.raises(NotImplementedError, match="Sparse"):
         gemm(torch.eye(2).to_sparse(), torch.eye(2))
+
+
+def test_a_tensor_whose_storage_was_freed():
+    layer, input = armops.nn.Linear(4, 4).requires_grad_(False), torch.ones(4, 4)
+    layer(input)
+    for tensor in (layer.weight, input):
+        tensor.untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match="storage"):
+            layer(input)
+    with pytest.raises(RuntimeError, match="its storage has been freed"):
+        gemm(input, torch.ones(4, 4))
 
 
 def test_a_prepared_matrix_does_not_drop_gradients_silently():

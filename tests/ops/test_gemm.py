@@ -160,3 +160,10 @@ class TestEightBit:
     def test_a_k_that_could_overflow_is_refused(self, a_type, b_type, result_type, largest_k):
         with pytest.raises(RuntimeError, match=str(largest_k)):
             armops.gemm(torch.zeros(1, largest_k + 1, dtype=a_type), torch.zeros(largest_k + 1, 1, dtype=b_type))
+
+
+@pytest.mark.slow
+def test_a_matrix_of_more_than_2_to_the_31_elements():
+    a, b = torch.zeros(2**19 + 3, 2**12, dtype=torch.uint8), random(2**12, 3, dtype=torch.int8)
+    a[-5:] = random(5, 2**12, dtype=torch.uint8)
+    assert_equal(armops.gemm(a, b)[-6:].long(), reference.gemm(a[-6:], b))

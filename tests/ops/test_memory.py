@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, an
 
 def test_memory_levels_off():
     output = run_script("""
-        import itertools, resource
+        import contextlib, itertools, resource
 
         def growth(action, cases):
             for case in cases[::10]:
@@ -28,9 +28,16 @@ def test_memory_levels_off():
         growth(lambda size: layer(image[..., : size[0], : size[1]]), sizes)
         growth(lambda _: armops.nn.Conv2d(64, 128, 3)(image), range(200))
         growth(lambda _: (layer.weight.add_(1), layer(image)), range(200))
+
+        def call_and_refusal(_):
+            armops.gemm(torch.ones(2, 1), torch.ones(1, 2**16), torch.ones(2**16))
+            with contextlib.suppress(RuntimeError):
+                armops.gemm(torch.ones(2**16), torch.ones(1, 2**16), torch.ones(2**16))
+
+        growth(call_and_refusal, range(500))
     """)
-    # Keeping each prepared form would take more than 100 MiB in any of the three.
-    assert [int(mebibytes) < 16 for mebibytes in output.split()] == [True] * 3, output
+    # Keeping each prepared form, or any one argument, would take more than 100 MiB.
+    assert [int(mebibytes) < 16 for mebibytes in output.split()] == [True] * 4, output
 
 
 @torch.no_grad()

@@ -107,6 +107,21 @@ def test_clamps(layer, activation, kind):
     assert_equal(result, reference.quantized_conv2d(input, weight, bias, q, activation, **geometry))
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_clamps_bounds_round_ties_away_from_zero(groups):
+    input, weight = torch.tensor([-100, 100]).char().repeat(1, 2, 1, 1), torch.ones(2, 2 // groups, 1, 1).char()
+    options = {"activation": ("hardtanh", -2.5, 4.5), "quantization": armops.Quantization(1.0, 0, 1.0, 0, 1.0, 0)}
+    result = identical_on_every_isa(armops.conv2d, input, weight, groups=groups, **options)
+    assert result.flatten().tolist() == [-3, 5] * 2
+
+
+def test_one_weight_scale_may_be_a_tensor():
+    input, weight, bias, q, geometry = operands_of("3x3", QUANTIZED_KINDS[0])
+    as_tensor = dataclasses.replace(q, weight_scale=torch.tensor(q.weight_scale))
+    result = armops.conv2d(input, weight, bias, **geometry, quantization=as_tensor)
+    assert_equal(result, reference.quantized_conv2d(input, weight, bias, q, **geometry))
+
+
 @pytest.mark.emulated
 @pytest.mark.parametrize("groups", [1, 20])
 @pytest.mark.parametrize(

@@ -105,16 +105,18 @@ def test_depthwise_native(draw):
 @random_cases
 def test_prepared_conv2d(draw):
     shapes, geometry = draws.convolution_shapes(draw)
-    algorithm = draw(st.sampled_from([None, "winograd"]))
+    algorithm, fast_math = draw(st.sampled_from([None, "winograd"])), draw(st.booleans())
     if algorithm == "winograd":
-        kernel, geometry = draw(st.sampled_from(WINOGRAD_TILES))[0], {"padding": geometry["padding"]}
-        shapes = draws.image_shape(draw, shapes[0][-3], kernel, geometry["padding"]), min(shapes[1], 80), kernel, 1
+        kernel, geometry["stride"] = draw(st.sampled_from(WINOGRAD_TILES))[0], 1
+        shape = draws.image_shape(draw, shapes[0][-3], kernel, geometry["padding"], geometry["dilation"])
+        shapes = shape, shapes[1], kernel, shapes[3]
     (input, weight, bias), activation, dtype = float_convolution(draw, shapes)
     sums = reference.conv2d(input, weight, bias, groups=shapes[3], **geometry)
     (residual,) = in_any_layout(draw, optional(draw, random(*sums.shape, dtype=dtype)))
-    weights = prepared(input, weight, activation, algorithm, groups=shapes[3], **geometry)
+    weights = prepared(input, weight, activation, algorithm, fast_math, groups=shapes[3], **geometry)
     operands = input, *weights, bias, residual, *activations.parse(activation)[1:]
-    check(arm._conv2d_prepared, operands, {}, sums if residual is None else sums + residual, activation, dtype)
+    sums = sums if residual is None else sums + residual
+    check(arm._conv2d_prepared, operands, {}, sums, activation, dtype, fast_math)
 
 
 def quantized_operands(draw, shapes):

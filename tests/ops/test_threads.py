@@ -13,7 +13,7 @@ import torch_armops as armops
 from torch_armops._ops import live
 
 
-@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("threads", [2, 3, 7, 64])
 def test_any_thread_count_is_right_and_repeats_its_bits(threads, isa):
     input, weight, bias = convolution((1, 48, 37, 41), 48, 3)
     dense, taps = reference.conv2d(input, weight, bias), weight[:, :1]

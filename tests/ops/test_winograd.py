@@ -102,3 +102,18 @@ def test_half_precision_does_not_overflow_on_the_way(algorithm, isa):
     input, weight = torch.full((1, 8, 4, 4), 2000.0).half(), torch.full((16, 8, 3, 3), 1 / 72).half()
     result = armops.conv2d(input, weight, padding=1, algorithm=algorithm)
     assert_close(result, reference.conv2d(input, weight, padding=1), torch.float16)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(("dilation", "groups"), [(2, 1), ((3, 1), 1), (1, 3), ((2, 3), 2)], ids=str)
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5), (1, 7), (3, 1)], ids=str)
+def test_dilated_and_grouped_layers(kernel, dilation, groups, dtype):
+    input, weight, bias = convolution((2, 6, 11, 14), 18, kernel, groups, dtype)
+    input[1, 2, 5, 6] = torch.nan
+    operands = input, weight, bias, 1, (4, 1, 0, 3), dilation, groups
+    expected = reference.conv2d(*operands)
+    for _ in every_isa():
+        result = armops.conv2d(*operands, algorithm="winograd")
+        assert_equal(result.isnan(), expected.isnan())
+        assert_close(result.nan_to_num(), expected.nan_to_num(), dtype)

@@ -1,6 +1,7 @@
 """Fused activations: how users name them, how operators encode them, and their derivatives."""
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ _KINDS = {
     "linear": _Kind((1.0, 0.0), lambda x, a, b: a),
 }
 NAMES = list(_KINDS)
+_NUMBERS = (int, float, numbers.Real)  # The last admits NumPy's.
 
 _MODULES: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     nn.Identity: lambda module: ("identity",),
@@ -84,8 +86,9 @@ def parse(activation: ActivationLike) -> Activation:
         )
     name, given = spec[0], spec[1:]
     defaults = _KINDS[name].defaults
-    if len(given) > len(defaults) or not all(isinstance(p, (int, float)) and not math.isnan(p) for p in given):
-        raise ValueError(f"activation is {activation!r}; {name} takes up to {len(defaults)} numbers after its name")
+    if len(given) > len(defaults) or not all(isinstance(p, _NUMBERS) and not math.isnan(p) for p in given):
+        takes = ("no parameters", "one number", "up to two numbers")[len(defaults)]
+        raise ValueError(f"activation is {activation!r}; {name} takes {takes}")
     return Activation(NAMES.index(name), *[float(p) for p in (*given, *defaults[len(given) :])])
 
 

@@ -46,7 +46,12 @@ def _require_tensors(**tensors: object) -> None:
             raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor")
 
 
-def _quantization_arguments(q: Quantization | None) -> tuple[Any, ...]:
+def _require_optional_tensor(name: str, tensor: object) -> None:
+    if tensor is not None and not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor or None")
+
+
+def _quantization_arguments(q: Quantization | None, weight: Tensor) -> tuple[Any, ...]:
     if q is None:
         return ()
     if not isinstance(q, Quantization):
@@ -56,6 +61,8 @@ def _quantization_arguments(q: Quantization | None) -> tuple[Any, ...]:
         raise TypeError(f"quantization has the zero points {zero_points}; they must be ints")
     if isinstance(q.weight_scale, Tensor):
         channel_scales = q.weight_scale.float() if q.weight_scale.is_floating_point() else q.weight_scale
+        if channel_scales.dim() == 0:
+            channel_scales = channel_scales.expand(weight.shape[:1])
         return [float(q.input_scale), 1.0, float(q.output_scale)], zero_points, channel_scales
     return [float(q.input_scale), float(q.weight_scale), float(q.output_scale)], zero_points
 
@@ -74,6 +81,7 @@ def _run(call: Call) -> Tensor:
 def _gemm_call(
     a: Tensor, b: Tensor | PreparedMatrix, c: Tensor | None, alpha: float, beta: float, activation: ActivationLike
 ) -> Call:
+    _require_optional_tensor("c", c)
     epilogue = (alpha, beta, *activations.parse(activation))
     if isinstance(b, PreparedMatrix):
         _require_tensors(a=a)
@@ -120,10 +128,18 @@ def _conv2d_call(
     quantization: Quantization | None,
 ) -> Call:
     _require_tensors(input=input, weight=weight)
+    _require_optional_tensor("bias", bias)
     paddings = four_paddings(padding, weight.shape, stride, dilation)
     geometry = (pair("stride", stride), paddings, pair("dilation", dilation), groups)
     options = (*activations.parse(activation), fast_math, algorithm_code(algorithm))
-    return arm.conv2d.default, (input, weight, bias, *geometry, *options, *_quantization_arguments(quantization))
+    return arm.conv2d.default, (
+        input,
+        weight,
+        bias,
+        *geometry,
+        *options,
+        *_quantization_arguments(quantization, weight),
+    )
 
 
 def conv2d(
@@ -158,7 +174,8 @@ def _winograd_call(
     tile: int | None,
 ) -> Call:
     _require_tensors(input=input, weight=weight)
-    if tile is not None and (not isinstance(tile, int) or tile < 1):
+    _require_optional_tensor("bias", bias)
+    if tile is not None and (not hasattr(tile, "__index__") or tile < 1):
         raise ValueError(f"tile is {tile!r}; it must be None or the tile's output size, such as 4 for F(4,3)")
     options = (*activations.parse(activation), fast_math, tile or 0)
     return arm.winograd_conv2d.default, (input, weight, bias, four_paddings(padding, weight.shape), *options)
@@ -193,9 +210,10 @@ def _depthwise_call(
     quantization: Quantization | None,
 ) -> Call:
     _require_tensors(input=input, weight=weight)
+    _require_optional_tensor("bias", bias)
     paddings = four_paddings(padding, weight.shape, stride, dilation)
     geometry = (pair("stride", stride), paddings, pair("dilation", dilation))
-    options = (*activations.parse(activation), ceil_mode, *_quantization_arguments(quantization))
+    options = (*activations.parse(activation), ceil_mode, *_quantization_arguments(quantization, weight))
     return arm.depthwise_native.default, (input, weight, bias, *geometry, *options)
 
 
