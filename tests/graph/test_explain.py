@@ -1,7 +1,6 @@
 """`explain`, and our operators' names in the profiler."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ from graph_helpers import Classifier, Net, conv, operators_run
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._native import extension
 
 
 def by_name(model, x):
@@ -30,7 +30,7 @@ def test_optimized_model():
     ]
     assert "depthwise" in rows[3].algorithm
     assert all(bool(row.reason) == (row.algorithm == "torch") == (not row.isa) for row in rows)
-    assert rows[0].isa == (os.environ.get("TORCH_ARMOPS_ISA") or armops.available_isas()[0])
+    assert {row.isa for row in rows if row.isa} <= set(armops.available_isas())
     assert all(row.seconds > 0 for row in rows)
     assert sum(row.share for row in rows) == pytest.approx(1)
     lines = str(rows).splitlines()
@@ -41,9 +41,16 @@ def test_optimized_model():
 
 def test_algorithm_is_the_one_that_was_prepared():
     model, large, small = conv(64, 64).eval(), torch.randn(2, 64, 48, 48), torch.randn(2, 64, 2, 2)
-    [row] = armops.explain(armops.optimize(model, (large,)), (small,))
-    assert "winograd" in row.algorithm.lower()
-    assert row.algorithm == armops.explain(armops.convert(model), (large,))[0].algorithm
+    for_large, for_small = [armops.explain(armops.optimize(model, (x,)), (large,))[0] for x in (large, small)]
+    assert "winograd" in for_large.algorithm
+    assert for_large.algorithm == armops.explain(armops.convert(model), (large,))[0].algorithm != for_small.algorithm
+
+
+def test_instruction_set_is_the_one_that_ran():
+    x = torch.randn(2, 4, 5, 5)
+    fast = armops.optimize(conv().eval(), (x,))
+    extension.select_isa("portable")
+    assert armops.explain(fast, (x,))[0].isa == "portable"
 
 
 @pytest.mark.parametrize(

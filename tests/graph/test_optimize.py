@@ -38,7 +38,7 @@ def test_small_model():
 def test_only_our_operators_run(pair):
     names = operators_run(pair[1], torch.randn(1, 3, 32, 32))
     assert names.count("arm::_conv2d_prepared") == 4
-    assert not {"aten::convolution", "aten::addmm", "aten::copy_", "arm::_prepare_conv2d"} & set(names)
+    assert not {"aten::convolution", "aten::addmm", "aten::clone", "arm::_prepare_conv2d"} & set(names)
 
 
 def test_one_graph_serves_other_sizes(pair):
