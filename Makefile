@@ -6,7 +6,7 @@ PIP := $(PY) -m pip install --quiet
 export CLANG ?= clang++-22
 ON_ARM := $(filter aarch64 arm64,$(shell uname -m))
 
-# Random cases in each C++ suite. CASES is empty for the program's own default.
+# Random cases in each C++ suite, and under QEMU in each Hypothesis test too. Empty means the program's own default.
 CASES ?=
 QEMU_CASES ?= 60
 ARM_CORES ?= cortex-a53 cortex-a72 neoverse-n1 max
@@ -64,7 +64,7 @@ test-cpp-aarch64: lane
 
 # -p and -o import the AArch64 package before pytest can put the checkout on the path.
 test-arm-python: build-arm
-	ARM_CPU=max PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tools/aarch64/python -m pytest -p torch_armops -o pythonpath= \
+	ARMOPS_TEST_CASES=$(QEMU_CASES) ARM_CPU=max PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tools/aarch64/python -m pytest -p torch_armops -o pythonpath= \
 		-m 'emulated and not slow' $(or $(ARGS),$(EMULATED_TESTS))
 else
 test-cpp-aarch64: test-cpp-host

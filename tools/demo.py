@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,7 @@ def print_labels(model: nn.Module, logits: Tensor) -> None:
 
 
 def stock_convolutions(model: nn.Module, image: Tensor) -> int:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler announces each start and stop.
     with torch.autograd.profiler.profile() as profile:
         model(image)
     return sum(event.name == "aten::convolution" for event in profile.function_events)

@@ -39,6 +39,7 @@ def test_nan_is_kept_and_infinities_give_the_limit(activation):
         torch.testing.assert_close(torch.where(result.isnan() & torchs.isnan(), limits, result), limits, equal_nan=True)
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("activation", ["tanh", "elu", "silu", "gelu", "gelu_tanh", "hardswish"])
 def test_small_inputs_keep_their_relative_accuracy(activation, isa):
     for scale in (1e-2, 1e-4, 1e-8):
@@ -46,6 +47,7 @@ def test_small_inputs_keep_their_relative_accuracy(activation, isa):
         assert_close(activate(x, activation), reference.ACTIVATIONS[activation](x.double()))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @each_activation
 def test_every_operator_fuses_it(activation, dtype, isa):

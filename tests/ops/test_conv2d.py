@@ -72,6 +72,7 @@ def test_strided_operands(kind, isa):
         assert_close(armops.conv2d(*operands, **geometry), reference.conv2d(*operands, **geometry))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize(
     ("shape", "outputs", "kernel", "groups"),
     [
@@ -111,6 +112,7 @@ def test_tile_remainders(channels):
             assert_close(armops.depthwise_native(image, taps, bias, 1, 1), depthwise, scale=1)
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("algorithm", [None, "direct", "winograd"])
 def test_large_padding(algorithm, isa):
     input, weight, bias = convolution((1, 3, 8, 8), 4, 3)
@@ -118,6 +120,7 @@ def test_large_padding(algorithm, isa):
     assert_close(result, reference.conv2d(input, weight, bias, padding=100))
 
 
+@pytest.mark.emulated
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("kernel", [2, 4, (2, 3), 3], ids=str)
 @pytest.mark.parametrize("padding", ["same", "valid"])
@@ -127,12 +130,14 @@ def test_named_padding(kernel, padding, isa):
         assert_close(armops.conv2d(*operands), reference.conv2d(*operands))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "unbatched"])
 def test_empty_batch(kind):
     input, weight, bias, geometry = operands_of(kind)
     assert_close(armops.conv2d(input[:0], weight, bias, **geometry), reference.conv2d(input[:0], weight, **geometry))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_non_finite_input_reaches_only_its_own_outputs(kind, value, isa):
@@ -179,6 +184,7 @@ def test_registered_operators_need_only_two_tensors():
     assert_close(torch.ops.arm.gemm(input, input.mT), reference.gemm(input, input.mT))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("groups", [1, 4])
 @pytest.mark.parametrize("algorithm", ["direct", "winograd"])
 def test_a_dilation_far_larger_than_the_image(algorithm, groups, isa):

@@ -53,6 +53,7 @@ def test_every_channel_is_written(multiplier, isa):
         assert_close(armops.depthwise_native(*operands), reference.depthwise(*operands))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("ceil_mode", [False, True])
 def test_output_size(ceil_mode, isa):
     for size, kernel, stride, padding in itertools.product(range(3, 10), [1, 2, 3], [1, 2, 3], [0, (0, 2, 1, 0)]):

@@ -313,6 +313,7 @@ def test_tensors_that_are_not_plain_cpu_memory():
         gemm(torch.eye(2).to_sparse(), torch.eye(2))
 
 
+@pytest.mark.emulated
 def test_a_tensor_whose_storage_was_freed():
     layer, input = armops.nn.Linear(4, 4).requires_grad_(False), torch.ones(4, 4)
     layer(input)

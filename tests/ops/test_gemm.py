@@ -64,6 +64,7 @@ def test_batches_multis_and_vectors_broadcast_as_in_matmul():
             assert result.is_contiguous()
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("shape", [(), (1,), (20,), (5, 1), (5, 20), (3, 1, 20), (3, 1, 1), (3, 5, 20)], ids=str)
 def test_c_broadcasts_as_in_addmm(shape):
     a, b, c = random(3, 5, 9), random(9, 20), random(*shape)
@@ -71,6 +72,7 @@ def test_c_broadcasts_as_in_addmm(shape):
         assert_close(result, reference.gemm(a, b, c, beta=3))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int8], ids=str)
 def test_strided_operands(dtype):
     layouts = ["contiguous", "transposed", "sliced", "sliced_channels_last", "expanded"]
@@ -92,6 +94,7 @@ def test_c_is_not_read_when_beta_is_zero(dtype):
         assert_close(result, reference.gemm(a, b), dtype)
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_non_finite_value_stays_in_its_row_or_column(value):
     a, b = random(9, 21), random(21, 35)
@@ -100,6 +103,7 @@ def test_a_non_finite_value_stays_in_its_row_or_column(value):
         assert_equal(result.isfinite(), reference.gemm(a, b).isfinite())
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize(("m", "k", "n"), [(0, 4, 5), (3, 4, 0), (3, 0, 5), (0, 0, 0)])
 def test_empty_sizes(m, k, n):
     a, b, c = random(m, k), random(k, n), random(n)
@@ -109,6 +113,7 @@ def test_empty_sizes(m, k, n):
         assert_equal(result, torch.zeros(m, n, dtype=torch.int32))
 
 
+@pytest.mark.emulated
 def test_half_precision_sums_do_not_overflow_on_the_way():
     a = torch.full((3, 64), 1000.0, dtype=torch.float16)
     b = torch.cat([torch.full((32, 20), 100.0), torch.full((31, 20), -100.0), torch.full((1, 20), -99.0)]).half()
@@ -125,6 +130,7 @@ def test_prepared_b_is_a_snapshot_that_pickles():
     assert_close(armops.gemm(a, pickle.loads(pickle.dumps(prepared))), expected)
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "transposed", "sliced", "expanded"])
 def test_residual_comes_before_the_activation(layout, dtype):

@@ -8,6 +8,8 @@ import torch_armops as armops
 from torch_armops._native import extension
 
 BEST_FIRST = ["avx512_vnni", "avx512", "avx2", "neon_i8mm", "neon_dotprod", "neon", "portable"]
+if sys.platform == "darwin":
+    BEST_FIRST[3:5] = ["neon_dotprod", "neon_i8mm"]
 
 
 @pytest.mark.emulated

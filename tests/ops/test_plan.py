@@ -71,6 +71,7 @@ def test_prepared_bytes_of_a_matrix(isa):
     assert armops.plan(armops.gemm, random(7, 30), b).prepared_bytes == b._data.nbytes
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.uint8], ids=str)
 @pytest.mark.parametrize("size", [(7, 7), (224, 224), (20_000, 20_000), (3, 1_000_000), (1_000_000, 3)], ids=str)
 def test_channels_last_scratch_stays_under_4_mib_a_thread(size, dtype, isa):

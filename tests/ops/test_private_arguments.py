@@ -159,6 +159,7 @@ BAD_ARGUMENTS = {
 }
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize(("call", "name"), [(call, name) for call, bad in BAD_ARGUMENTS.items() for name in bad])
 def test_the_real_and_the_fake_operator_refuse_a_bad_argument(call, name):
     op, good = CALLS[call]()

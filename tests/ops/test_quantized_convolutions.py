@@ -96,6 +96,7 @@ def test_sizes_beyond_a_cache_block(shape, outputs, kernel, groups, kind):
         assert_equal(identical_on_every_isa(armops.conv2d, image, weight, bias, **geometry, quantization=q), expected)
 
 
+@pytest.mark.emulated
 @each_kind
 @pytest.mark.parametrize("activation", reference.CLAMPS, ids=str)
 @pytest.mark.parametrize("layer", ["3x3", "depthwise"])
@@ -107,6 +108,7 @@ def test_clamps(layer, activation, kind):
     assert_equal(result, reference.quantized_conv2d(input, weight, bias, q, activation, **geometry))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("groups", [1, 2])
 def test_a_clamps_bounds_round_ties_away_from_zero(groups):
     input, weight = torch.tensor([-100, 100]).char().repeat(1, 2, 1, 1), torch.ones(2, 2 // groups, 1, 1).char()
@@ -157,6 +159,7 @@ def test_the_largest_products_never_saturate(dtype, groups):
     assert_equal(result, torch.full((1, 16, 2, 2), high - 99, dtype=dtype))
 
 
+@pytest.mark.emulated
 @each_kind
 def test_depthwise_ceiling_size(kind):
     input, weight, bias, q = quantized_convolution((1, 9, 8, 10), 18, (3, 3), 9, kind)
@@ -180,6 +183,7 @@ def test_residual(layer, kind):
     assert_close(identical_on_every_isa(conv2d_int8, *operands, float_output=True, **geometry), real)
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("activation", [each for each in reference.ACTIVATIONS if each != "sqrt"], ids=str)
 @pytest.mark.parametrize("layer", ["3x3", "multiplier"])
 def test_float_output_takes_any_activation(layer, activation):

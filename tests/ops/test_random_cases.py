@@ -1,6 +1,7 @@
 """Every operator on random shapes, strides, layouts, types, paddings and activations, on every instruction set."""
 
 import draws
+import pytest
 import reference
 import torch
 from checks import activated_on_every_isa, assert_close, assert_equal, assert_nearest, every_isa, identical_on_every_isa
@@ -23,6 +24,7 @@ import torch_armops as armops
 from torch_armops._ops import activations
 from torch_armops._ops.encoding import DTYPE_CODES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING
 
+pytestmark = pytest.mark.emulated
 arm = torch.ops.arm
 
 
@@ -49,7 +51,7 @@ def float_convolution(draw, shapes):
 def test_gemm(draw):
     (a_shape, b_shape), dtype, activation = draws.matrix_shapes(draw), draw(draws.floats), draw(draws.activations)
     a, b = in_any_layout(draw, random(*a_shape, dtype=dtype), random(*b_shape, dtype=dtype, scale=a_shape[-1] ** -0.5))
-    shape = (meta(a) @ meta(b)).shape
+    shape = reference.gemm(a, b).shape
     c_shape = [draw(st.sampled_from([size, 1])) for size in shape[draw(st.integers(0, 3)) :]]
     (c,) = in_any_layout(draw, draw_addend(draw, random(*c_shape, dtype=dtype), activation))
     alpha, beta = draw(st.sampled_from([1, -0.75, 0])), draw(st.sampled_from([1, 0.5] + [0] * (activation != "sqrt")))

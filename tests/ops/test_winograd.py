@@ -82,6 +82,7 @@ def test_nan_stays_in_its_neighbourhood(isa):
     assert_equal(armops.winograd_conv2d(input, weight, bias, 1, activation="relu").isnan(), expected)
 
 
+@pytest.mark.emulated
 def test_a_non_finite_weight_reaches_only_its_own_channel(isa):
     input, weight, bias = convolution((1, 8, 9, 9), 20, 3)
     weight[3, 2, 1, 1] = torch.inf
@@ -90,6 +91,7 @@ def test_a_non_finite_weight_reaches_only_its_own_channel(isa):
     assert_close(result[:, 4:], expected[:, 4:])
 
 
+@pytest.mark.emulated
 def test_finite_inputs_that_overflow_in_the_transform(isa):
     input, weight, _ = convolution((1, 4, 9, 9), 4, 3)
     input, weight = input.sign() * 3e38, weight * 1e-3
