@@ -11,13 +11,6 @@ from torch_armops._cli.main import main
 from torch_armops._cli.workloads import WORKLOADS
 
 
-@pytest.fixture(autouse=True)
-def restore_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def test_info_names_the_forced_kernels(monkeypatch):
     monkeypatch.setenv("TORCH_ARMOPS_ISA", "portable")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -7,8 +7,15 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/accuracy.md", "docs/acl.md"])
-def test_the_examples_run_in_order(page):
+@pytest.mark.parametrize(
+    "page",
+    [
+        *["README.md", "docs/api.md", "docs/accuracy.md", "docs/acl.md"],
+        *[pytest.param(page, marks=pytest.mark.slow) for page in ("docs/models.md", "docs/quantization.md")],
+    ],
+)
+def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     names = {"__name__": "example"}
