@@ -105,16 +105,25 @@ def test_backend_fuses_a_layer_whose_size_is_read():
     assert Layer(*event.concrete_inputs[2]).activation == activations.parse("relu").code
 
 
+def test_freezing_tells_models_of_one_shape_apart():
+    """Dynamo gives them all one graph."""
+    x = torch.randn(2, 4, 6, 6)
+    for _ in range(3):  # A new model may take the addresses of one that was dropped.
+        models = [nn.Sequential(conv(), norm(4)).eval() for _ in range(2)]
+        for model in models * 2:
+            assert_matches(torch.compile(model, backend="armops", options={"freezing": True}), model, x)
+
+
 @pytest.mark.slow
 def test_backend_with_freezing():
     model, x = Classifier(), torch.randn(2, 3, 16, 16)
     with torch._inductor.config.patch(freezing=True):
         compiled = torch.compile(model, backend="armops", options={"fast_math": True})
         assert_matches(compiled, model, x, tolerance=1e-4)
-        before = operators_run(compiled, x)
+        original = copy.deepcopy(model)
         model.head.weight.data.zero_()
-        assert operators_run(compiled, x) == before
-    assert "arm::_conv2d_prepared" in before
+        assert_matches(compiled, original, x, tolerance=1e-4)
+        assert "arm::_conv2d_prepared" in operators_run(compiled, x)
 
 
 @pytest.mark.slow

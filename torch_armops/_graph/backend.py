@@ -1,7 +1,8 @@
 """`torch.compile(model, backend="armops")`: our rewrite, then Inductor for everything between the layers."""
 
 import functools
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from .nodes import SOURCE, find, value
 from .rewrite import fuse_graph, lower_graph
 
 Compiled = Callable[..., Any]
+Preparer = Callable[[Sequence[Any]], list[Tensor]]  # From a graph's arguments to its layers' operands.
 
 
 def backend(
@@ -84,16 +86,29 @@ def _compile(
     module.recompile()
     examples = [*example_inputs, *[value(node) for node in graph.find_nodes(op="placeholder")[len(placeholders) :]]]
     compiled: Any = compile_fx(module, examples, config_patches=inductor)
-    snapshot: list[Tensor] = []
 
-    def run(*args: Any) -> Any:
-        operands = snapshot or [operand for layer in layers for operand in layer.current(args)]
-        if frozen and not snapshot:
-            snapshot[:] = operands
-        return compiled(*args, *operands)
+    def current(args: Sequence[Any]) -> list[Tensor]:
+        return [operand for layer in layers for operand in layer.current(args)]
 
-    boxed: Compiled = make_boxed_func(run)
+    operands = _once_a_model(current, {i for layer in layers for i in layer.positions}) if frozen else current
+    boxed: Compiled = make_boxed_func(lambda *args: compiled(*args, *operands(args)))
     return boxed
+
+
+def _once_a_model(prepare: Preparer, positions: Collection[int]) -> Preparer:
+    """Dynamo gives one graph to all models and blocks of one shape. Their weights' addresses tell them apart."""
+    snapshots: dict[tuple[int, ...], list[Tensor]] = {}
+
+    def snapshot(args: Sequence[Any]) -> list[Tensor]:
+        key = tuple([args[i].data_ptr() for i in positions])
+        operands = snapshots.get(key)
+        if operands is None:
+            operands = snapshots[key] = prepare(args)
+            for i in positions:  # Another weight may take a dead one's address.
+                weakref.finalize(args[i].untyped_storage(), snapshots.pop, key, None)
+        return operands
+
+    return snapshot
 
 
 class _Operands:
@@ -101,7 +116,7 @@ class _Operands:
 
     def __init__(self, operands: Sequence[Node], placeholders: Sequence[Node]) -> None:
         sources = sources_of(operands)
-        self._positions = [placeholders.index(source) for source in sources]
+        self.positions = [placeholders.index(source) for source in sources]
         # Sources are named by their order, so that a recompiled graph finds what this one prepared.
         names = {source: str(i) for i, source in enumerate(sources)}
         self._recipe = tuple(recipe(operand, names) for operand in operands)
@@ -116,7 +131,7 @@ class _Operands:
         self._sources, self._operands = [*map(copy, sources)], [*map(copy, operands)]
 
     def current(self, args: Sequence[Any]) -> list[Tensor]:
-        tensors = [args[position] for position in self._positions]
+        tensors = [args[position] for position in self.positions]
 
         def prepare() -> list[Tensor]:
             values = {node: tensor.detach() for node, tensor in zip(self._sources, tensors, strict=True)}
