@@ -49,6 +49,7 @@ def read_before_write(m, x):
 
 CASES = {
     "batch norm": (lambda m, x: m.norm(m.conv(x)).relu_(), ["conv2d+batch_norm+relu"]),
+    "pre-activation": (lambda m, x: m.conv(m.norm(x).relu_()) + x, ["scale+batch_norm+relu", "conv2d+add"]),
     "frozen batch norm": (frozen_batch_norm, ["conv2d+scale+shift+relu"]),
     "scalars": (lambda m, x: (m.conv(x / 255) - 1) / 0.3, ["conv2d+scale+shift+scale"]),
     "padding": (lambda m, x: m.conv(F.pad(x, (0, 1, 2, 3))), ["conv2d+pad"]),

@@ -128,6 +128,11 @@ def test_outputs_have_eager_strides():
     optimized(model.to(memory_format=torch.channels_last), x)
 
 
+def test_outputs_have_the_strides_of_a_path_that_export_does_not_take():
+    model = Net(lambda m, x: m.attention(x, x, x), attention=nn.MultiheadAttention(4, 2, batch_first=True))
+    assert_matches(optimized(model, torch.randn(1, 5, 4)), model, torch.randn(3, 6, 4))
+
+
 def test_tokens_become_a_channels_last_image():
     def function(m, x):
         image = m.linear(x).transpose(1, 2).reshape(x.shape[0], -1, 3, 5)

@@ -88,6 +88,15 @@ def test_mixed_graphs(function):
     assert set(types(small, x).values()) == {torch.int8}
 
 
+def test_pre_activation_blocks_stay_8_bit():
+    def function(m, x):
+        y = m.stem(x)
+        return m.head(m.last(torch.cat([y, m.conv(m.first(y).relu())], 1)).relu())
+
+    small, x = quantized(Net(function, stem=conv(), first=norm(4), conv=conv(), last=norm(8), head=conv(8)), 4, 4, 8, 8)
+    assert {row.dtype for row in armops.explain(small, x)[1:]} == {torch.int8}
+
+
 def test_a_dead_channel_keeps_its_bias():
     model = nn.Sequential(conv(), norm(4)).eval()
     model[1].weight.data[:2] = torch.tensor([0.0, 1e-12])

@@ -20,6 +20,10 @@ def batch_norm_scale(gamma: Tensor | None, variance: Tensor, eps: float) -> Tens
     return scale if gamma is None else scale * gamma.float()
 
 
+def identity_filter(per_channel: Tensor) -> Tensor:
+    return per_channel.new_ones((per_channel.shape[0], 1, 1, 1), dtype=torch.float32)
+
+
 def scaled(tensor: Tensor, scale: Tensor) -> Tensor:
     """Scales each output channel. The result stays float32, so that a chain of folds rounds only once."""
     return tensor.float() * scale.reshape(-1, *[1] * (tensor.dim() - 1))

@@ -5,17 +5,17 @@ The graph is functional, so no fusion has to look for in-place writes.
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._ops import activations
-from .._ops.activations import Activation
-from .._ops.schema import Arguments
+from .._ops.encoding import CHANNELS_LAST, Layer
 from . import folding
+from .activations import activation_of
 from .layers import Fused, fused_layer, reshaped_to_rows, update
 from .nodes import (
     arguments,
@@ -33,14 +33,51 @@ from .nodes import (
 )
 from .quantized import dequantize, is_quantized_weight, quantize
 
+_BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+
 
 def fuse(graph: Graph) -> None:
     for layer in find(graph, fused_layer):
         while any(fusion(layer) for fusion in _BEFORE):
             pass
-        while (tail := _tail(layer)) and any(fusion(tail) for fusion in _AFTER):
-            pass
+        _fuse_tail(layer)
+    for norm in filter(_is_pre_activation, find(graph, _BATCH_NORM)):
+        _fuse_tail(_identity_before(norm))
     graph.eliminate_dead_code()
+
+
+def _fuse_tail(layer: Node) -> None:
+    while (tail := _tail(layer)) and any(fusion(tail) for fusion in _AFTER):
+        pass
+
+
+def _normalised(norm: Node) -> Node | None:
+    """The output of a batch norm that is a constant scale and shift, if nothing reads its other results."""
+    result = only_user(norm)
+    if not calls(norm, _BATCH_NORM) or not all(map(is_constant, norm.args[1:])):
+        return None
+    return result if result and calls(result, operator.getitem) and result.args[1] == 0 else None
+
+
+def _is_pre_activation(norm: Node) -> bool:
+    """A batch norm and an activation that follow no layer, as in DenseNet. torch would make two passes."""
+    result, input = _normalised(norm), value(first_input(norm))
+    user = result and only_user(result)
+    if user is None or activation_of(user) is None or is_constant(norm):
+        return False
+    return input.dim() == 4 and input.dtype == torch.float32 and input.device.type == "cpu"
+
+
+def _identity_before(norm: Node) -> Node:
+    """A 1x1 depthwise layer that changes nothing, for the batch norm to fold into."""
+    input = first_input(norm)
+    weight = emit(norm, folding.identity_filter, arguments(norm)["running_var"])
+    channels = value(weight).shape[0]
+    geometry = Layer(channels, 1, 1, 1, groups=channels, layout=CHANNELS_LAST)
+    layer = emit(norm, fused_layer, *Fused(input, weight, geometry=geometry).args(), like=input)
+    note(layer).kind = "scale"
+    norm.update_arg(0, layer)
+    return layer
 
 
 def _zero_padding(layer: Node) -> bool:
@@ -171,13 +208,10 @@ def _dim_after(view: Node, dim: int) -> int | None:
 
 
 def _batch_norm(tail: _Tail) -> bool:
-    if not calls(tail.user, aten._native_batch_norm_legit_no_training.default) or tail.channel_dim != 1:
+    result = _normalised(tail.user)
+    if result is None or tail.channel_dim != 1 or not tail.is_affine or is_quantized_weight(tail.fused.weight):
         return False
-    call, result = arguments(tail.user), only_user(tail.user)
-    if result is None or not calls(result, operator.getitem) or result.args[1] != 0:
-        return False
-    if not all(map(is_constant, tail.user.args[1:])) or not tail.is_affine or is_quantized_weight(tail.fused.weight):
-        return False
+    call = arguments(tail.user)
     tail.absorb("batch_norm", result)
     tail.shift(call["running_mean"], -1.0)
     tail.scale(emit(tail.layer, folding.batch_norm_scale, call["weight"], call["running_var"], call["eps"]))
@@ -238,43 +272,6 @@ def _residual(tail: _Tail) -> bool:
         residual = reshaped_to_rows(tail.layer, residual, tail.fused.input, like=tail.layer)
     update(tail.layer, residual=residual)
     return True
-
-
-def _clamp(low: float | None, high: float | None) -> tuple[Any, ...]:
-    return "hardtanh", -math.inf if low is None else low, math.inf if high is None else high
-
-
-# How each operator is spelt in activations.py. An empty tuple means that these arguments cannot be fused.
-_ACTIVATIONS: dict[Any, Callable[[Arguments], tuple[Any, ...]]] = {
-    aten.relu.default: lambda call: ("relu",),
-    aten.relu6.default: lambda call: _clamp(0, 6),
-    aten.hardtanh.default: lambda call: _clamp(call["min_val"], call["max_val"]),
-    aten.clamp.default: lambda call: _clamp(call["min"], call["max"]),
-    aten.clip.default: lambda call: _clamp(call["min"], call["max"]),
-    aten.clamp_min.default: lambda call: _clamp(call["min"], None),
-    aten.clamp_max.default: lambda call: _clamp(None, call["max"]),
-    aten.leaky_relu.default: lambda call: ("leaky_relu", call["negative_slope"]),
-    aten.elu.default: lambda call: ("elu", call["alpha"]) if call["scale"] == call["input_scale"] == 1 else (),
-    aten.softplus.default: lambda call: ("softplus", call["beta"], call["threshold"]) if call["beta"] > 0 else (),
-    aten.sigmoid.default: lambda call: ("sigmoid",),
-    aten.tanh.default: lambda call: ("tanh",),
-    aten.hardsigmoid.default: lambda call: ("hardsigmoid",),
-    aten.hardswish.default: lambda call: ("hardswish",),
-    aten.silu.default: lambda call: ("silu",),
-    aten.gelu.default: lambda call: ("gelu_tanh" if call["approximate"] == "tanh" else "gelu",),
-    aten.abs.default: lambda call: ("abs",),
-    aten.square.default: lambda call: ("square",),
-    aten.sqrt.default: lambda call: ("sqrt",),
-}
-
-
-def activation_of(node: Node) -> Activation | None:
-    if not calls(node, *_ACTIVATIONS) or any(isinstance(arg, Node) for arg in (*node.args[1:], *node.kwargs.values())):
-        return None
-    spec = _ACTIVATIONS[node.target](arguments(node))
-    if not spec or any(map(math.isnan, spec[1:])) or (spec[0] == "hardtanh" and spec[1] > spec[2]):
-        return None
-    return activations.parse(spec)
 
 
 def _activation(tail: _Tail) -> bool:

@@ -1,6 +1,5 @@
 """Turns the layers, sums and pools that sit between `dequantize` and `quantize` nodes into 8-bit operators."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from .._ops.activations import Activation
 from .._ops.encoding import CHANNELS_LAST, DTYPE_CODES, Layer
 from .._ops.schema import arm
 from . import folding
-from .fusions import activation_of
+from .activations import activation_of, bounds_of, is_clamp
 from .layers import Fused, fused_layer, reshaped_to_rows
 from .lower import Target, operand, prepared_convolution
 from .nodes import (
@@ -123,19 +122,9 @@ def _stored(node: Node) -> _Values:
     return _Values(node, _FLOAT)
 
 
-def _bounds(activation: Activation) -> tuple[float, float] | None:
-    """The range of an activation that is a clamp."""
-    clamps = {"identity": (-math.inf, math.inf), "relu": (0.0, math.inf), "hardtanh": (activation.a, activation.b)}
-    return clamps.get(activations.NAMES[activation.code])
-
-
-def is_clamp(activation: Activation) -> bool:
-    return _bounds(activation) is not None
-
-
 def _within(clamp: Activation, grid: Grid) -> Activation:
     """The clamp that also keeps to a grid that is narrower than its type."""
-    bounds = _bounds(clamp)
+    bounds = bounds_of(clamp)
     if bounds is None or not grid.is_narrow:
         return clamp
     low, high = [(q - grid.zero_point) * grid.scale for q in (grid.low, grid.high)]

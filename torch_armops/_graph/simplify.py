@@ -6,7 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .formulas import recognise_formulas
+from .activations import recognise_formulas
 from .nodes import arguments, aten, become, calls, emit, find, first_input, replace, value
 
 _MATRIX_PRODUCTS = (aten.matmul.default, aten.bmm.default, aten.scaled_dot_product_attention.default)

@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from .fusions import activation_of
+from .activations import activation_of, is_clamp
 from .layers import Fused, fused_layer
-from .lower_8bit import is_clamp
 from .nodes import aten, calls, emit, find, is_constant, note, retype, same_shape_and_type, value
 from .pooling import mean_of
 from .quantized import DYNAMIC, QUANTIZE_WEIGHT, Grid, dequantize, merge_duplicates, moves_values, quantize

@@ -52,6 +52,18 @@ class OrderRecorder(Interpreter):
         return result
 
 
+def pin_output(graph: Graph, index: int, result: object, expected: object) -> None:
+    """Gives an output, which came out as `result`, the layout that it has in the model."""
+    if not (isinstance(result, Tensor) and isinstance(expected, Tensor)) or result.layout != torch.strided:
+        return
+    order = memory_order(expected)
+    if result.stride() != expected.stride() and expected.permute(order).is_contiguous():
+        output = graph.output_node()
+        nodes = list(output.args[0])  # type: ignore[arg-type]
+        nodes[index] = emit(output, dense, nodes[index], order, False, like=nodes[index])
+        output.args = (nodes,)
+
+
 def _sees_strides(node: Node) -> bool:
     if isinstance(node.target, Operator):
         if node.target.namespace == "aten":

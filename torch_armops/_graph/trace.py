@@ -18,7 +18,7 @@ from torch.fx import Graph, Interpreter, Node
 from .guards import size_guards, size_symbols
 from .nodes import SOURCE, aten, example_size, value
 from .program import compile_guards
-from .strides import OrderRecorder, memory_order
+from .strides import OrderRecorder, memory_order, pin_output
 from .structure import Structure, flatten, unflatten
 
 # Export prints graphs and warnings for attempts whose failure is expected.
@@ -107,15 +107,18 @@ def trace(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], has_we
                 traced.batch_may_be_one = True
                 traced.batch_may_be_one = _agrees(traced, flat, _with_batch(tensors, batch, 1))
             if traced.accepts(tensors):
-                return _with_real_strides(traced, attempt)
-    return _with_real_strides(_export(flat, tensors, tensors, dynamic=False), tensors)
+                return _with_real_strides(traced, flat, attempt)
+    return _with_real_strides(_export(flat, tensors, tensors, dynamic=False), flat, tensors)
 
 
-def _with_real_strides(traced: Trace, tensors: Sequence[Tensor]) -> Trace:
-    """For some operators the real kernel chooses other strides than the fake one."""
+def _with_real_strides(traced: Trace, flat: _Flat, tensors: Sequence[Tensor]) -> Trace:
+    """Some real kernels choose other strides than the fake ones, and some modules a path that export does not take."""
     # A model without weights computes garbage, on which an operator may raise. The fake strides then stand.
     with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]), _plain_inference():
-        traced.run(tensors, OrderRecorder)
+        results = traced.run(tensors, OrderRecorder)
+        expected = flat(*[tensor.clone() for tensor in tensors])
+        for index, tensor in enumerate(expected, len(traced.written)):
+            pin_output(traced.graph, index, results[index], tensor)
     return traced
 
 
