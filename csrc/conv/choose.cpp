@@ -26,15 +26,20 @@ double winograd_cycles(const Arithmetic& arithmetic, const Geometry& g, Winograd
     const Index phases = lesser(axis.phases(), axis.output);
     return double(phases * ceil_div(ceil_div(axis.output, phases), tile_extent(tile, axis)));
   };
-  const double tiles = double(g.batch) * tiles_along(g.y) * tiles_along(g.x),
-               points = points_of(tile) * double(g.groups);
+  const auto products_along = [&](const Axis& axis) {
+    const double tiles = tiles_along(axis), missing = tiles * double(tile_extent(tile, axis)) - double(axis.output);
+    return axis.kernel == 1 ? tiles : tiles * side_of(tile) - std::min(tiles, missing);
+  };
+  const double tiles = double(g.batch) * tiles_along(g.y) * tiles_along(g.x);
+  const double points = points_of(tile) * double(g.groups);
+  const double products = double(g.batch) * products_along(g.y) * products_along(g.x) / points_of(tile);
   const double weights = points * double(g.group_inputs) * double(round_up(g.group_outputs, arithmetic.lanes));
   const double vectors =
       double(ceil_div(g.group_inputs, arithmetic.lanes) + ceil_div(g.group_outputs, arithmetic.lanes));
   const double passes = std::max(1., tiles / double(winograd_block_tiles(g, tile, arithmetic.type)));
   const double transforms = tiles * points * vectors * kTransformCycles * (arithmetic.lanes > 8 ? 2 : 1);
   const double calls = 60 * points * passes;
-  return overlapped(tiles * weights / arithmetic.macs_per_cycle, weights * double(size_of(arithmetic.type)), passes) +
+  return overlapped(products * weights / arithmetic.macs_per_cycle, weights * double(size_of(arithmetic.type)), passes) +
          transforms + calls;
 }
 

@@ -34,6 +34,9 @@ void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const T
   const Split split = split_depthwise(conv, team.size);
   const Buffers buffers(g);
   const Index phases = g.x.phases(), lattice = g.x.lattice(), stride = g.x.lattice_stride();
+  const Requantization& q = *conv.requantization;
+  const bool is_fused = g.y.kernel == 3 && g.x.kernel == 3 && stride <= 2 && !conv.sums.weight_zero_point &&
+                        q.multipliers && !q.left_shifts;
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
     const Range rows = split.rows_of(task), panels = split.units_of(task);
     const Index end_channel = lesser(g.groups, panels.end * kPanel);
@@ -70,10 +73,15 @@ void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const T
           args.sums_stride = round_up(args.channels, kPanel);
           args.weights = conv.panels + channel / kPanel * args.panel_bytes;
           args.offsets = conv.sums.offsets + channel;
-          kernels.int8->depthwise(args);
           Int8Output output = conv.int8_output(row * g.x.output + first, channel, channel);
           output.stride *= phases;
-          write_sums(kernels, args.sums, args.sums_stride, count, args.channels, output);
+          if (is_fused) {
+            kernels.int8->depthwise_3x3(
+                args, q, {nullptr, 0, count, args.channels, channel, output.data, nullptr, output.stride, nullptr});
+          } else {
+            kernels.int8->depthwise(args);
+            write_sums(kernels, args.sums, args.sums_stride, count, args.channels, output);
+          }
         }
       });
     }

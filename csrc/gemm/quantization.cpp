@@ -13,19 +13,19 @@ using Reals = float __attribute__((vector_size(16), may_alias));
 
 bool any(Words lanes) { return lanes[0] | lanes[1] | lanes[2] | lanes[3]; }
 
-// Splits each ratio into multiplier * 2^(left - right - 31), and returns whether any shifts left.
+// Splits each ratio into multiplier * 2^(left - right - 31), and returns whether any does not shift right.
 bool to_fixed_point(const Words* ratios, Index count, Words* multipliers, Words* left, Words* right) {
   // Past these, any sum but zero saturates the output, or every sum rounds to zero.
   constexpr int kMaxLeft = 16, kMaxRight = 31;
-  Words shifts_left{};
+  Words no_right_shift{};
   for (Index i = 0; i < count; ++i) {
     const Words exponent = (ratios[i] >> 23) - 126, vanishes = exponent < -kMaxRight;
     multipliers[i] = ((ratios[i] & 0x7fffff) | 0x800000) << 7 & ~vanishes;
     left[i] = (exponent > kMaxLeft ? Words{} + kMaxLeft : exponent) & (exponent > 0);
     right[i] = -exponent & (exponent < 0) & ~vanishes;
-    shifts_left |= left[i];
+    no_right_shift |= exponent >= 0;
   }
-  return any(shifts_left);
+  return any(no_right_shift);
 }
 
 void check_channel_scales(const Quantization& q, const float* ratios, const PanelLayout& layout) {
@@ -97,9 +97,9 @@ Requantization prepare_requantization(const Kernels& kernels, const Quantization
   result.high = encode(clamp.high);
   if (has_residual) return result;
   const auto array = [&](int i) { return reinterpret_cast<Words*>(ratios + i * count); };
-  const bool shifts_left = to_fixed_point(array(0), count / 4, array(1), array(2), array(3));
+  const bool any_shift = to_fixed_point(array(0), count / 4, array(1), array(2), array(3));
   result.multipliers = reinterpret_cast<const int32_t*>(array(1));
-  result.left_shifts = shifts_left ? reinterpret_cast<const int32_t*>(array(2)) : nullptr;
+  result.left_shifts = any_shift ? reinterpret_cast<const int32_t*>(array(2)) : nullptr;
   result.right_shifts = reinterpret_cast<const int32_t*>(array(3));
   return result;
 }

@@ -10,7 +10,8 @@ namespace {
 struct DotProduct : SignedProduct {
   template <int Lane>
   ARMOPS_INLINE static I32 add_lane_product(I32 a, I32 b, I32 sum) {
-    return vdotq_laneq_s32(sum, int8x16_t(b), int8x16_t(a), Lane);
+    asm("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(Lane));
+    return sum;
   }
   ARMOPS_INLINE static I32 add_product(I32 a, I32 b, I32 sum) { return add_quads(sum, a, b); }
 };

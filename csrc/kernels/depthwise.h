@@ -13,13 +13,11 @@ struct Depthwise {
   // NEON pays for each address that it forms, so it takes two vectors from each.
   static constexpr int kVectors = kMultipliesByLane ? 2 : 1;
   static constexpr int kChannels = kVectors * kWidth;
+  using Pixel = Stepping<V, kVectors>;
 
   template <int Outputs>
   ARMOPS_INLINE static void start(V (&sums)[Outputs][kVectors], const T* bias) {
-    ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V value = load<V>(bias + v * kWidth);
-      ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i) sums[i][v] = value;
-    }
+    ARMOPS_UNROLL for (auto& sum : sums) Pixel::load(bias, 0, sum);
   }
 
   ARMOPS_INLINE static const T* weights_of(const DepthwiseArgs& args, const DepthwiseRow& row, size_t channel) {
@@ -31,41 +29,48 @@ struct Depthwise {
   // may be padding, so only they are tested.
   template <int Taps, int Stride, int Outputs>
   [[gnu::noinline]] static void sliding(const DepthwiseArgs& shared, Range inside, Index channels) {
-    constexpr int kColumns = (Outputs - 1) * Stride + Taps;
+    constexpr int kColumns = (Outputs - 1) * Stride + Taps, kEdge = Taps / 2;
     const DepthwiseArgs args = shared;  // Stores could change the original, for all the compiler knows.
     const Index step = args.dilation * args.pixel_stride;
-    const Index first = args.first_column * args.pixel_stride + inside.begin * step;
+    const Index panel_step = (args.taps - 1) * kPanel + kChannels;
     for (Index r = 0; r < args.row_count; ++r) {
       const DepthwiseRow row = args.rows[r];
-      for (Index channel = 0; channel < channels; channel += kChannels) {
+      const T* first_weights = weights_of(args, row, 0);
+      const T* first_input = static_cast<const T*>(row.input) + args.first_column * args.pixel_stride + kEdge * step;
+      T* first_output = static_cast<T*>(row.output) + args.output_offset;
+      for (size_t channel = 0; channel < size_t(channels);) {
         V sums[Outputs][kVectors];
         start(sums, static_cast<const T*>(args.bias) + channel);
-        const T* weights = weights_of(args, row, channel);
-        const T* input = static_cast<const T*>(row.input) + first + channel;
+        const T *weights = first_weights, *input = first_input + channel;
         for (Index y = row.tap_rows; y > 0; --y, weights += Taps * kPanel, input += args.tap_row_stride) {
           V taps[Taps][kVectors];
           ARMOPS_UNROLL for (int t = 0; t < Taps; ++t) ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
             taps[t][v] = load<V>(weights + t * kPanel + v * kWidth);
           }
-          const T* pixel = input;
-          ARMOPS_UNROLL for (int x = 0; x < kColumns; ++x) {
-            if ((x < Taps / 2 && x < inside.begin) || (x >= kColumns - Taps / 2 && x >= inside.end)) continue;
-            ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
-              const V value = load<V>(pixel + v * kWidth);
-              ARMOPS_UNROLL for (int t = 0; t < Taps; ++t) {
-                const int i = (x - t) / Stride;
-                if (x >= t && (x - t) % Stride == 0 && i < Outputs)
-                  sums[i][v] = multiply_add(value, taps[t][v], sums[i][v]);
-              }
+          const auto add_column = [&](int x, const T*& pixel, Index to_next) ARMOPS_LAMBDA {
+            V values[kVectors];
+            Pixel::load(pixel, to_next, values);
+            ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) ARMOPS_UNROLL for (int t = 0; t < Taps; ++t) {
+              const int i = (x - t) / Stride;
+              if (x < t || (x - t) % Stride || i >= Outputs) continue;
+              sums[i][v] = multiply_add(values[v], taps[t][v], sums[i][v]);
             }
-            pixel += step;
+          };
+          const T *right = input, *left = input - step;
+          ARMOPS_UNROLL for (int x = kEdge; x < kColumns; ++x) {
+            if (x >= kColumns - kEdge && x >= inside.end) break;
+            add_column(x, right, step);
+          }
+          ARMOPS_UNROLL for (int x = kEdge - 1; x >= 0; --x) {
+            if (x < inside.begin) break;
+            add_column(x, left, -step);
           }
         }
         clamp_tile(sums, args.clamp);
-        T* output = static_cast<T*>(row.output) + args.output_offset + channel;
-        ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i, output += args.output_stride) {
-          ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) store(output + v * kWidth, sums[i][v]);
-        }
+        T* output = first_output + channel;
+        ARMOPS_UNROLL for (auto& sum : sums) Pixel::store(output, args.output_stride, sum);
+        channel += kChannels;
+        first_weights += channel % kPanel ? kChannels : panel_step;
       }
     }
   }

@@ -103,19 +103,21 @@ struct GemmTile {
   // Only the last vector may be partial, with `last_lanes` lanes.
   ARMOPS_INLINE static void write(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, Index column,
                                   Index last_lanes) {
+    const auto lanes = [&](int v) ARMOPS_LAMBDA { return v < Vectors - 1 ? kWidth : last_lanes; };
     if (args.addend) {
       const Index stride = args.addend_stride;
       const T* addend = static_cast<const T*>(args.addend) + row * stride + column;
-      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const V value = load_first<V>(addend + r * stride + v * kWidth, v < Vectors - 1 ? kWidth : last_lanes);
-        sums[r][v] = add(sums[r][v], value);
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(addend, stride)) {
+        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = add(sums[r][v], load_first<V>(addend + v * kWidth, lanes(v)));
+        }
       }
     }
     if constexpr (!std::is_integral_v<T>) clamp_tile(sums, args.clamp);
     const Index stride = args.c_stride;
     T* c = static_cast<T*>(args.c) + row * stride + column;
-    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-      store_first(c + r * stride + v * kWidth, sums[r][v], v < Vectors - 1 ? kWidth : last_lanes);
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(c, stride)) {
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) store_first(c + v * kWidth, sums[r][v], lanes(v));
     }
   }
 
@@ -131,7 +133,8 @@ struct GemmTile {
       const size_t place = column;
       const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
       accumulate(sums, args, row, b, prefetch);
-      write(sums, args, row, column, args.columns - column - (kColumns - kWidth));
+      const Index last_lanes = args.columns - column - (kColumns - kWidth);
+      last_lanes >= kWidth ? write(sums, args, row, column, kWidth) : write(sums, args, row, column, last_lanes);
       column += kColumns;
     } while (args.columns - column > kColumns - kWidth);
     return column;

@@ -8,14 +8,29 @@ namespace {
 
 constexpr int32_t kFourOnes = 0x01010101;
 
-// Stores byte i of each of the four rows side by side, for each i.
+// Puts byte i of each of the four rows side by side in lane i.
+template <class V>
+ARMOPS_INLINE void to_quads(Bytes a, Bytes b, Bytes c, Bytes d, V (&quads)[kPanelVectors]) {
+  if constexpr (sizeof(V) == sizeof(Bytes)) {
+    const Bytes low_ac = zip<0>(a, c), high_ac = zip<1>(a, c), low_bd = zip<0>(b, d), high_bd = zip<1>(b, d);
+    quads[0] = V(zip<0>(low_ac, low_bd));
+    quads[1] = V(zip<1>(low_ac, low_bd));
+    quads[2] = V(zip<0>(high_ac, high_bd));
+    quads[3] = V(zip<1>(high_ac, high_bd));
+  } else {
+    const Bytes rows[] = {a, b, c, d};
+    ARMOPS_UNROLL for (int y = 0; y < 4; ++y) {
+      V wide[kPanelVectors];
+      widen(rows[y], wide);
+      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) quads[v] = (y ? quads[v] : V{}) | (wide[v] & 0xff) << 8 * y;
+    }
+  }
+}
+
 ARMOPS_INLINE void store_quads(void* address, Bytes a, Bytes b, Bytes c, Bytes d) {
-  const Bytes low_ac = zip<0>(a, c), high_ac = zip<1>(a, c), low_bd = zip<0>(b, d), high_bd = zip<1>(b, d);
-  Bytes* quads = static_cast<Bytes*>(address);
-  store(quads, zip<0>(low_ac, low_bd));
-  store(quads + 1, zip<1>(low_ac, low_bd));
-  store(quads + 2, zip<0>(high_ac, high_bd));
-  store(quads + 3, zip<1>(high_ac, high_bd));
+  IntPanel quads = {};
+  to_quads(a, b, c, d, quads);
+  store_panel(address, quads, kPanel);
 }
 
 inline void pack_int8(void* panel, Index depth, uint8_t flip, int32_t* column_sums) {

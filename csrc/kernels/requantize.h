@@ -19,11 +19,11 @@ class ByteWriter {
         high_(splat<Bytes>(int8_t(q.high + flip_of(q.type)))),
         zero_point_(q.zero_point + flip_of(q.type)) {}
 
-  ARMOPS_INLINE void write(void* address, const IntPanel& steps, Index count) const {
+  ARMOPS_INLINE void write(int8_t*& address, Index to_next, const IntPanel& steps, Index count) const {
     Bytes bytes = saturate(steps, zero_point_);
     bytes = bytes < low_ ? low_ : bytes;
     bytes = bytes > high_ ? high_ : bytes;
-    store_first(address, bytes ^ flip_, count);
+    store_and_step(address, to_next, bytes ^ flip_, count);
   }
 
  private:
@@ -39,32 +39,48 @@ ARMOPS_INLINE void for_each_panel(Index columns, Panel panel) {
   if (column < columns) panel(column, columns - column);
 }
 
-// After a ReLU, negative results are clamped away, so their ties need no care.
-template <bool ShiftsLeft, bool KeepsNegatives>
+// One panel's fixed-point scales. Most only shift right. After a ReLU, negative results are clamped away, so their ties
+// need no care.
+template <bool AnyShift, bool KeepsNegatives>
+class FixedPoint {
+ public:
+  ARMOPS_INLINE FixedPoint(const Requantization& q, Index channel) {
+    load_panel(q.multipliers + channel, multipliers_);
+    load_panel(q.right_shifts + channel, right_);
+    if (AnyShift) load_panel(q.left_shifts + channel, left_);
+  }
+
+  ARMOPS_INLINE void scale(IntPanel& sums) const {
+    ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      I32 x = sums[v];
+      if (AnyShift) {
+        const I32 limit = splat<I32>(INT32_MAX) >> left_[v];
+        x = (x > limit ? limit : x < ~limit ? ~limit : x) << left_[v];
+      }
+      x = multiply_high(x, multipliers_[v]);
+      // One less turns a negative tie away from zero.
+      if (KeepsNegatives) x += (AnyShift ? x & -right_[v] : x) >> 31;
+      sums[v] = shift_rounding(x, right_[v]);
+    }
+  }
+
+ private:
+  IntPanel multipliers_, left_ = {}, right_;
+};
+
+template <class Scales>
 void requantize_fixed(const Requantization& q, const RequantizeArgs& shared) {
   const RequantizeArgs args = shared;
   const ByteWriter writer(q);
   for_each_panel(args.columns, [&](Index column, Index count) ARMOPS_LAMBDA {
-    IntPanel multipliers, left = {}, right, steps;
-    load_panel(q.multipliers + args.first_channel + column, multipliers);
-    load_panel(q.right_shifts + args.first_channel + column, right);
-    if (ShiftsLeft) load_panel(q.left_shifts + args.first_channel + column, left);
+    const Scales scales(q, args.first_channel + column);
     const int32_t* sums = args.sums + column;
     int8_t* output = static_cast<int8_t*>(args.output) + column;
-    for (Index row = args.rows; row > 0; --row, sums += args.sums_stride, output += args.output_stride) {
+    for (Index row = args.rows; row > 0; --row, sums += args.sums_stride) {
+      IntPanel steps;
       load_panel(sums, steps);
-      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-        I32 x = steps[v];
-        if (ShiftsLeft) {
-          const I32 limit = splat<I32>(INT32_MAX) >> left[v];
-          x = (x > limit ? limit : x < ~limit ? ~limit : x) << left[v];
-        }
-        x = multiply_high(x, multipliers[v]);
-        // One less turns a negative tie away from zero.
-        if (KeepsNegatives) x += (x & -right[v]) >> 31;
-        steps[v] = shift_rounding(x, right[v]);
-      }
-      writer.write(output, steps, count);
+      scales.scale(steps);
+      writer.write(output, args.output_stride, steps, count);
     }
   });
 }
@@ -77,6 +93,7 @@ inline void requantize_with_residual(const Requantization& q, const RequantizeAr
     FloatPanel scales, residual;
     IntPanel steps;
     load_panel(q.scales + args.first_channel + column, scales);
+    int8_t* output = static_cast<int8_t*>(args.output) + column;
     for (Index row = 0, place = column; row < args.rows; ++row, place += args.output_stride) {
       load_panel(args.sums + row * args.sums_stride + column, steps);
       decode_bytes(static_cast<const int8_t*>(args.residual) + place, count, encoding, residual);
@@ -84,7 +101,7 @@ inline void requantize_with_residual(const Requantization& q, const RequantizeAr
         const F32 value = to_float(steps[v]) * scales[v] + residual[v];
         steps[v] = round_to_int(at_most(at_least(value, splat<F32>(-512)), splat<F32>(512)));
       }
-      writer.write(static_cast<int8_t*>(args.output) + place, steps, count);
+      writer.write(output, args.output_stride, steps, count);
     }
   });
 }
@@ -112,8 +129,9 @@ inline void dequantize(const Requantization& q, const RequantizeArgs& shared) {
 inline void requantize(const Requantization& q, const RequantizeArgs& args) {
   if (q.type == DType::kFloat32) return dequantize(q, args);
   if (args.residual) return requantize_with_residual(q, args);
-  if (q.left_shifts) return requantize_fixed<true, true>(q, args);
-  q.low < q.zero_point ? requantize_fixed<false, true>(q, args) : requantize_fixed<false, false>(q, args);
+  if (q.left_shifts) return requantize_fixed<FixedPoint<true, true>>(q, args);
+  if (q.low < q.zero_point) return requantize_fixed<FixedPoint<false, true>>(q, args);
+  requantize_fixed<FixedPoint<false, false>>(q, args);
 }
 
 }  // namespace

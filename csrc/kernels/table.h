@@ -52,8 +52,7 @@ struct DepthwiseArgs {
 
 // A one-dimensional tile is one row, whichever way it lies in the image.
 struct WinogradInputArgs {
-  const void* image;
-  Index corner;  // The offset of the tile's first pixel, which may be in the padding.
+  const void* image;  // The tile's first pixel inside the image.
   Index row_stride, column_stride;
   Range rows, columns;  // Those inside the image.
   Index channels;
@@ -142,7 +141,7 @@ struct Movement {
 
 // Turns 32-bit sums into outputs. The arrays have an entry for each channel, padded to whole panels.
 struct Requantization {
-  // An 8-bit output with no residual takes the fixed-point path. `left_shifts` is null if all are zero.
+  // An 8-bit output with no residual takes the fixed-point path. `left_shifts` is null if all shift right.
   const int32_t* multipliers;
   const int32_t* left_shifts;
   const int32_t* right_shifts;
@@ -199,6 +198,8 @@ struct Int8Kernels {
   void (*subtract_row_sums)(const void* const* rows, Index count, Index depth, int32_t factor, int32_t* sums,
                             Index stride, Index columns);
   void (*depthwise)(const Int8DepthwiseArgs&);
+  // Requantises too, without storing sums. For strides up to 2, no weight zero point, and scales that all shift right.
+  void (*depthwise_3x3)(const Int8DepthwiseArgs&, const Requantization&, const RequantizeArgs&);
   void (*requantize)(const Requantization&, const RequantizeArgs&);
 };
 

@@ -7,6 +7,7 @@
 #include "kernels/dots.h"
 #include "kernels/gemm.h"
 #include "kernels/int8_depthwise.h"
+#include "kernels/int8_depthwise_3x3.h"
 #include "kernels/pool.h"
 #include "kernels/winograd.h"
 #include "kernels/winograd_weights.h"
@@ -63,6 +64,7 @@ constexpr Int8Kernels int8_table(const char* isa, double macs_per_cycle, Int8Gem
           .pack = pack_int8,
           .subtract_row_sums = subtract_row_sums<Product>,
           .depthwise = Int8Depthwise<Product>::run,
+          .depthwise_3x3 = int8_depthwise_3x3<Product>,
           .requantize = requantize};
 }
 

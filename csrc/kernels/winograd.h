@@ -1,7 +1,7 @@
 // Winograd's input and output transforms. Points come in pairs of opposite sign, which share their even and odd sums.
 #pragma once
 
-#include "simd/vector.h"
+#include "kernels/gemm.h"
 
 namespace armops {
 namespace {
@@ -54,23 +54,36 @@ ARMOPS_INLINE void transform_products(const V (&points)[Side], V (&y)[Outputs]) 
   });
 }
 
-// With Edge, some pixels may be padding and the last channels may not fill a vector.
-template <class V, int Side, int Axes, bool Edge>
+// How much of a tile exists. At an edge some pixels do not, and in a remainder neither do some of the lanes.
+enum class Extent { kWhole, kEdge, kRemainder };
+
+// Calls transform<extent>(channels) for each stretch of a tile's channels.
+template <class V, class Transform>
+ARMOPS_INLINE void for_each_extent(bool whole, Index channels, Transform transform) {
+  const Range vectors{0, round_down(channels, kLanesOf<V>)};
+  whole ? transform.template operator()<Extent::kWhole>(vectors) : transform.template operator()<Extent::kEdge>(vectors);
+  if (vectors.end < channels) transform.template operator()<Extent::kRemainder>(Range{vectors.end, channels});
+}
+
+template <class V, int Side, int Axes, Extent Part>
 [[gnu::noinline]] void winograd_input_channels(const WinogradInputArgs& shared, Range channels) {
   using T = Scalar<V>;
   constexpr int kRows = Axes == 2 ? Side : 1;
+  constexpr bool kIsEdge = Part != Extent::kWhole;
   const WinogradInputArgs args = shared;
   for (Index channel = channels.begin; channel < channels.end; channel += kLanesOf<V>) {
-    const Index lanes = Edge ? channels.end - channel : kLanesOf<V>;
+    const Index lanes = Part == Extent::kRemainder ? length(channels) : kLanesOf<V>;
     V across[kRows][Side];
+    const T* row = static_cast<const T*>(args.image) + channel;
     ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) {
       V pixels[Side] = {};
-      if (!Edge || (y >= args.rows.begin && y < args.rows.end)) {
-        Index place = args.corner + y * args.row_stride + channel;
-        ARMOPS_UNROLL for (int x = 0; x < Side; ++x, place += args.column_stride) {
-          if (Edge && (x < args.columns.begin || x >= args.columns.end)) continue;
-          pixels[x] = load_first<V>(static_cast<const T*>(args.image) + place, lanes);
+      if (!kIsEdge || (y >= args.rows.begin && y < args.rows.end)) {
+        const T* pixel = row;
+        ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
+          if (kIsEdge && (x < args.columns.begin || x >= args.columns.end)) continue;
+          load_and_step(pixel, args.column_stride, pixels[x], lanes);
         }
+        row += args.row_stride;
       }
       transform_inputs(pixels, across[y]);
     }
@@ -80,7 +93,7 @@ template <class V, int Side, int Axes, bool Edge>
       V column[kRows], points[kRows];
       ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) points[y] = column[y] = across[y][x];
       if constexpr (Axes == 2) transform_inputs(column, points);
-      ARMOPS_UNROLL for (int y = 0; y < kRows; ++y, transformed += args.point_stride) store(transformed, points[y]);
+      ARMOPS_UNROLL for (const V& point : points) Stepping<V, 1>::store(transformed, args.point_stride, &point);
     }
   }
 }
@@ -88,26 +101,26 @@ template <class V, int Side, int Axes, bool Edge>
 template <class V, int Side, int Axes>
 void winograd_input(const WinogradInputArgs& args) {
   const bool inside = length(args.columns) == Side && length(args.rows) == (Axes == 2 ? Side : 1);
-  const Index plain = inside ? round_down(args.channels, kLanesOf<V>) : 0;
-  if (plain) winograd_input_channels<V, Side, Axes, false>(args, {0, plain});
-  if (plain < args.channels) winograd_input_channels<V, Side, Axes, true>(args, {plain, args.channels});
+  for_each_extent<V>(inside, args.channels, [&]<Extent Part>(Range channels) {
+    winograd_input_channels<V, Side, Axes, Part>(args, channels);
+  });
 }
 
 // Returns zeros, or NaN in a lane that met a value that is not finite.
-template <class V, int Side, int Outputs, int Axes, bool Edge>
+template <class V, int Side, int Outputs, int Axes, Extent Part>
 [[gnu::noinline]] V winograd_output_channels(const WinogradOutputArgs& shared, Range channels) {
   using T = Scalar<V>;
   constexpr int kPointRows = Axes == 2 ? Side : 1, kRows = Axes == 2 ? Outputs : 1;
+  constexpr bool kIsEdge = Part != Extent::kWhole;
   const WinogradOutputArgs args = shared;
-  const V low = splat<V>(T(args.clamp.low)), high = splat<V>(T(args.clamp.high));
   V poison{};
   for (Index channel = channels.begin; channel < channels.end; channel += kLanesOf<V>) {
-    const Index lanes = Edge ? channels.end - channel : kLanesOf<V>;
+    const Index lanes = Part == Extent::kRemainder ? length(channels) : kLanesOf<V>;
     const T* products = static_cast<const T*>(args.products) + channel;
     V down[Side][kRows];
     ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
       V column[kPointRows];
-      ARMOPS_UNROLL for (int y = 0; y < kPointRows; ++y, products += args.point_stride) column[y] = load<V>(products);
+      ARMOPS_UNROLL for (V& point : column) Stepping<V, 1>::load(products, args.point_stride, &point);
       if constexpr (Axes == 2) {
         transform_products(column, down[x]);
       } else {
@@ -116,24 +129,30 @@ template <class V, int Side, int Outputs, int Axes, bool Edge>
     }
     const V bias = load<V>(static_cast<const T*>(args.bias) + channel);
     ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) {
-      if (Edge && y >= args.rows) break;
-      V row[Side], values[Outputs];
+      if (kIsEdge && y >= args.rows) break;
+      V row[Side], tile[1][Outputs], (&values)[Outputs] = tile[0];
       ARMOPS_UNROLL for (int x = 0; x < Side; ++x) row[x] = down[x][y];
       transform_products(row, values);
-      const Index first = y * args.row_stride + channel;
+      if (kIsEdge && args.columns < Outputs) values[Outputs - 1] = V{};  // Its last product was never made.
       V zeros = values[0] - values[0];
       ARMOPS_UNROLL for (int x = 1; x < Outputs; ++x) zeros *= values[x];
       poison += zeros;
+      ARMOPS_UNROLL for (V& value : values) value += bias;
+      const Index first = y * args.row_stride + channel;
       if (args.residual) {
+        const T* residual = static_cast<const T*>(args.residual) + first;
         ARMOPS_UNROLL for (int x = 0; x < Outputs; ++x) {
-          if (Edge && x >= args.columns) break;
-          values[x] += load_first<V>(static_cast<const T*>(args.residual) + first + x * args.column_stride, lanes);
+          if (kIsEdge && x >= args.columns) break;
+          V addend;
+          load_and_step(residual, args.column_stride, addend, lanes);
+          values[x] += addend;
         }
       }
+      clamp_tile(tile, args.clamp);
+      T* output = static_cast<T*>(args.output) + first;
       ARMOPS_UNROLL for (int x = 0; x < Outputs; ++x) {
-        if (Edge && x >= args.columns) break;
-        const V value = at_most(at_least(values[x] + bias, low), high);
-        store_first(static_cast<T*>(args.output) + first + x * args.column_stride, value, lanes);
+        if (kIsEdge && x >= args.columns) break;
+        store_and_step(output, args.column_stride, values[x], lanes);
       }
     }
   }
@@ -143,11 +162,10 @@ template <class V, int Side, int Outputs, int Axes, bool Edge>
 template <class V, int Side, int Outputs, int Axes>
 bool winograd_output(const WinogradOutputArgs& args) {
   const bool whole = args.columns == Outputs && args.rows == (Axes == 2 ? Outputs : 1);
-  const Index plain = whole ? round_down(args.channels, kLanesOf<V>) : 0;
   V poison{};
-  if (plain) poison = winograd_output_channels<V, Side, Outputs, Axes, false>(args, {0, plain});
-  if (plain < args.channels)
-    poison += winograd_output_channels<V, Side, Outputs, Axes, true>(args, {plain, args.channels});
+  for_each_extent<V>(whole, args.channels, [&]<Extent Part>(Range channels) {
+    poison += winograd_output_channels<V, Side, Outputs, Axes, Part>(args, channels);
+  });
   return sum_lanes(poison) == 0;
 }
 

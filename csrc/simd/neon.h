@@ -16,11 +16,41 @@ constexpr bool kMultipliesByLane = true;
 namespace armops {
 namespace {
 
+template <class V>
+struct Stepping<V, 1> {
+  template <class T>
+  ARMOPS_INLINE static void load(const T*& address, Index step, V* value) {
+    asm volatile("ld1 {%0.16b}, [%1], %2" : "=w"(*value), "+r"(address) : "r"(step * Index{sizeof(T)}) : "memory");
+  }
+  template <class T>
+  ARMOPS_INLINE static void store(T*& address, Index step, const V* value) {
+    asm volatile("st1 {%1.16b}, [%0], %2" : "+r"(address) : "w"(*value), "r"(step * Index{sizeof(T)}) : "memory");
+  }
+};
+
+template <class V>
+struct Stepping<V, 2> {
+  template <class T>
+  ARMOPS_INLINE static void load(const T*& address, Index step, V* values) {
+    const uint8x16x2_t pair = vld1q_u8_x2(reinterpret_cast<const uint8_t*>(address));
+    values[0] = V(pair.val[0]);
+    values[1] = V(pair.val[1]);
+    advance(address, step);
+  }
+  template <class T>
+  ARMOPS_INLINE static void store(T*& address, Index step, const V* values) {
+    vst1q_u8_x2(reinterpret_cast<uint8_t*>(address), {uint8x16_t(values[0]), uint8x16_t(values[1])});
+    advance(address, step);
+  }
+};
+
 ARMOPS_INLINE F32 multiply_add(F32 a, F32 b, F32 sum) { return vfmaq_f32(sum, a, b); }
 
+// With the intrinsics, GCC 12 moves a full tile's sums between registers, and spills some.
 template <int Lane>
 ARMOPS_INLINE F32 multiply_add_lane(F32 a, F32 b, F32 sum) {
-  return vfmaq_laneq_f32(sum, b, a, Lane);
+  asm("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(Lane));
+  return sum;
 }
 
 ARMOPS_INLINE F32 at_least(F32 x, F32 low) { return vmaxq_f32(x, low); }
@@ -34,7 +64,8 @@ ARMOPS_INLINE F16 multiply_add(F16 a, F16 b, F16 sum) { return vfmaq_f16(sum, a,
 
 template <int Lane>
 ARMOPS_INLINE F16 multiply_add_lane(F16 a, F16 b, F16 sum) {
-  return vfmaq_laneq_f16(sum, b, a, Lane);
+  asm("fmla %0.8h, %1.8h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(Lane));
+  return sum;
 }
 
 ARMOPS_INLINE F16 at_least(F16 x, F16 low) { return vmaxq_f16(x, low); }

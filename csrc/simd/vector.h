@@ -121,7 +121,29 @@ struct Partial {
   }
 };
 
-// Both take any count of lanes from zero up.
+// Hiding the new value keeps the compiler from holding each address of an unrolled loop on the stack.
+template <class T>
+ARMOPS_INLINE void advance(T*& pointer, Index elements) {
+  pointer += elements;
+  asm("" : "+r"(pointer));
+}
+
+// Moves adjacent vectors, and then advances the pointer. NEON does that in fewer instructions.
+template <class V, int Count>
+struct Stepping {
+  template <class T>
+  ARMOPS_INLINE static void load(const T*& address, Index step, V* values) {
+    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) values[i] = armops::load<V>(reinterpret_cast<const V*>(address) + i);
+    advance(address, step);
+  }
+  template <class T>
+  ARMOPS_INLINE static void store(T*& address, Index step, const V* values) {
+    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) armops::store(reinterpret_cast<V*>(address) + i, values[i]);
+    advance(address, step);
+  }
+};
+
+// These take any count of lanes from zero up.
 template <class V>
 ARMOPS_INLINE V load_first(const void* address, Index lanes) {
   return __builtin_expect(lanes >= kLanesOf<V>, 1) ? load<V>(address) : Partial<V>::load(address, lanes);
@@ -130,6 +152,20 @@ ARMOPS_INLINE V load_first(const void* address, Index lanes) {
 template <class V>
 ARMOPS_INLINE void store_first(void* address, V value, Index lanes) {
   __builtin_expect(lanes >= kLanesOf<V>, 1) ? store(address, value) : Partial<V>::store(address, value, lanes);
+}
+
+template <class V, class T>
+ARMOPS_INLINE void load_and_step(const T*& address, Index step, V& value, Index lanes) {
+  if (lanes >= kLanesOf<V>) return Stepping<V, 1>::load(address, step, &value);
+  value = Partial<V>::load(address, lanes);
+  advance(address, step);
+}
+
+template <class V, class T>
+ARMOPS_INLINE void store_and_step(T*& address, Index step, V value, Index lanes) {
+  if (lanes >= kLanesOf<V>) return Stepping<V, 1>::store(address, step, &value);
+  Partial<V>::store(address, value, lanes);
+  advance(address, step);
 }
 
 }  // namespace

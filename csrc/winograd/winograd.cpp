@@ -10,17 +10,6 @@ namespace {
 
 constexpr Index kCacheBytes = 832 * kKiB;  // What can be counted on, of an L2 of 1 MiB.
 constexpr Index kMaxBlockBytes = 2304 * kKiB;
-constexpr Index kMaxTiles = 64;
-
-struct Grid {
-  Index height, width, rows, columns;  // Of one tile, in outputs, and of an image, in tiles.
-
-  Grid(const Geometry& g, WinogradTile tile)
-      : height(tile_extent(tile, g.y)),
-        width(tile_extent(tile, g.x)),
-        rows(ceil_div(g.y.output, height)),
-        columns(ceil_div(g.x.output, width)) {}
-};
 
 // A slot holds one point of every tile in the block. Transformed inputs start one slot along, and each point's
 // products take the slot that the point before has finished with. That halves the memory that must stay in cache.
@@ -31,7 +20,7 @@ Index slot_bytes(Index tiles, Index inputs, Index outputs, DType type) {
 
 class Block {
  public:
-  Block(const Kernels& kernels, const Arithmetic& arithmetic, const Convolution& conv, int tile, Range tiles,
+  Block(const Kernels& kernels, const Arithmetic& arithmetic, const Convolution& conv, int tile, const TileList& tiles,
         Index group, Range columns, std::byte* scratch)
       : kernels_(kernels),
         arithmetic_(arithmetic),
@@ -47,7 +36,7 @@ class Block {
         size_(size_of(arithmetic.type)),
         inputs_(round_up(g_.group_inputs, kPanel)),
         outputs_(round_up(length(columns), kPanel)),
-        slot_(slot_bytes(length(tiles), inputs_, outputs_, arithmetic.type)),
+        slot_(slot_bytes(tiles.count(), inputs_, outputs_, arithmetic.type)),
         slots_(scratch) {}
 
   void transform_inputs() const {
@@ -57,40 +46,41 @@ class Block {
     args.column_stride = is_vertical_ ? input.y : input.x;
     args.channels = g_.group_inputs;
     args.point_stride = slot_ / size_;
-    for_each_tile([&](Index i, Index image, Index top, Index left) {
-      const Index y = g_.y.start(top), x = g_.x.start(left);
+    for (Index i = 0; i < tiles_.count(); ++i) {
+      const Index y = g_.y.start(tiles_[i].rows.begin), x = g_.x.start(tiles_[i].columns.begin);
       const Range rows = steps_inside(y, 1, grid_.height + g_.y.kernel - 1, g_.y.input);
       const Range columns = steps_inside(x, 1, grid_.width + g_.x.kernel - 1, g_.x.input);
-      args.image = input.at(image, 0, 0, group_ * g_.group_inputs);
-      args.corner = y * input.y + x * input.x;
+      args.image = input.at(tiles_[i].image, greater(y, 0), greater(x, 0), group_ * g_.group_inputs);
       args.rows = is_vertical_ ? columns : rows;
       args.columns = is_vertical_ ? rows : columns;
       args.transformed = slots_ + slot_ + i * inputs_ * size_;
       transforms_.input(args);
-    });
+    }
   }
 
   void multiply_points() const {
     const void* rows[kMaxTiles];
-    for (Index i = 0; i < length(tiles_); ++i) rows[i] = slots_ + slot_ + i * inputs_ * size_;
+    for (Index i = 0; i < tiles_.count(); ++i) rows[i] = slots_ + slot_ + i * inputs_ * size_;
     const Index points = points_of(tile_), panel_bytes = g_.group_inputs * kPanel * size_;
     const Index point_bytes = conv_.layout.group_panels() * panel_bytes;
     const std::byte* weights =
         conv_.transformed + group_ * points * point_bytes + columns_.begin / kPanel * panel_bytes;
     GemmArgs args{};
-    args.a = rows;
-    args.rows = length(tiles_);
     args.columns = round_up(length(columns_), arithmetic_.lanes);
     args.segments = 1;
     args.depth = g_.group_inputs;
     args.panel_stride = g_.group_inputs * kPanel;
     args.b_row_stride = kPanel;
     args.c_stride = outputs_;
-    for (Index point = 0; point < points; ++point) {
+    for (int point = 0; point < points; ++point) {
+      const Range tiles = tiles_.needing(point);
+      if (!length(tiles)) continue;
+      args.a = rows + tiles.begin;
+      args.rows = length(tiles);
       args.a_offset = point * slot_ / size_;
       args.b = weights + point * point_bytes;
       args.next_b = weights + (point + 1) % points * point_bytes;
-      args.c = slots_ + point * slot_;
+      args.c = slots_ + point * slot_ + tiles.begin * outputs_ * size_;
       multiply(kernels_, arithmetic_, args, {});
     }
   }
@@ -108,8 +98,10 @@ class Block {
     args.column_stride = is_vertical_ ? output.y : output.x;
     args.clamp = clamp_of(conv_.activation);
     bool all_finite = true;
-    for_each_tile([&](Index i, Index image, Index top, Index left) {
-      const Index rows = lesser(grid_.height, g_.y.output - top), columns = lesser(grid_.width, g_.x.output - left);
+    for (Index i = 0; i < tiles_.count(); ++i) {
+      const Tile& tile = tiles_[i];
+      const Index image = tile.image, top = tile.rows.begin, left = tile.columns.begin;
+      const Index rows = length(tile.rows), columns = length(tile.columns);
       args.products = slots_ + i * outputs_ * size_;
       args.output = output.at(image, top, left, channel);
       args.residual = conv_.has_residual ? conv_.residual.at(image, top, left, channel) : nullptr;
@@ -127,23 +119,11 @@ class Block {
                            repair_scratch);
         }
       }
-    });
+    }
     return all_finite || repair_scratch;
   }
 
  private:
-  // Calls visit(place in the block, image, first output row, first output column).
-  template <class Visit>
-  void for_each_tile(Visit visit) const {
-    Index column = tiles_.begin % grid_.columns, row = tiles_.begin / grid_.columns % grid_.rows;
-    Index image = tiles_.begin / grid_.columns / grid_.rows;
-    for (Index i = 0; i < length(tiles_); ++i) {
-      visit(i, image, row * grid_.height, column * grid_.width);
-      if (++column == grid_.columns) column = 0, ++row;
-      if (row == grid_.rows) row = 0, ++image;
-    }
-  }
-
   const Kernels& kernels_;
   const Arithmetic& arithmetic_;
   const Convolution& conv_;
@@ -152,7 +132,7 @@ class Block {
   const WinogradTile tile_;
   const Grid grid_;
   const bool is_vertical_;
-  const Range tiles_;
+  const TileList& tiles_;
   const Index group_;
   const Range columns_;
   const Index size_, inputs_, outputs_, slot_;
@@ -165,8 +145,6 @@ Index tile_count(const Geometry& g, int tile) {
 }
 
 }  // namespace
-
-Index tile_extent(WinogradTile tile, const Axis& axis) { return axis.kernel == 1 ? 1 : tile.outputs; }
 
 Index winograd_block_tiles(const Geometry& g, WinogradTile tile, DType type) {
   const Index points = points_of(tile), size = size_of(type);
@@ -199,8 +177,9 @@ bool run_winograd(const Kernels& kernels, const Arithmetic& arithmetic, const Co
   const Index repair_bytes = direct_scratch_bytes(kernels, conv);
   std::atomic<bool> complete = true;
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
+    const TileList tiles(conv.geometry, kWinogradTiles[tile], split.rows_of(task));
     conv.layout.for_each_group(split.units_of(task), [&](Index group, Range columns, Index) {
-      const Block block(kernels, arithmetic, conv, tile, split.rows_of(task), group, columns, scratch + repair_bytes);
+      const Block block(kernels, arithmetic, conv, tile, tiles, group, columns, scratch + repair_bytes);
       block.transform_inputs();
       block.multiply_points();
       if (!block.transform_outputs(arithmetic.type == DType::kFloat32 ? scratch : nullptr)) complete = false;

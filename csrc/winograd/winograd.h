@@ -1,7 +1,7 @@
 // Winograd convolution, with its three stages fused over a block of tiles that stays in cache.
 #pragma once
 
-#include "conv/convolution.h"
+#include "winograd/tiling.h"
 
 namespace armops {
 
@@ -16,7 +16,5 @@ bool run_winograd(const Kernels& kernels, const Arithmetic& arithmetic, const Co
 
 // The most tiles that share one pass over the weights.
 Index winograd_block_tiles(const Geometry& geometry, WinogradTile tile, DType type);
-// A tile's height and width, in outputs.
-Index tile_extent(WinogradTile tile, const Axis& axis);
 
 }  // namespace armops

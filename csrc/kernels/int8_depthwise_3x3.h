@@ -1,0 +1,79 @@
+// The commonest 8-bit depthwise layer, kept in registers from its inputs to its requantised outputs.
+#pragma once
+
+#include "kernels/int8_operands.h"
+
+namespace armops {
+namespace {
+
+// Walks along a row. Each column of inputs finishes one output, and starts or continues those after it.
+template <class Product, int Stride, class Scales>
+void slide_3x3(const Int8DepthwiseArgs& shared, const Requantization& q, const RequantizeArgs& target) {
+  const Int8DepthwiseArgs args = shared;
+  const ByteWriter writer(q);
+  const Index output_stride = target.output_stride;
+  const Bytes flip = splat<Bytes>(int8_t(args.flip));
+  for_each_panel(args.channels, [&](Index channel, Index count) ARMOPS_LAMBDA {
+    const Scales scales(q, target.first_channel + channel);
+    const int32_t* weights = static_cast<const int32_t*>(args.weights) + channel / kPanel * (args.panel_bytes / 4);
+    IntPanel taps[3], column, older, newer;
+    const uint8_t* pixels[3];
+    Index strides[3];
+    ARMOPS_UNROLL for (int i = 0; i < 3; ++i) {
+      load_panel(weights + i * kPanel, taps[i]);
+      pixels[i] = args.rows[i] + channel;
+      strides[i] = args.column_strides[i];
+    }
+    size_t x = -args.columns.begin;
+    const auto next_column = [&]() ARMOPS_LAMBDA {
+      Bytes rows[3];
+      if (__builtin_expect(x++ < size_t(length(args.columns)), 1)) {
+        ARMOPS_UNROLL for (int y = 0; y < 3; ++y) load_and_step(pixels[y], strides[y], rows[y], count);
+      } else {
+        ARMOPS_UNROLL for (Bytes& row : rows) row = splat<Bytes>(int8_t(args.zero_point));
+      }
+      // The fourth row meets weights of zero.
+      to_quads(rows[0] ^ flip, rows[1] ^ flip, rows[2] ^ flip, flip, column);
+    };
+    const auto add = [&](const IntPanel& from, int tap, IntPanel& to) ARMOPS_LAMBDA {
+      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) to[v] = Product::add_quads(from[v], column[v], taps[tap][v]);
+    };
+    const auto start = [&](IntPanel& sums) ARMOPS_LAMBDA {
+      load_panel(args.offsets + channel, sums);
+      add(sums, 0, sums);
+    };
+    next_column();
+    start(older);
+    if (Stride == 1) {
+      next_column();
+      add(older, 1, older);
+      start(newer);
+    }
+    int8_t* output = static_cast<int8_t*>(target.output) + channel;
+    for (Index left = args.outputs; left > 0; --left) {
+      if (Stride == 2) {
+        next_column();
+        add(older, 1, older);
+      }
+      next_column();
+      IntPanel finished;
+      add(older, 2, finished);
+      scales.scale(finished);
+      writer.write(output, output_stride, finished, count);
+      if (Stride == 1) add(newer, 1, older);
+      start(Stride == 1 ? newer : older);
+    }
+  });
+}
+
+template <class Product>
+void int8_depthwise_3x3(const Int8DepthwiseArgs& args, const Requantization& q, const RequantizeArgs& target) {
+  with_constant<2>(args.stride, [&](auto stride) {
+    constexpr int kStride = decltype(stride)::value;
+    if (q.low < q.zero_point) return slide_3x3<Product, kStride, FixedPoint<false, true>>(args, q, target);
+    slide_3x3<Product, kStride, FixedPoint<false, false>>(args, q, target);
+  });
+}
+
+}  // namespace
+}  // namespace armops
