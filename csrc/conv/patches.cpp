@@ -170,8 +170,11 @@ void Patches::fill_input(const Kernels& kernels, const Convolution& whole, Plane
   const Rectangle to(staged.input, index, rows.begin + down.begin, across.begin);
   if (staging_.repeats == 1) return copy_pixels(kernels, from, to, length(down), length(across), g.inputs());
   for (Index y = 0; y < length(down); ++y) {
-    kernels.movement->copy(from.row(y), {row_buffer, staging_.input_type, g.inputs(), 1}, length(across), g.inputs());
-    kernels.movement->repeat(row_buffer, to.row(y).data, size, length(across) * g.inputs(), staging_.repeats);
+    const Matrix row = from.row(y), dense{row_buffer, staging_.input_type, g.inputs(), 1};
+    const bool is_dense = row.type == dense.type && row.row_stride == dense.row_stride && row.column_stride == 1;
+    if (!is_dense) kernels.movement->copy(row, dense, length(across), g.inputs());
+    kernels.movement->repeat(is_dense ? row.data : row_buffer, to.row(y).data, size, length(across) * g.inputs(),
+                             staging_.repeats);
   }
 }
 

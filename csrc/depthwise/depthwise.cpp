@@ -5,57 +5,134 @@
 namespace armops {
 namespace {
 
-constexpr Index kMaxRows = 8;
+constexpr Index kMaxRows = 9;
+
+// Some rows and channels of the output.
+class Task {
+ public:
+  Task(const Arithmetic& arithmetic, const Convolution& conv, Range rows, Range channels, Clamp clamp)
+      : arithmetic_(arithmetic),
+        conv_(conv),
+        g_(conv.geometry),
+        rows_(rows),
+        channel_(channels.begin),
+        channels_(length(channels)),
+        weights_((arithmetic.type == DType::kFloat32 ? conv.panels : conv.transformed) +
+                 channel_ * g_.taps() * size_of(arithmetic.type)),
+        bias_(conv.bias + channel_ * size_of(arithmetic.type)),
+        clamp_(clamp) {}
+
+  void run() const {
+    const bool is_3x3 = suits_3x3(g_.y) && suits_3x3(g_.x) && g_.y.lattice_stride() == g_.x.lattice_stride();
+    const Index tiled = is_3x3 ? round_down(channels_, arithmetic_.lanes) : 0;
+    if (tiled) run_3x3(tiled);
+    for (Index row = rows_.begin; row < rows_.end && tiled < channels_; row += kMaxRows) {
+      run_rows({row, lesser(rows_.end, row + kMaxRows)}, {tiled, channels_});
+    }
+  }
+
+ private:
+  static bool suits_3x3(const Axis& axis) {
+    return axis.kernel == 3 && axis.lattice_stride() <= 2 && axis.padding <= axis.dilation &&
+           axis.start(axis.output - 1) + axis.dilation < axis.input;
+  }
+
+  void run_3x3(Index channels) const {
+    const Axis &y = g_.y, &x = g_.x;
+    const Index y_phases = y.phases(), x_phases = x.phases();
+    Depthwise3x3Args args{};
+    args.tap_row_stride = y.dilation * conv_.input.y;
+    args.tap_stride = x.dilation * conv_.input.x;
+    args.stride = x.lattice_stride();
+    args.channels = channels;
+    args.output_row_stride = y_phases * conv_.output.y;
+    args.output_stride = x_phases * conv_.output.x;
+    args.weights = weights_;
+    args.bias = bias_;
+    args.clamp = clamp_;
+    const auto ends_inside = [](const Axis& axis, Index last) {
+      return axis.start(last) + 2 * axis.dilation < axis.input;
+    };
+    for (Index image = rows_.begin / y.output; image * y.output < rows_.end; ++image) {
+      const Range rows{greater(0, rows_.begin - image * y.output), lesser(y.output, rows_.end - image * y.output)};
+      for_each_stretch(rows, y_phases, arithmetic_.depthwise_3x3_rows, [&](Index top, Index height) {
+        args.rows = height;
+        args.has_top = y.start(top) >= 0;
+        args.has_bottom = ends_inside(y, top + (height - 1) * y_phases);
+        for_each_run({0, x.output}, x_phases, arithmetic_.depthwise_3x3_columns, [&](Index left, Index width, Index tiles) {
+          args.columns = width;
+          args.tiles = tiles;
+          args.has_left = x.start(left) >= 0;
+          args.has_right = ends_inside(x, left + (tiles * width - 1) * x_phases);
+          args.input = conv_.input.at(image, y.start(top) + y.dilation, x.start(left) + x.dilation, channel_);
+          args.output = conv_.output.at(image, top, left, channel_);
+          arithmetic_.depthwise_3x3(args);
+        });
+      });
+    }
+  }
+
+  void run_rows(Range rows, Range channels) const {
+    DepthwiseRow table[kMaxRows];
+    for (Index i = 0; i < length(rows); ++i) {
+      const Index image = (rows.begin + i) / g_.y.output, y = (rows.begin + i) % g_.y.output;
+      const Range taps = steps_inside(g_.y.start(y), g_.y.dilation, g_.y.kernel, g_.y.input);
+      const Index top = length(taps) ? g_.y.start(y) + taps.begin * g_.y.dilation : 0;
+      table[i] = {conv_.input.at(image, top, 0, channel_), taps.begin, length(taps),
+                  conv_.output.at(image, y, 0, channel_)};
+    }
+    const Index phases = g_.x.phases();
+    DepthwiseArgs args{};
+    args.rows = table;
+    args.row_count = length(rows);
+    args.channels = channels;
+    args.stride = g_.x.stride * phases;
+    args.dilation = g_.x.dilation;
+    args.width = g_.x.input;
+    args.kernel_width = g_.x.kernel;
+    args.taps = g_.taps();
+    args.pixel_stride = conv_.input.x;
+    args.tap_row_stride = g_.y.dilation * conv_.input.y;
+    args.output_stride = phases * g_.groups;
+    args.weights = weights_;
+    args.bias = bias_;
+    args.clamp = clamp_;
+    for_each_stretch({0, g_.x.output}, phases, kDepthwiseOutputs, [&](Index first, Index count) {
+      args.outputs = count;
+      args.first_column = g_.x.start(first);
+      args.output_offset = first * g_.groups;
+      arithmetic_.depthwise(args);
+    });
+  }
+
+  const Arithmetic& arithmetic_;
+  const Convolution& conv_;
+  const Geometry& g_;
+  const Range rows_;
+  const Index channel_, channels_;
+  const std::byte *const weights_, *const bias_;
+  const Clamp clamp_;
+};
 
 }  // namespace
 
 Split split_depthwise(const Convolution& conv, Index threads) {
   const Geometry& g = conv.geometry;
-  return split_work(g.batch * g.y.output, conv.layout.panels(), kMaxRows, threads, {.25, 1});
+  return split_work(g.batch * g.y.output, conv.layout.panels(), kMaxRows * g.y.phases(), threads, {.25, 1});
 }
 
 void run_depthwise(const Kernels& kernels, const Arithmetic& arithmetic, const Convolution& conv, const Team& team) {
   const Geometry& g = conv.geometry;
   const Split split = split_depthwise(conv, team.size);
-  const Index size = size_of(arithmetic.type), phases = g.x.phases();
   const bool finishes = conv.has_residual || !is_clamp(conv.activation);
-  const std::byte* weights = arithmetic.type == DType::kFloat32 ? conv.panels : conv.transformed;
   team.run(split.tasks(), [&](Index task, std::byte*) {
     const Range rows = split.rows_of(task), panels = split.units_of(task);
-    const Index channel = panels.begin * kPanel, channels = lesser(g.groups, panels.end * kPanel) - channel;
-    DepthwiseRow table[kMaxRows];
-    for (Index i = 0; i < length(rows); ++i) {
-      const Index image = (rows.begin + i) / g.y.output, y = (rows.begin + i) % g.y.output;
-      const Range taps = steps_inside(g.y.start(y), g.y.dilation, g.y.kernel, g.y.input);
-      const Index top = length(taps) ? g.y.start(y) + taps.begin * g.y.dilation : 0;
-      table[i] = {conv.input.at(image, top, 0, channel), taps.begin, length(taps),
-                  conv.output.at(image, y, 0, channel)};
-    }
-    DepthwiseArgs args{};
-    args.rows = table;
-    args.row_count = length(rows);
-    args.channels = channels;
-    args.stride = g.x.stride * phases;
-    args.dilation = g.x.dilation;
-    args.width = g.x.input;
-    args.kernel_width = g.x.kernel;
-    args.taps = g.taps();
-    args.pixel_stride = conv.input.x;
-    args.tap_row_stride = g.y.dilation * conv.input.y;
-    args.output_stride = phases * g.groups;
-    args.weights = weights + channel * g.taps() * size;
-    args.bias = conv.bias + channel * size;
-    args.clamp = finishes ? kNoClamp : clamp_of(conv.activation);
-    for_each_stretch(g.x, kDepthwiseOutputs, [&](Index first, Index count) {
-      args.outputs = count;
-      args.first_column = g.x.start(first);
-      args.output_offset = first * g.groups;
-      arithmetic.depthwise(args);
-    });
+    const Range channels{panels.begin * kPanel, lesser(g.groups, panels.end * kPanel)};
+    Task(arithmetic, conv, rows, channels, finishes ? kNoClamp : clamp_of(conv.activation)).run();
     if (!finishes) return;
-    const Index place = (rows.begin * g.x.output * g.groups + channel) * size;
+    const Index place = (rows.begin * g.x.output * g.groups + channels.begin) * size_of(arithmetic.type);
     finish(kernels, arithmetic.type,
-           {conv.output.data + place, g.groups, length(rows) * g.x.output, channels, conv.activation,
+           {conv.output.data + place, g.groups, length(rows) * g.x.output, length(channels), conv.activation,
             conv.has_residual ? conv.residual.data + place : nullptr, g.groups});
   });
 }

@@ -11,17 +11,24 @@ void run_depthwise(const Kernels& kernels, const Arithmetic& arithmetic, const C
 Index int8_depthwise_scratch_bytes(const Convolution& conv);
 void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const Team& team);
 
-// Calls visit(first output, count) for even stretches of at most `limit` outputs, each x.phases() from the last.
+// Divides outputs into even stretches of at most `limit`, whose members are `phases` apart. Calls
+// visit(first output, length, count) for each run of stretches of one length.
 template <class Visit>
-void for_each_stretch(const Axis& x, Index limit, Visit visit) {
-  const Index phases = x.phases();
-  for (Index phase = 0; phase < lesser(phases, x.output); ++phase) {
-    const Index outputs = ceil_div(x.output - phase, phases), stretches = ceil_div(outputs, limit);
-    for (Index i = 0; i < stretches; ++i) {
-      const Range stretch = share(outputs, stretches, i);
-      visit(phase + stretch.begin * phases, length(stretch));
-    }
+void for_each_run(Range outputs, Index phases, Index limit, Visit visit) {
+  for (Index first = outputs.begin; first < lesser(outputs.begin + phases, outputs.end); ++first) {
+    const Index members = ceil_div(outputs.end - first, phases), stretches = ceil_div(members, limit);
+    const Index shorter = members / stretches, longer_count = members % stretches;
+    if (longer_count) visit(first, shorter + 1, longer_count);
+    visit(first + longer_count * (shorter + 1) * phases, shorter, stretches - longer_count);
   }
+}
+
+// Calls visit(first output, length) for each of those stretches.
+template <class Visit>
+void for_each_stretch(Range outputs, Index phases, Index limit, Visit visit) {
+  for_each_run(outputs, phases, limit, [&](Index first, Index length, Index count) {
+    for (Index i = 0; i < count; ++i) visit(first + i * length * phases, length);
+  });
 }
 
 }  // namespace armops

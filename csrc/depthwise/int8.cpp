@@ -49,7 +49,7 @@ void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const T
     args.kernel_height = g.y.kernel;
     args.kernel_width = g.x.kernel;
     args.stride = stride;
-    args.zero_point = conv.padding;
+    args.padding = buffer_at<uint8_t>(scratch, buffers.padding);
     args.flip = conv.sums.input_flip;
     args.panel_bytes = conv.layout.panel_bytes();
     args.weight_zero_point = conv.sums.weight_zero_point;
@@ -57,7 +57,7 @@ void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const T
     args.sums = buffer_at<int32_t>(scratch, buffers.sums);
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index image = row / g.y.output, top = g.y.start(row % g.y.output);
-      for_each_stretch(g.x, buffers.max_outputs, [&](Index first, Index count) {
+      for_each_stretch({0, g.x.output}, phases, buffers.max_outputs, [&](Index first, Index count) {
         args.outputs = count;
         args.columns = steps_inside(g.x.start(first), lattice, (count - 1) * stride + g.x.kernel, g.x.input);
         const Index left = g.x.start(first) + args.columns.begin * lattice;
@@ -65,8 +65,7 @@ void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const T
           for (Index tap = 0; tap < g.y.kernel; ++tap) {
             const Index y = top + tap * g.y.dilation;
             const bool inside = y >= 0 && y < g.y.input && length(args.columns);
-            tap_rows[tap] =
-                buffer_at<uint8_t>(inside ? conv.input.at(image, y, left, channel) : scratch + buffers.padding, 0);
+            tap_rows[tap] = inside ? buffer_at<uint8_t>(conv.input.at(image, y, left, channel), 0) : args.padding;
             strides[tap] = inside ? lattice * conv.input.x : 0;
           }
           args.channels = lesser(kMaxChannels, end_channel - channel);

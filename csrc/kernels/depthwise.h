@@ -13,11 +13,13 @@ struct Depthwise {
   // NEON pays for each address that it forms, so it takes two vectors from each.
   static constexpr int kVectors = kMultipliesByLane ? 2 : 1;
   static constexpr int kChannels = kVectors * kWidth;
-  using Pixel = Stepping<V, kVectors>;
 
   template <int Outputs>
   ARMOPS_INLINE static void start(V (&sums)[Outputs][kVectors], const T* bias) {
-    ARMOPS_UNROLL for (auto& sum : sums) Pixel::load(bias, 0, sum);
+    ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const V value = load<V>(bias + v * kWidth);
+      ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i) sums[i][v] = value;
+    }
   }
 
   ARMOPS_INLINE static const T* weights_of(const DepthwiseArgs& args, const DepthwiseRow& row, size_t channel) {
@@ -49,7 +51,8 @@ struct Depthwise {
           }
           const auto add_column = [&](int x, const T*& pixel, Index to_next) ARMOPS_LAMBDA {
             V values[kVectors];
-            Pixel::load(pixel, to_next, values);
+            Moves<V>::template load_adjacent<kVectors>(pixel, values);
+            advance(pixel, to_next);
             ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) ARMOPS_UNROLL for (int t = 0; t < Taps; ++t) {
               const int i = (x - t) / Stride;
               if (x < t || (x - t) % Stride || i >= Outputs) continue;
@@ -68,7 +71,9 @@ struct Depthwise {
         }
         clamp_tile(sums, args.clamp);
         T* output = first_output + channel;
-        ARMOPS_UNROLL for (auto& sum : sums) Pixel::store(output, args.output_stride, sum);
+        ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i, advance(output, args.output_stride)) {
+          ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) store(output + v * kWidth, sums[i][v]);
+        }
         channel += kChannels;
         first_weights += channel % kPanel ? kChannels : panel_step;
       }
@@ -133,12 +138,11 @@ struct Depthwise {
   }
 
   static void run(const DepthwiseArgs& args) {
-    const Index whole = round_down(args.channels, kChannels);
-    const bool slid = try_sliding<3, 1>(args, whole) || try_sliding<3, 2>(args, whole) ||
-                      try_sliding<5, 1>(args, whole) || try_sliding<5, 2>(args, whole) ||
-                      try_sliding<7, 1>(args, whole);
-    if (!slid) general<true>(args, {0, whole});
-    if (whole < args.channels) general<false>(args, {whole, args.channels});
+    const Range whole{args.channels.begin, args.channels.begin + round_down(length(args.channels), kChannels)};
+    const bool slid = whole.begin == 0 && (try_sliding<5, 1>(args, whole.end) || try_sliding<5, 2>(args, whole.end) ||
+                                           try_sliding<7, 1>(args, whole.end));
+    if (!slid) general<true>(args, whole);
+    if (whole.end < args.channels.end) general<false>(args, {whole.end, args.channels.end});
   }
 };
 

@@ -44,6 +44,11 @@ struct GemmTile {
   static constexpr int kPanels = ceil_div(kColumns, kPanel);
   static constexpr int kUnroll = kMultipliesByLane ? kWidth : 4;
 
+  // Of b's vectors: as many as lie side by side, if there are registers for them.
+  static constexpr int kAdjacent = lesser(Vectors, kPanel / kWidth);
+  static constexpr int kFitting = lesser(kAdjacent, kRegisters - Rows * (Vectors + 1));
+  static constexpr int kLoadedTogether = Vectors % kFitting ? 1 : kFitting;
+
   ARMOPS_INLINE static V load_b(const T* b, Index panel_stride, int vector) {
     return load<V>(b + vector * kWidth / kPanel * panel_stride + vector * kWidth % kPanel);
   }
@@ -58,45 +63,52 @@ struct GemmTile {
     }
   }
 
-  ARMOPS_INLINE static void add_steps(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
+  ARMOPS_INLINE static void add_steps(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T*& b,
                                       Index panel_stride) {
     if constexpr (kMultipliesByLane) {
       V values[Rows];
       ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) values[r] = load<V>(a[r] + k);
+      const T* panels[kPanels];
+      ARMOPS_UNROLL for (int p = 0; p < kPanels; ++p) panels[p] = b + p * panel_stride;
       unroll<kUnroll>([&](auto lane) ARMOPS_LAMBDA {
-        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-          const V weights = load_b(b + lane * kPanel, panel_stride, v);
-          ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
-            sums[r][v] = Product::template add_lane_product<decltype(lane)::value>(values[r], weights, sums[r][v]);
+        ARMOPS_UNROLL for (int first = 0; first < Vectors; first += kLoadedTogether) {
+          V weights[kLoadedTogether];
+          const T*& panel = panels[first * kWidth / kPanel];
+          Moves<V>::template load_adjacent<kLoadedTogether>(panel, weights);
+          advance(panel, first + kLoadedTogether < Vectors ? kLoadedTogether * kWidth : kPanel - first * kWidth % kPanel);
+          ARMOPS_UNROLL for (int v = 0; v < kLoadedTogether; ++v) ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+            V& sum = sums[r][first + v];
+            sum = Product::template add_lane_product<decltype(lane)::value>(values[r], weights[v], sum);
           }
         }
       });
+      b = panels[0];
     } else {
       ARMOPS_UNROLL for (int i = 0; i < kUnroll; ++i) add_step(sums, a, k + i, b + i * kPanel, panel_stride);
+      advance(b, kUnroll * kPanel);
     }
   }
 
   ARMOPS_INLINE static void accumulate(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, const T* b,
                                        Prefetch prefetch) {
     const Index depth = args.depth, panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
-    intptr_t ahead = intptr_t(b) + prefetch.offset;
+    const char* ahead = reinterpret_cast<const char*>(intptr_t(b) + prefetch.offset);
     const void* const* table = args.a + row;
     for (Index segment = args.segments; segment > 0; --segment, table += args.table_stride) {
       const T* a[Rows];
       ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(table[r]) + args.a_offset;
       Index k = 0;
       if constexpr (Packed) {
-        for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPanel, ahead += prefetch.step) {
+        for (; k != (depth & -kUnroll); k += kUnroll, advance(ahead, prefetch.step)) {
           if constexpr (Rows > 2) {
             ARMOPS_UNROLL for (int line = 0; line < 2 * kPanels; ++line) {
-              const intptr_t address = ahead + line / 2 * panel_stride * Index{sizeof(T)} + line % 2 * kCacheLine;
-              __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+              __builtin_prefetch(ahead + line / 2 * panel_stride * Index{sizeof(T)} + line % 2 * kCacheLine, 0, 2);
             }
           }
           add_steps(sums, a, k, b, panel_stride);
         }
       }
-      _Pragma("GCC unroll 1") for (; k < depth; ++k, b += b_step) add_step(sums, a, k, b, panel_stride);
+      _Pragma("GCC unroll 1") for (; k < depth; ++k, advance(b, b_step)) add_step(sums, a, k, b, panel_stride);
     }
   }
 

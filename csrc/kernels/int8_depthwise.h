@@ -12,7 +12,7 @@ struct Int8Depthwise {
 
   // Gives [four kernel rows][window column][kPanel][4] for one panel of channels.
   ARMOPS_INLINE static void interleave(const Int8DepthwiseArgs& args, Index window, Index channel, Index count) {
-    const Bytes flip = splat<Bytes>(int8_t(args.flip)), padding = splat<Bytes>(int8_t(args.zero_point)) ^ flip;
+    const Bytes flip = splat<Bytes>(int8_t(args.flip)), padding = load<Bytes>(args.padding) ^ flip;
     int32_t* to = static_cast<int32_t*>(args.interleaved);
     for (Index top = 0; top < args.kernel_height; top += 4, to += window * kPanel) {
       with_constant<4>(lesser(4, args.kernel_height - top), [&](auto height) ARMOPS_LAMBDA {

@@ -28,9 +28,10 @@ void slide_3x3(const Int8DepthwiseArgs& shared, const Requantization& q, const R
     const auto next_column = [&]() ARMOPS_LAMBDA {
       Bytes rows[3];
       if (__builtin_expect(x++ < size_t(length(args.columns)), 1)) {
-        ARMOPS_UNROLL for (int y = 0; y < 3; ++y) load_and_step(pixels[y], strides[y], rows[y], count);
+        ARMOPS_UNROLL for (int y = 0; y < 3; ++y) rows[y] = load_and_advance<Bytes>(pixels[y], strides[y], count);
       } else {
-        ARMOPS_UNROLL for (Bytes& row : rows) row = splat<Bytes>(int8_t(args.zero_point));
+        const uint8_t* padding = args.padding;
+        ARMOPS_UNROLL for (Bytes& row : rows) row = load_and_advance<Bytes>(padding, 0);
       }
       // The fourth row meets weights of zero.
       to_quads(rows[0] ^ flip, rows[1] ^ flip, rows[2] ^ flip, flip, column);
@@ -39,7 +40,9 @@ void slide_3x3(const Int8DepthwiseArgs& shared, const Requantization& q, const R
       ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) to[v] = Product::add_quads(from[v], column[v], taps[tap][v]);
     };
     const auto start = [&](IntPanel& sums) ARMOPS_LAMBDA {
-      load_panel(args.offsets + channel, sums);
+      const int32_t* offsets = args.offsets;
+      advance(offsets, channel);  // Loading them each time is cheaper than keeping and copying them.
+      load_panel(offsets, sums);
       add(sums, 0, sums);
     };
     next_column();

@@ -23,7 +23,7 @@ class ByteWriter {
     Bytes bytes = saturate(steps, zero_point_);
     bytes = bytes < low_ ? low_ : bytes;
     bytes = bytes > high_ ? high_ : bytes;
-    store_and_step(address, to_next, bytes ^ flip_, count);
+    store_and_advance(address, to_next, bytes ^ flip_, count);
   }
 
  private:

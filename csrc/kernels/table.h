@@ -40,13 +40,28 @@ struct DepthwiseRow {
 // Output i of each row reads the columns first_column + i * stride + tap * dilation that are in [0, width).
 struct DepthwiseArgs {
   const DepthwiseRow* rows;
-  Index row_count, outputs, channels;
+  Index row_count, outputs;
+  Range channels;  // They start at a whole vector.
   Index first_column, stride, dilation, width;
   Index kernel_width, taps;
   Index pixel_stride, tap_row_stride;
   Index output_offset, output_stride;
   const void* weights;
   const void* bias;  // Padded to whole panels.
+  Clamp clamp;
+};
+
+// A row of equal tiles, for a 3x3 kernel whose centre stays inside the image.
+struct Depthwise3x3Args {
+  const void* input;  // Under the centre of the first output's kernel.
+  Index tap_row_stride, tap_stride;
+  Index stride;  // In taps: 1 or 2.
+  Index tiles, rows, columns, channels;
+  bool has_top, has_bottom, has_left, has_right;  // Whether the outermost inputs are inside the image.
+  void* output;
+  Index output_row_stride, output_stride;
+  const void* weights;
+  const void* bias;
   Clamp clamp;
 };
 
@@ -84,6 +99,9 @@ struct Arithmetic {
   double macs_per_cycle;  // Of a typical core, for choosing algorithms.
   void (*gemm)(const GemmArgs&);
   void (*depthwise)(const DepthwiseArgs&);
+  // It takes whole vectors of channels, in tiles of up to that size.
+  void (*depthwise_3x3)(const Depthwise3x3Args&);
+  Index depthwise_3x3_rows, depthwise_3x3_columns;
   WinogradKernels winograd[kWinogradTileCount];
 };
 
@@ -169,7 +187,8 @@ struct Int8DepthwiseArgs {
   const Index* column_strides;
   Index kernel_height, kernel_width, stride, outputs, channels;
   Range columns;  // The window columns inside the image.
-  uint8_t zero_point, flip;
+  const uint8_t* padding;  // A row of the input's zero point.
+  uint8_t flip;
   const void* weights;
   Index panel_bytes;
   int32_t weight_zero_point;

@@ -4,6 +4,7 @@
 #include "kernels/activations.h"
 #include "kernels/copy.h"
 #include "kernels/depthwise.h"
+#include "kernels/depthwise_3x3.h"
 #include "kernels/dots.h"
 #include "kernels/gemm.h"
 #include "kernels/int8_depthwise.h"
@@ -27,8 +28,16 @@ template <class V>
 constexpr Arithmetic arithmetic_table(const char* isa, double macs_per_cycle) {
   constexpr DType kType = std::is_same_v<V, F32> ? DType::kFloat32 : DType::kFloat16;
   return [=]<int... Tile>(std::integer_sequence<int, Tile...>) {
-    return Arithmetic{
-        isa, kType, kLanesOf<V>, macs_per_cycle, float_gemm<V>, Depthwise<V>::run, {winograd_kernels<V, Tile>()...}};
+    return Arithmetic{.isa = isa,
+                      .type = kType,
+                      .lanes = kLanesOf<V>,
+                      .macs_per_cycle = macs_per_cycle,
+                      .gemm = float_gemm<V>,
+                      .depthwise = Depthwise<V>::run,
+                      .depthwise_3x3 = depthwise_3x3<V>,
+                      .depthwise_3x3_rows = kDepthwise3x3Rows,
+                      .depthwise_3x3_columns = kDepthwise3x3Columns,
+                      .winograd = {winograd_kernels<V, Tile>()...}};
   }(std::make_integer_sequence<int, kWinogradTileCount>{});
 }
 

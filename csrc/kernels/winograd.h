@@ -81,7 +81,7 @@ template <class V, int Side, int Axes, Extent Part>
         const T* pixel = row;
         ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
           if (kIsEdge && (x < args.columns.begin || x >= args.columns.end)) continue;
-          load_and_step(pixel, args.column_stride, pixels[x], lanes);
+          pixels[x] = load_and_advance<V>(pixel, args.column_stride, lanes);
         }
         row += args.row_stride;
       }
@@ -93,7 +93,7 @@ template <class V, int Side, int Axes, Extent Part>
       V column[kRows], points[kRows];
       ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) points[y] = column[y] = across[y][x];
       if constexpr (Axes == 2) transform_inputs(column, points);
-      ARMOPS_UNROLL for (const V& point : points) Stepping<V, 1>::store(transformed, args.point_stride, &point);
+      ARMOPS_UNROLL for (const V& point : points) store_and_advance(transformed, args.point_stride, point);
     }
   }
 }
@@ -120,7 +120,7 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
     V down[Side][kRows];
     ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
       V column[kPointRows];
-      ARMOPS_UNROLL for (V& point : column) Stepping<V, 1>::load(products, args.point_stride, &point);
+      ARMOPS_UNROLL for (V& point : column) point = load_and_advance<V>(products, args.point_stride);
       if constexpr (Axes == 2) {
         transform_products(column, down[x]);
       } else {
@@ -143,16 +143,14 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
         const T* residual = static_cast<const T*>(args.residual) + first;
         ARMOPS_UNROLL for (int x = 0; x < Outputs; ++x) {
           if (kIsEdge && x >= args.columns) break;
-          V addend;
-          load_and_step(residual, args.column_stride, addend, lanes);
-          values[x] += addend;
+          values[x] += load_and_advance<V>(residual, args.column_stride, lanes);
         }
       }
       clamp_tile(tile, args.clamp);
       T* output = static_cast<T*>(args.output) + first;
       ARMOPS_UNROLL for (int x = 0; x < Outputs; ++x) {
         if (kIsEdge && x >= args.columns) break;
-        store_and_step(output, args.column_stride, values[x], lanes);
+        store_and_advance(output, args.column_stride, values[x], lanes);
       }
     }
   }

@@ -17,30 +17,28 @@ namespace armops {
 namespace {
 
 template <class V>
-struct Stepping<V, 1> {
-  template <class T>
-  ARMOPS_INLINE static void load(const T*& address, Index step, V* value) {
-    asm volatile("ld1 {%0.16b}, [%1], %2" : "=w"(*value), "+r"(address) : "r"(step * Index{sizeof(T)}) : "memory");
+  requires(sizeof(V) == 16)
+struct Moves<V> {
+  template <int Count>
+  ARMOPS_INLINE static void load_adjacent(const void* address, V* values) {
+    const auto unpack = [&](auto group) ARMOPS_LAMBDA {
+      ARMOPS_UNROLL for (int i = 0; i < Count; ++i) values[i] = V(group.val[i]);
+    };
+    const uint8_t* bytes = static_cast<const uint8_t*>(address);
+    if constexpr (Count == 1) *values = load<V>(address);
+    if constexpr (Count == 2) unpack(vld1q_u8_x2(bytes));
+    if constexpr (Count == 3) unpack(vld1q_u8_x3(bytes));
+    if constexpr (Count == 4) unpack(vld1q_u8_x4(bytes));
   }
   template <class T>
-  ARMOPS_INLINE static void store(T*& address, Index step, const V* value) {
-    asm volatile("st1 {%1.16b}, [%0], %2" : "+r"(address) : "w"(*value), "r"(step * Index{sizeof(T)}) : "memory");
-  }
-};
-
-template <class V>
-struct Stepping<V, 2> {
-  template <class T>
-  ARMOPS_INLINE static void load(const T*& address, Index step, V* values) {
-    const uint8x16x2_t pair = vld1q_u8_x2(reinterpret_cast<const uint8_t*>(address));
-    values[0] = V(pair.val[0]);
-    values[1] = V(pair.val[1]);
-    advance(address, step);
+  ARMOPS_INLINE static V load_and_advance(const T*& address, Index step) {
+    V value;
+    asm volatile("ld1 {%0.16b}, [%1], %2" : "=w"(value), "+r"(address) : "r"(step * Index{sizeof(T)}) : "memory");
+    return value;
   }
   template <class T>
-  ARMOPS_INLINE static void store(T*& address, Index step, const V* values) {
-    vst1q_u8_x2(reinterpret_cast<uint8_t*>(address), {uint8x16_t(values[0]), uint8x16_t(values[1])});
-    advance(address, step);
+  ARMOPS_INLINE static void store_and_advance(T*& address, Index step, V value) {
+    asm volatile("st1 {%1.16b}, [%0], %2" : "+r"(address) : "w"(value), "r"(step * Index{sizeof(T)}) : "memory");
   }
 };
 

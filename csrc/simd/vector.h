@@ -128,17 +128,22 @@ ARMOPS_INLINE void advance(T*& pointer, Index elements) {
   asm("" : "+r"(pointer));
 }
 
-// Moves adjacent vectors, and then advances the pointer. NEON does that in fewer instructions.
-template <class V, int Count>
-struct Stepping {
-  template <class T>
-  ARMOPS_INLINE static void load(const T*& address, Index step, V* values) {
-    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) values[i] = armops::load<V>(reinterpret_cast<const V*>(address) + i);
-    advance(address, step);
+// Moves that NEON makes in fewer instructions than a compiler finds.
+template <class V>
+struct Moves {
+  template <int Count>
+  ARMOPS_INLINE static void load_adjacent(const void* address, V* values) {
+    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) values[i] = load<V>(static_cast<const V*>(address) + i);
   }
   template <class T>
-  ARMOPS_INLINE static void store(T*& address, Index step, const V* values) {
-    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) armops::store(reinterpret_cast<V*>(address) + i, values[i]);
+  ARMOPS_INLINE static V load_and_advance(const T*& address, Index step) {
+    const V value = load<V>(address);
+    advance(address, step);
+    return value;
+  }
+  template <class T>
+  ARMOPS_INLINE static void store_and_advance(T*& address, Index step, V value) {
+    store(address, value);
     advance(address, step);
   }
 };
@@ -155,15 +160,16 @@ ARMOPS_INLINE void store_first(void* address, V value, Index lanes) {
 }
 
 template <class V, class T>
-ARMOPS_INLINE void load_and_step(const T*& address, Index step, V& value, Index lanes) {
-  if (lanes >= kLanesOf<V>) return Stepping<V, 1>::load(address, step, &value);
-  value = Partial<V>::load(address, lanes);
+ARMOPS_INLINE V load_and_advance(const T*& address, Index step, Index lanes = kLanesOf<V>) {
+  if (lanes >= kLanesOf<V>) return Moves<V>::load_and_advance(address, step);
+  const V value = Partial<V>::load(address, lanes);
   advance(address, step);
+  return value;
 }
 
 template <class V, class T>
-ARMOPS_INLINE void store_and_step(T*& address, Index step, V value, Index lanes) {
-  if (lanes >= kLanesOf<V>) return Stepping<V, 1>::store(address, step, &value);
+ARMOPS_INLINE void store_and_advance(T*& address, Index step, V value, Index lanes = kLanesOf<V>) {
+  if (lanes >= kLanesOf<V>) return Moves<V>::store_and_advance(address, step, value);
   Partial<V>::store(address, value, lanes);
   advance(address, step);
 }

@@ -154,7 +154,7 @@ Index winograd_block_tiles(const Geometry& g, WinogradTile tile, DType type) {
   // when they are much larger than the cache, fewer passes matter more than keeping the block there.
   const Index beside_weights = (kCacheBytes - weight_bytes) / tile_bytes;
   if (beside_weights >= 2 * kTileRows) return lesser(round_down(beside_weights, kTileRows), 4 * kTileRows);
-  const Index budget = within(weight_bytes / 8, kCacheBytes * 2 / 3, kMaxBlockBytes);
+  const Index budget = within(weight_bytes / 2, kCacheBytes * 2 / 3, kMaxBlockBytes);
   return within(greater(budget / tile_bytes, lesser(3 * kTileRows, kMaxBlockBytes / tile_bytes)), 1, kMaxTiles);
 }
 
