@@ -1,12 +1,13 @@
 // The operators' schemas. Saved programs hold calls to them, the private ones too, so a schema may only gain
 // trailing arguments with defaults. torch_armops/_ops/encoding.py defines the integer codes and `layer`.
+// No int[] is ever empty, since AOTInductor would pass None in its place.
 #pragma once
 
 namespace armops::schema {
 
 #define ARMOPS_ACTIVATION "int activation=0, float activation_a=0., float activation_b=0."
 // Scales and zero points are those of the input, the weight and the output. `channel_scales` replaces the weight's.
-#define ARMOPS_QUANTIZATION "float[] scales=[], int[] zero_points=[], Tensor? channel_scales=None"
+#define ARMOPS_QUANTIZATION "float[] scales=[], int[] zero_points=[0, 0, 0], Tensor? channel_scales=None"
 
 constexpr char kGemm[] =
     "gemm(Tensor a, Tensor b, Tensor? c=None, float alpha=1., float beta=1., " ARMOPS_ACTIVATION ") -> Tensor";
@@ -52,12 +53,12 @@ constexpr char kLinearDynamic[] =
     "_linear_dynamic(Tensor input, Tensor prepared, Tensor weight_scales, Tensor? bias=None, "
     "Tensor? residual=None, " ARMOPS_ACTIVATION ") -> Tensor";
 
-// Pools [N,C,H,W] into a channels-last output of floor size. `window` is kernel, stride and padding, each as height
-// then width, or empty for the whole image. A maximum takes float32 or 8 bits. A mean takes 8 bits, with the scales
-// and zero points of the input and the output.
+// Pools [N,C,H,W] into a channels-last output. `window` is kernel, stride and padding, each as height then width, or
+// all zeros for the whole image. A maximum takes float32 or 8 bits, and `ceil_mode`. A mean takes 8 bits, with the
+// scales and zero points of the input and the output.
 constexpr char kPool2d[] =
-    "_pool2d(Tensor input, int[] window, int mode=0, float[] scales=[], int[] zero_points=[], "
-    "bool float_output=False) -> Tensor";
+    "_pool2d(Tensor input, int[] window, int mode=0, float[] scales=[], int[] zero_points=[0, 0], "
+    "bool float_output=False, bool ceil_mode=False) -> Tensor";
 
 // Quantises, dequantises or adds: clamp(input + other), each of the three float32 or 8-bit. Scales and zero points are
 // those of the input, `other` and the output, and are ignored for float32. `other` has the input's shape.

@@ -94,7 +94,7 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
   if (algorithm != Algorithm::kWinograd) consider({});
   for (int tile = 0; tile < kWinogradTileCount && algorithm != Algorithm::kDirect && has_unit_strides(g); ++tile) {
     const WinogradTile shape = kWinogradTiles[tile];
-    const Form form{Form::kWinograd, half && side_of(shape) <= kMaxAccurateSide, tile};
+    const Form form{Form::kWinograd, half && side_of(shape) <= kMaxHalfSide, tile};
     const bool wanted = preferences.tile == 0 || preferences.tile == shape.outputs;
     if (wanted && form.suits(f) && (preferences.fast_math || !needs_fast_math(shape))) consider(form);
   }

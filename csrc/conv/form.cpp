@@ -18,7 +18,7 @@ bool Form::suits(const Filter& f) const {
   if (kind != kWinograd || tile >= kWinogradTileCount || !is_float(f.type)) return false;
   const WinogradTile shape = kWinogradTiles[tile];
   return greater(f.height, f.width) == shape.taps && lesser(f.height, f.width) == (shape.axes == 2 ? shape.taps : 1) &&
-         (!half || side_of(shape) <= kMaxAccurateSide);
+         (!half || side_of(shape) <= kMaxHalfSide);
 }
 
 PanelLayout panel_layout(const Filter& f, Form form) {

@@ -5,7 +5,7 @@
 namespace armops {
 namespace {
 
-constexpr Index kMaxRows = 9;
+constexpr Index kMaxRows = 12;
 
 // Some rows and channels of the output.
 class Task {

@@ -153,14 +153,16 @@ void repeat_elements(const T* from, T* to, Index count, Index times) {
   constexpr int kWidth = kLanesOf<V>;
   Index i = 0;
   if (times == 2 || times == 4) {
-    for (; i + kWidth <= count; i += kWidth) {
-      const V values = load<V>(from + i), twice[] = {zip<0>(values, values), zip<1>(values, values)};
-      ARMOPS_UNROLL for (const V half : twice) {
-        store(to, times == 2 ? half : zip<0>(half, half));
-        if (times == 4) store(to + kWidth, zip<1>(half, half));
-        to += times / 2 * kWidth;
+    with_constant<2>(times / 2, [&](auto pairs) ARMOPS_LAMBDA {
+      for (; i + kWidth <= count; i += kWidth) {
+        const V values = load<V>(from + i), twice[] = {zip<0>(values, values), zip<1>(values, values)};
+        ARMOPS_UNROLL for (const V half : twice) {
+          store(to, pairs == 1 ? half : zip<0>(half, half));
+          if (pairs == 2) store(to + kWidth, zip<1>(half, half));
+          to += pairs * kWidth;
+        }
       }
-    }
+    });
   }
   // A store may run into the next element's place, but not past the last's.
   for (; i + ceil_div(kWidth, times) < count; ++i, to += times) {

@@ -16,10 +16,9 @@ struct Depthwise {
 
   template <int Outputs>
   ARMOPS_INLINE static void start(V (&sums)[Outputs][kVectors], const T* bias) {
-    ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V value = load<V>(bias + v * kWidth);
-      ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i) sums[i][v] = value;
-    }
+    unroll<Outputs * kVectors>([&](auto i) ARMOPS_LAMBDA {
+      sums[i / kVectors][i % kVectors] = Moves<V>::load_copy(bias + i % kVectors * kWidth);
+    });
   }
 
   ARMOPS_INLINE static const T* weights_of(const DepthwiseArgs& args, const DepthwiseRow& row, size_t channel) {

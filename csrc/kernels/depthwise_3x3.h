@@ -43,6 +43,7 @@ struct Depthwise3x3Tile {
   [[gnu::noinline]] static void run(const Depthwise3x3Args& shared) {
     const Depthwise3x3Args args = shared;
     const Index down = args.tap_row_stride, across = args.tap_stride;
+    const bool clamps = args.clamp.low > -kInfinity || args.clamp.high < kInfinity;
     for (Index i = 0; i < args.tiles; ++i) {
       const bool has_left = args.has_left || i > 0, has_right = args.has_right || i < args.tiles - 1;
       const T* input = static_cast<const T*>(args.input) + i * Columns * Stride * across;
@@ -51,8 +52,8 @@ struct Depthwise3x3Tile {
       for (size_t channel = 0; channel < size_t(args.channels);) {
         Depthwise3x3Tile tile;
         ARMOPS_UNROLL for (int t = 0; t < 9; ++t) tile.taps[t] = load<V>(weights + t * kPanel);
-        const V bias = load<V>(static_cast<const T*>(args.bias) + channel);
-        ARMOPS_UNROLL for (int t = 0; t < Rows * Columns; ++t) tile.sums[t / Columns][t % Columns] = bias;
+        const T* bias = static_cast<const T*>(args.bias) + channel;
+        unroll<Rows * Columns>([&](auto t) ARMOPS_LAMBDA { tile.sums[t / Columns][t % Columns] = Moves<V>::load_copy(bias); });
         const T *first = input + channel, *row = first;
         unroll<kBottom - 1>([&](auto y) ARMOPS_LAMBDA {
           tile.template add_row<decltype(y)::value + 1>(row, across);
@@ -62,7 +63,7 @@ struct Depthwise3x3Tile {
         if (args.has_bottom) tile.add_row<kBottom>(row, across);
         if (has_left) tile.add_column<0>(first - across, down, args.has_top, args.has_bottom);
         if (has_right) tile.add_column<kRight>(first + (kRight - 1) * across, down, args.has_top, args.has_bottom);
-        clamp_tile(tile.sums, shared.clamp);  // Reading it afresh frees two registers.
+        if (clamps) clamp_tile(tile.sums, shared.clamp);  // Reading it afresh frees two registers.
         T* output_row = output + channel;
         unroll<Rows>([&](auto y) ARMOPS_LAMBDA {
           T* pixel = output_row;

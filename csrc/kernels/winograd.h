@@ -16,7 +16,7 @@ ARMOPS_INLINE V add_multiple(V sum, double factor, V value) {
 // The sum over i of x[First + 2 * i] times the monic polynomial that vanishes at every pair but Omitted.
 template <int Omitted, int First, class V, int Side>
 ARMOPS_INLINE V vanishing_sum(const V (&x)[Side]) {
-  constexpr int kDegree = Side / 2 - (Omitted < 0 ? 1 : 2);
+  constexpr int kDegree = pairs_of(Side) - (Omitted >= 0);
   V sum = x[First + 2 * kDegree];
   unroll<kDegree>([&](auto i) ARMOPS_LAMBDA {
     constexpr double kFactor = vanishing_coefficient(Side, Omitted, decltype(i)::value);
@@ -27,27 +27,29 @@ ARMOPS_INLINE V vanishing_sum(const V (&x)[Side]) {
 
 template <class V, int Side>
 ARMOPS_INLINE void transform_inputs(const V (&x)[Side], V (&points)[Side]) {
-  points[0] = vanishing_sum<-1, 0>(x);
-  points[Side - 1] = vanishing_sum<-1, 1>(x);
-  unroll<Side / 2 - 1>([&](auto pair) ARMOPS_LAMBDA {
+  constexpr int kZeros = zero_points_of(Side);
+  if constexpr (kZeros) points[0] = vanishing_sum<-1, 0>(x);
+  points[Side - 1] = vanishing_sum<-1, kZeros>(x);
+  unroll<pairs_of(Side)>([&](auto pair) ARMOPS_LAMBDA {
     constexpr int kPair = decltype(pair)::value;
     constexpr double kPoint = winograd_point(Side, kPair);
-    const V even = vanishing_sum<kPair, 2>(x), odd = vanishing_sum<kPair, 1>(x);
-    points[2 * kPair + 1] = add_multiple(even, kPoint, odd);
-    points[2 * kPair + 2] = add_multiple(even, -kPoint, odd);
+    const V even = vanishing_sum<kPair, kZeros + 1>(x), odd = vanishing_sum<kPair, kZeros>(x);
+    points[kZeros + 2 * kPair] = add_multiple(even, kPoint, odd);
+    points[kZeros + 2 * kPair + 1] = add_multiple(even, -kPoint, odd);
   });
 }
 
 template <class V, int Side, int Outputs>
 ARMOPS_INLINE void transform_products(const V (&points)[Side], V (&y)[Outputs]) {
+  constexpr int kZeros = zero_points_of(Side);
   unroll<Outputs>([&](auto output) ARMOPS_LAMBDA {
     constexpr int kOutput = decltype(output)::value;
-    constexpr bool kIsEnd = kOutput == 0 || kOutput == Outputs - 1;
+    constexpr bool kIsEnd = kOutput < kZeros || kOutput == Outputs - 1;
     V sum = points[kOutput == 0 ? 0 : Side - 1];
-    unroll<Side / 2 - 1>([&](auto pair) ARMOPS_LAMBDA {
+    unroll<pairs_of(Side)>([&](auto pair) ARMOPS_LAMBDA {
       constexpr double kFactor = integer_power(winograd_point(Side, decltype(pair)::value), kOutput);
-      const V plus = points[2 * pair + 1], minus = points[2 * pair + 2],
-              both = kOutput % 2 ? plus - minus : plus + minus;
+      const V plus = points[kZeros + 2 * pair], minus = points[kZeros + 2 * pair + 1];
+      const V both = kOutput % 2 ? plus - minus : plus + minus;
       sum = kIsEnd || pair > 0 ? add_multiple(sum, kFactor, both) : both * splat<V>(Scalar<V>(kFactor));
     });
     y[kOutput] = sum;
@@ -171,7 +173,7 @@ template <class V, int Tile>
 constexpr WinogradKernels winograd_kernels() {
   constexpr WinogradTile kTile = kWinogradTiles[Tile];
   constexpr int kSide = side_of(kTile);
-  if constexpr (sizeof(Scalar<V>) == 2 && kSide > kMaxAccurateSide) {
+  if constexpr (sizeof(Scalar<V>) == 2 && kSide > kMaxHalfSide) {
     return {};
   } else {
     return {winograd_input<V, kSide, kTile.axes>, winograd_output<V, kSide, kTile.outputs, kTile.axes>};

@@ -13,7 +13,9 @@ struct QuantizationArguments {
   Tensor channel_scales;
 
   static QuantizationArguments read(Arguments& a) { return {a.reals(), a.integers(), a.optional_tensor()}; }
-  bool given() const { return !scales.empty() || !zero_points.empty() || channel_scales.defined; }
+  bool given() const {
+    return !scales.empty() || channel_scales.defined || std::ranges::any_of(zero_points, std::identity{});
+  }
 };
 
 // What any of the convolution operators was asked. Either `weight` or `prepared` is defined, or else a form is given.

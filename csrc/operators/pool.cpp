@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/scratch.h"
 #include "elementwise/relayout.h"
 #include "operators/layer.h"
@@ -14,7 +16,7 @@ struct Request {
   Index mode;
   Reals scales;
   Integers zero_points;
-  bool float_output;
+  bool float_output, ceil_mode;
 };
 
 class PoolCall final : public Call {
@@ -24,8 +26,9 @@ class PoolCall final : public Call {
     require(shape.size() == 4 && shape[2] > 0 && shape[3] > 0, "input has shape ", shape,
             "; it must be [N, C, H, W], with a height and a width");
     checked_product("input", shape);
-    require(r.window.empty() || r.window.size() == 6, "window is ", r.window, "; it must have 6 values or none");
+    require(r.window.size() == 6, "window is ", r.window, "; it must have 6 values");
     check_range("mode", r.mode, 0, Index(Mode::kCount) - 1);
+    require(!r.ceil_mode || mode_ == Mode::kMaximum, "ceil_mode is True; for a mean it must be False");
     y_ = checked_axis(0);
     x_ = checked_axis(1);
     type = r.input.type;
@@ -80,13 +83,16 @@ class PoolCall final : public Call {
  private:
   Axis checked_axis(Index i) const {
     const Index input = request_.input.sizes[2 + i];
-    if (request_.window.empty()) return {input, 1, input, 1, 1, 0};
+    if (std::ranges::none_of(request_.window, std::identity{})) return {input, 1, input, 1, 1, 0};
     const Index kernel = request_.window[i], stride = request_.window[2 + i], padding = request_.window[4 + i];
     check_range("window's kernel size", kernel, 1);
     check_range("window's stride", stride, 1);
     check_range("window's padding", padding, 0, kernel / 2);
-    check_range("window's kernel size", kernel, 1, input + 2 * padding);
-    return {input, (input + 2 * padding - kernel) / stride + 1, kernel, stride, 1, padding};
+    const Index overhang = request_.ceil_mode ? stride - 1 : 0;
+    check_range("window's kernel size", kernel, 1, input + 2 * padding + overhang);
+    // As in torch, a window must start before the image ends.
+    const Index outputs = lesser((input + 2 * padding + overhang - kernel) / stride + 1, ceil_div(input + padding, stride));
+    return {input, outputs, kernel, stride, 1, padding};
   }
 
   Index copy_bytes() const {
@@ -112,7 +118,7 @@ class PoolCall final : public Call {
 }  // namespace
 
 void operators::pool2d(Arguments& a, const Context& context, CallUser& user) {
-  const Request request{a.tensor(), a.integers(), a.integer(), a.reals(), a.integers(), a.flag()};
+  const Request request{a.tensor(), a.integers(), a.integer(), a.reals(), a.integers(), a.flag(), a.flag()};
   user.use(PoolCall(request, context));
 }
 

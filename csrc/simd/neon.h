@@ -30,6 +30,11 @@ struct Moves<V> {
     if constexpr (Count == 3) unpack(vld1q_u8_x3(bytes));
     if constexpr (Count == 4) unpack(vld1q_u8_x4(bytes));
   }
+  ARMOPS_INLINE static V load_copy(const void* address) {
+    V value;
+    asm volatile("ld1 {%0.16b}, [%1]" : "=w"(value) : "r"(address) : "memory");
+    return value;
+  }
   template <class T>
   ARMOPS_INLINE static V load_and_advance(const T*& address, Index step) {
     V value;

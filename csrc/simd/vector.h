@@ -135,6 +135,8 @@ struct Moves {
   ARMOPS_INLINE static void load_adjacent(const void* address, V* values) {
     ARMOPS_UNROLL for (int i = 0; i < Count; ++i) values[i] = load<V>(static_cast<const V*>(address) + i);
   }
+  // For one of many copies. On NEON, copying a register would take a multiply's turn.
+  ARMOPS_INLINE static V load_copy(const void* address) { return load<V>(address); }
   template <class T>
   ARMOPS_INLINE static V load_and_advance(const T*& address, Index step) {
     const V value = load<V>(address);
