@@ -132,6 +132,15 @@ def test_order_and_sharing_are_respected(function):
     optimized(net(function), torch.randn(IMAGE))
 
 
+@pytest.mark.parametrize("window", [(3, 2, 0), (2, 2, 1), (1, 3, 0)])
+def test_max_pool_in_ceiling_mode(window):
+    model, x = nn.MaxPool2d(*window, ceil_mode=True).eval(), torch.randn(2, 4, 8, 9)
+    fast = optimized(model, x)
+    for size in range(5, 12):
+        assert_matches(fast, model, x := torch.randn(2, 4, size, size + 1), tolerance=0)
+        assert summary(fast, x)[0] == "max_pool"
+
+
 def test_every_activation_is_fused():
     kinds = [nn.ReLU(), nn.ReLU6(), nn.Hardtanh(-0.2, 0.3), nn.LeakyReLU(0.2), nn.ELU(0.5), nn.Softplus(2, 1)]
     kinds += [nn.Sigmoid(), nn.Tanh(), nn.Hardsigmoid(), nn.Hardswish(), nn.SiLU(), nn.GELU(), nn.GELU("tanh")]

@@ -135,9 +135,11 @@ def _linear_dynamic():
 def _pool2d():
     for input in images():
         yield input, [3, 3, 2, 2, 1, 1]
+    for window in ([3, 3, 2, 2, 0, 0], [2, 2, 2, 3, 1, 1], [6, 1, 2, 3, 0, 0]):
+        yield tensor(2, 3, 5, 4), window, 0, [], [0, 0], False, True
     for layout, float_output in itertools.product(FORMATS, [False, True]):
         input = tensor(2, 3, 5, 4, dtype=torch.int8, layout=layout)
-        yield input, [] if float_output else [2, 2, 1, 1, 0, 0], 2, [0.1, 0.2], [3, -2], float_output
+        yield input, [0] * 6 if float_output else [2, 2, 1, 1, 0, 0], 2, [0.1, 0.2], [3, -2], float_output
 
 
 def _rescale():

@@ -16,7 +16,7 @@ class Mean(NamedTuple):
     mode: int
 
 
-_WHOLE_IMAGE = Mean([], POOL_MEAN)
+_WHOLE_IMAGE = Mean([0] * 6, POOL_MEAN)
 
 
 def _takes_float_images(node: Node) -> bool:
@@ -29,19 +29,21 @@ def _window(node: Node) -> list[int] | None:
     call = arguments(node)
     kernel, padding = pair("kernel_size", call["kernel_size"]), pair("padding", call["padding"])
     stride = pair("stride", call["stride"] or kernel)
-    if pair("dilation", call.get("dilation", 1)) != [1, 1]:
-        return None
-    axes = zip(value(call["self"]).shape[2:], kernel, stride, padding, strict=True)
-    if call["ceil_mode"] and not all(guard_or_false((size + 2 * p - k) % s == 0) for size, k, s, p in axes):
-        return None
-    return [*kernel, *stride, *padding]
+    return [*kernel, *stride, *padding] if pair("dilation", call.get("dilation", 1)) == [1, 1] else None
+
+
+def _overhangs(node: Node, window: list[int]) -> bool:
+    """Whether `ceil_mode` may add a window that passes the padding."""
+    axes = zip(value(first_input(node)).shape[2:], window[:2], window[2:4], window[4:], strict=True)
+    return arguments(node)["ceil_mode"] and not all(guard_or_false((n + 2 * p - k) % s == 0) for n, k, s, p in axes)
 
 
 def lower_max_pools(graph: Graph) -> None:
     """torch's own also finds every maximum's index, which makes it several times slower."""
     for node in find(graph, aten.max_pool2d.default):
         if _takes_float_images(node) and (window := _window(node)):
-            become(node, arm._pool2d.default, first_input(node), window, POOL_MAX)
+            ceil_mode = arguments(node)["ceil_mode"]
+            become(node, arm._pool2d.default, first_input(node), window, POOL_MAX, [], [0, 0], False, ceil_mode)
 
 
 def is_max_pool(node: Node) -> bool:
@@ -56,8 +58,10 @@ def mean_of(node: Node) -> Mean | None:
         return None
     call = arguments(node)
     if calls(node, aten.avg_pool2d.default):
-        window = None if call["divisor_override"] else _window(node)
-        return Mean(window, POOL_MEAN_WITH_PADDING if call["count_include_pad"] else POOL_MEAN) if window else None
+        window = _window(node)
+        if window is None or call["divisor_override"] or _overhangs(node, window):
+            return None
+        return Mean(window, POOL_MEAN_WITH_PADDING if call["count_include_pad"] else POOL_MEAN)
     if calls(node, aten.mean.dim):
         return _WHOLE_IMAGE if sorted(dim % 4 for dim in call["dim"] or ()) == [2, 3] else None
     return _WHOLE_IMAGE if pair("output_size", call["output_size"]) == [1, 1] else None

@@ -92,8 +92,11 @@ def _prepare(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
 def _pool2d(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     input, window = call["input"], call["window"]
     sizes = [1, 1]
-    if window:
-        sizes = [output_size(input.shape[2 + i], window[i], window[2 + i], 2 * window[4 + i], 1) for i in (0, 1)]
+    for axis in (0, 1) if any(window) else ():
+        kernel, stride, padding = window[axis::2]
+        # The last window must start before the image ends.
+        overhang = min(stride - 1, kernel - padding - 1) if call["ceil_mode"] else 0
+        sizes[axis] = output_size(input.shape[2 + axis], kernel, stride, 2 * padding + overhang, 1)
     dtype = input.dtype if call["mode"] == POOL_MAX or not call["float_output"] else torch.float32
     return _empty_image(input, (input.shape[1], *sizes), True, dtype)
 
