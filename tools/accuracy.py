@@ -12,7 +12,7 @@ CHANNELS = (64, 512)
 # A name, a kernel and a Winograd tile.
 ALGORITHMS = [
     ("direct 3x3", (3, 3), None),
-    *[(f"F({tile},{taps})", (taps, taps), tile) for tile, taps in [(2, 3), (4, 3), (6, 3), (2, 5), (4, 5)]],
+    *[(f"F({tile},{taps})", (taps, taps), tile) for tile, taps in [(2, 3), (4, 3), (6, 3), (2, 5), (3, 5), (4, 5)]],
     *[(f"F({tile},{taps}), 1x{taps}", (1, taps), tile) for tile, taps in [(6, 3), (4, 5), (2, 7)]],
 ]
 

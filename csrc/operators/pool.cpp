@@ -91,7 +91,8 @@ class PoolCall final : public Call {
     const Index overhang = request_.ceil_mode ? stride - 1 : 0;
     check_range("window's kernel size", kernel, 1, input + 2 * padding + overhang);
     // As in torch, a window must start before the image ends.
-    const Index outputs = lesser((input + 2 * padding + overhang - kernel) / stride + 1, ceil_div(input + padding, stride));
+    const Index outputs =
+        lesser((input + 2 * padding + overhang - kernel) / stride + 1, ceil_div(input + padding, stride));
     return {input, outputs, kernel, stride, 1, padding};
   }
 

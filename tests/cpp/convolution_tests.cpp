@@ -36,7 +36,7 @@ struct FloatCase {
 
   void check_conv2d() const {
     check_public(operators::conv2d, {layer.stride(), layer.padding(), layer.dilation(), layer.groups},
-                 {layer.fast_math, Index(layer.algorithm), Values{}, Shape{}, Array{}});
+                 {layer.fast_math, Index(layer.algorithm), Values{}, Shape(3), Array{}});
   }
 
   // Weights prepared on one instruction set must serve the others.
@@ -78,16 +78,21 @@ const Suite kDepthwise("depthwise", [] {
   const bool ceil_mode = one_in(2);
   if (ceil_mode) layer.y.after += layer.y.stride - 1, layer.x.after += layer.x.stride - 1;
   test.check_public(operators::depthwise_native, {layer.stride(), padding, layer.dilation()},
-                    {ceil_mode, Values{}, Shape{}, Array{}});
+                    {ceil_mode, Values{}, Shape(3), Array{}});
+});
+
+const Suite kDepthwise3x3("depthwise_3x3", [] {
+  FloatCase test(LayerCase::depthwise_3x3());
+  test.layer.fast_math = one_in(2);
+  test.check_prepared({Form::kDepthwise, test.allows_half()});
 });
 
 const Suite kWinograd("winograd", [] {
   const int place = int(between(0, kWinogradTileCount - 1));
   const WinogradTile tile = kWinogradTiles[place];
-  const bool is_small = side_of(tile) <= 6;
   FloatCase test(LayerCase::random(Algorithm::kWinograd, tile));
   const LayerCase& layer = test.layer;
-  test.layer.fast_math = (tile.axes == 2 && !is_small) || one_in(2);
+  test.layer.fast_math = (tile.axes == 2 && side_of(tile) > kMaxAccurateSide) || one_in(2);
   if (!layer.fast_math && one_in(3)) {
     Values values = test.input.values();
     for (Index i = between(1, 3); i > 0; --i)
@@ -98,7 +103,7 @@ const Suite kWinograd("winograd", [] {
   if (layer.groups == 1 && layer.dilation() == Shape{1, 1} && one_in(2)) {
     return test.check_public(operators::winograd_conv2d, {layer.padding()}, {layer.fast_math, Index(tile.outputs)});
   }
-  test.check_prepared({Form::kWinograd, test.allows_half() && is_small, place});
+  test.check_prepared({Form::kWinograd, test.allows_half() && side_of(tile) <= kMaxHalfSide, place});
 });
 
 }  // namespace

@@ -38,14 +38,20 @@ const Suite kPool("pool2d", [] {
     const Index input = size_up_to(9, 30), kernel = between(1, lesser(input, 5)), padding = between(0, kernel / 2);
     return whole_image ? Extent{input, input} : Extent{input, kernel, between(1, 3), 1, padding, padding};
   };
-  const Extent y = random_extent(), x = random_extent();
+  Extent y = random_extent(), x = random_extent();
   const Array input = Array::random(float_or_8bit(), {between(1, 2), size_up_to(40, 200), y.input, x.input});
   const Index mode = is_8bit(input.type) ? between(kMaximum, kMean) : kMaximum;
   const Encoding from = random_encoding(input.type, 0.05f),
                  to = random_encoding(one_of({input.type, DType::kFloat32}), 0.04f);
-  const Shape window = whole_image ? Shape{} : Shape{y.kernel, x.kernel, y.stride, x.stride, y.before, x.before};
-  const ArgumentList arguments{
-      input, window, mode, Values{from.scale, to.scale}, Shape{from.zero_point, to.zero_point}, !is_8bit(to.type)};
+  const Shape window = whole_image ? Shape(6) : Shape{y.kernel, x.kernel, y.stride, x.stride, y.before, x.before};
+  const bool ceil_mode = mode == kMaximum && one_in(2);
+  for (Extent* each : {&y, &x}) {
+    // More padding rounds the size up, but a window must start before the image ends.
+    if (ceil_mode) each->after = lesser(each->after + each->stride - 1, each->kernel - 1);
+  }
+  const Values scales{from.scale, to.scale};
+  const Shape zero_points{from.zero_point, to.zero_point};
+  const ArgumentList arguments{input, window, mode, scales, zero_points, !is_8bit(to.type), ceil_mode};
   Agreement agreement;
   for (const Machine& machine : every_machine()) {
     agreement.check(*machine.kernels, machine.run(operators::pool2d, arguments));

@@ -48,6 +48,15 @@ LayerCase LayerCase::random(Algorithm algorithm, WinogradTile tile) {
   }
 }
 
+LayerCase LayerCase::depthwise_3x3() {
+  const Index stride = between(1, 2), dilation = one_of({1, 1, 2});
+  const auto extent = [&](Index max_outputs) {
+    const Index before = between(0, dilation), after = between(0, dilation);
+    return Extent{2 * dilation - before - after + between(1, max_outputs * stride), 3, stride, dilation, before, after};
+  };
+  return {between(1, 2), between(1, 50), 1, 1, extent(8), extent(16), Algorithm::kDepthwise};
+}
+
 Shape LayerCase::integers(Index layout, ActivationKind activation) const {
   return {outputs(), group_inputs,     y.kernel,  x.kernel, y.stride,         x.stride,
           x.before,  x.after,          y.before,  y.after,  y.dilation,       x.dilation,

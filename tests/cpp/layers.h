@@ -20,6 +20,8 @@ struct LayerCase {
 
   // Some have many channels or a large image, so that they cross the drivers' blocks.
   static LayerCase random(Algorithm algorithm, WinogradTile tile = {});
+  // These have kernels of their own, with a case for each edge and each size of tile.
+  static LayerCase depthwise_3x3();
 
   Index outputs() const { return groups * group_outputs; }
   Index depth() const { return group_inputs * y.kernel * x.kernel; }

@@ -29,7 +29,7 @@ struct QuantizedCase {
   Values weight_scales = Values(layer.outputs(), of_weight.scale);
   Array channel_scales = {};
 
-  explicit QuantizedCase(Algorithm algorithm) : layer(LayerCase::random(algorithm)) {
+  explicit QuantizedCase(const LayerCase& shape) : layer(shape) {
     // Two zero points far from the middle would saturate every long sum.
     if (layer.depth() > 30 || one_in(2)) of_weight.zero_point = lowest_8bit(weight.type) + 128 + one_of({0, 0, -3, 2});
     if (one_in(2)) return;
@@ -110,8 +110,13 @@ struct QuantizedCase {
   void check() const { one_in(3) ? check_real_epilogue() : check_fixed_point(); }
 };
 
-const Suite kDirect("direct_8bit", [] { QuantizedCase(Algorithm::kDirect).check(); });
-const Suite kDepthwise("depthwise_8bit", [] { QuantizedCase(Algorithm::kDepthwise).check(); });
+const Suite kDirect("direct_8bit", [] { QuantizedCase(LayerCase::random(Algorithm::kDirect)).check(); });
+const Suite kDepthwise("depthwise_8bit", [] { QuantizedCase(LayerCase::random(Algorithm::kDepthwise)).check(); });
+const Suite kDepthwise3x3("depthwise_3x3_8bit", [] {
+  QuantizedCase test(LayerCase::depthwise_3x3());
+  test.of_weight.zero_point = lowest_8bit(test.weight.type) + 128;  // The 3x3 kernel takes only symmetric weights.
+  test.check_fixed_point();
+});
 
 }  // namespace
 }  // namespace armops::test

@@ -1,5 +1,6 @@
 """Random operands, and the ways that they can lie in memory."""
 
+import itertools
 import math
 
 import torch
@@ -26,7 +27,7 @@ QUANTIZED_KINDS = [
 # A kernel, a tile, and whether the tile needs fast_math.
 WINOGRAD_TILES = [
     *[((3, 3), tile, tile == 6) for tile in (2, 4, 6)],
-    *[((5, 5), tile, tile == 4) for tile in (2, 4)],
+    *[((5, 5), tile, tile == 4) for tile in (2, 3, 4)],
     *[
         (kernel, tile, False)
         for taps, tile in [(3, 2), (3, 4), (3, 6), (5, 2), (5, 4), (7, 2)]
@@ -34,6 +35,7 @@ WINOGRAD_TILES = [
     ],
 ]
 LAYOUTS = ["contiguous", "channels_last", "transposed", "sliced", "sliced_channels_last", "expanded"]
+WHOLE_IMAGE = [0] * 6  # A window of arm::_pool2d.
 
 
 def random(*shape, dtype=torch.float32, scale=1.0):
@@ -66,6 +68,13 @@ def quantized_convolution(input_shape, out_channels, kernel, groups, kind):
     )
     bias = torch.randint(-5000, 5000, (out_channels,), dtype=torch.int32)
     return random(*input_shape, dtype=input_type), random(out_channels, *taps, dtype=weight_type), bias, q
+
+
+def every_3x3_geometry(max_height, max_width):
+    """Each image size with each choice of padded sides, where the kernel fits."""
+    for height, width, *padding in itertools.product(range(1, max_height + 1), range(1, max_width + 1), *[(0, 1)] * 4):
+        if min(width + sum(padding[:2]), height + sum(padding[2:])) >= 3:
+            yield (height, width), padding
 
 
 def laid_out(tensor, layout):

@@ -94,12 +94,12 @@ def dequantize(tensor, scale, zero_point):
 
 
 def mean_pool(real, window, count_padding):
-    if not window:
+    if not any(window):
         return real.mean((2, 3), keepdim=True)
     return F.avg_pool2d(real, window[:2], window[2:4], window[4:], count_include_pad=count_padding)
 
 
-def max_pool(input, window):
-    if not window:
+def max_pool(input, window, ceil_mode=False):
+    if not any(window):
         return input.amax((2, 3), keepdim=True)
-    return F.max_pool2d(input.double(), window[:2], window[2:4], window[4:]).to(input.dtype)
+    return F.max_pool2d(input.double(), window[:2], window[2:4], window[4:], ceil_mode=ceil_mode).to(input.dtype)

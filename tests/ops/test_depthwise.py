@@ -4,7 +4,7 @@ import pytest
 import reference
 import torch
 from checks import assert_close, every_isa
-from operands import FLOATS, LAYOUTS, convolution, laid_out
+from operands import FLOATS, LAYOUTS, convolution, every_3x3_geometry, laid_out
 
 import torch_armops as armops
 
@@ -43,6 +43,16 @@ def test_sizes_beyond_a_cache_block(shape, kernel, stride, dtype):
         for layout in LAYOUTS[:2]:
             result = armops.depthwise_native(laid_out(input, layout), weight, bias, stride, 2, activation="hardswish")
             assert_close(result, expected, dtype)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_3x3_at_every_small_size_and_padding(stride):
+    input, weight, bias = convolution((2, 19, 9, 17), 19, 3, 19)
+    for size, padding in every_3x3_geometry(9, 17):
+        operands = laid_out(input[..., : size[0], : size[1]], "channels_last"), weight, bias, stride, padding
+        expected = reference.depthwise(*operands).clamp(0, 6)
+        for _ in every_isa():
+            assert_close(armops.depthwise_native(*operands, activation="relu6"), expected, scale=1)
 
 
 @pytest.mark.parametrize("multiplier", [1, 2, 3, 4, 8, 16, 21])

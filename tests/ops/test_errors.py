@@ -192,7 +192,7 @@ RuntimeError: weight has a 7x7 kernel; for Winograd it must be 3x3, 5x5, or 1xN 
 RuntimeError: tile is 3; for a 3x3 kernel it must be 2 or 4 or 6 (with fast_math)
 ValueError: tile is 0; it must be None or the tile's output size, such as 4 for F(4,3)
 RuntimeError: tile is 6; for a 3x3 kernel it must be 2 or 4 or 6 (with fast_math)
-RuntimeError: tile is 4; for a 5x5 kernel it must be 2 or 4 (with fast_math)
+RuntimeError: tile is 4; for a 5x5 kernel it must be 2 or 3 or 4 (with fast_math)
 RuntimeError: input is uint8; for Winograd it must be float32, float16 or bfloat16
 RuntimeError: input has 6 channels; with groups=1 and this weight it must have 1""",
     )

@@ -60,8 +60,8 @@ def test_meta_and_real_tensors_get_the_same_plan():
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(("groups", "choice"), [(1, "direct"), (1, "winograd"), (4, "direct"), (20, None)])
 def test_prepared_bytes_are_those_of_the_prepared_weight(groups, choice, dtype, isa):
-    # 5x5 has one tile by default, so a weight that is used once gets the same form as one that is kept.
-    input, weight, _ = convolution((1, 20, 12, 12), 40, 5, groups, dtype)
+    # 1x7 has one tile, so a weight that is used once gets the same form as one that is kept.
+    input, weight, _ = convolution((1, 20, 12, 12), 40, (1, 7), groups, dtype)
     plan = armops.plan(armops.conv2d, input, weight, groups=groups, algorithm=choice)
     assert plan.prepared_bytes == prepared(input, weight, algorithm=choice, groups=groups)[0].nbytes >= weight.nbytes
 

@@ -133,10 +133,11 @@ BAD_ARGUMENTS = {
     "live-linear": {"input": [random(3, 5)], "bias": [random(19)]},
     "pool": {
         "input": [random(1, 6, 8, 8), *[random(*shape, dtype=torch.int8) for shape in [(6, 8, 8), (1, 6, 1, 8)]]],
-        "window": [[2, 2], [0, 2, 2, 2, 0, 0], [2, 2, 0, 2, 0, 0], [2, 2, 2, 2, -1, 0], [2, 2, 2, 2, 2, 0]],
+        "window": [[], [2, 2], [0, 2, 2, 2, 0, 0], [2, 2, 0, 2, 0, 0], [2, 2, 2, 2, -1, 0], [2, 2, 2, 2, 2, 0]],
         "mode": [-1, 3],
         "scales": [[], [1.0, 0.0]],
         "zero_points": [[0], [128, 0]],
+        "ceil_mode": [True],
     },
     "rescale": {
         "input": [random(3, 6).half(), random(3, 6).int()],
@@ -154,6 +155,7 @@ BAD_ARGUMENTS = {
         "activation": [-1, 99],
         "algorithm": [-1, 99],
         "scales": [[1.0]],
+        "zero_points": [[0, 1, 0]],
     },
     "public-gemm": {"activation": [-1, 99]},
 }

@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 from checks import activated_on_every_isa, assert_close, assert_equal, assert_nearest, identical_on_every_isa
-from operands import LAYOUTS, QUANTIZED_KINDS, conv2d_int8, laid_out, quantized_convolution, random
+from operands import LAYOUTS, QUANTIZED_KINDS, conv2d_int8, every_3x3_geometry, laid_out, quantized_convolution, random
 
 import torch_armops as armops
 
@@ -94,6 +94,17 @@ def test_sizes_beyond_a_cache_block(shape, outputs, kernel, groups, kind):
     for layout in LAYOUTS[:2]:
         image = laid_out(input, layout)
         assert_equal(identical_on_every_isa(armops.conv2d, image, weight, bias, **geometry, quantization=q), expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("kind", "activation"), [(QUANTIZED_KINDS[2], "relu"), (QUANTIZED_KINDS[3], None)], ids=str)
+def test_3x3_depthwise_at_every_small_size_and_padding(kind, activation, stride):
+    input, weight, bias, q = quantized_convolution((2, 19, 5, 8), 19, (3, 3), 19, kind)
+    for size, padding in every_3x3_geometry(5, 8):
+        operands = laid_out(input[..., : size[0], : size[1]], "channels_last"), weight, bias
+        options = {"stride": stride, "padding": padding, "groups": 19, "activation": activation}
+        result = identical_on_every_isa(armops.conv2d, *operands, quantization=q, **options)
+        assert_equal(result, reference.quantized_conv2d(*operands, q, **options))
 
 
 @pytest.mark.emulated

@@ -6,7 +6,7 @@ import pytest
 import reference
 import torch
 from checks import activated_on_every_isa, assert_close, assert_equal, assert_nearest, identical_on_every_isa
-from operands import BYTES, LAYOUTS, laid_out, random
+from operands import BYTES, LAYOUTS, WHOLE_IMAGE, laid_out, random
 
 from torch_armops._ops import activations
 from torch_armops._ops.encoding import DTYPE_CODES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING
@@ -14,7 +14,7 @@ from torch_armops._ops.encoding import DTYPE_CODES, POOL_MAX, POOL_MEAN, POOL_ME
 pytestmark = pytest.mark.emulated
 arm = torch.ops.arm
 each_window = pytest.mark.parametrize(
-    "window", [[], [2, 2, 2, 2, 0, 0], [3, 3, 2, 2, 1, 1], [2, 5, 1, 3, 1, 2]], ids=str
+    "window", [WHOLE_IMAGE, [2, 2, 2, 2, 0, 0], [3, 3, 2, 2, 1, 1], [2, 5, 1, 3, 1, 2]], ids=str
 )
 
 
@@ -28,6 +28,22 @@ def test_maximum(dtype, window):
         result = identical_on_every_isa(arm._pool2d, laid_out(input, layout), window, POOL_MAX)
         assert_equal(result, reference.max_pool(input, window))
         assert result.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
+def test_maximum_with_ceiling_size(dtype):
+    image = random(1, 5, 7, 8, dtype=dtype)
+    for size, kernel, stride, padding in itertools.product(range(1, 8), range(1, 5), range(1, 4), range(3)):
+        if padding > kernel // 2:
+            continue
+        input, window = image[..., :size, : size + 1], [kernel, kernel, stride, stride, padding, padding]
+        if kernel >= size + 2 * padding + stride:
+            with pytest.raises(RuntimeError, match="kernel size"):
+                arm._pool2d(input, window, ceil_mode=True)
+            continue
+        expected = reference.max_pool(input, window, ceil_mode=True)
+        assert_equal(identical_on_every_isa(arm._pool2d, input, window, ceil_mode=True), expected)
+        assert arm._pool2d(input.to("meta"), window, ceil_mode=True).shape == expected.shape
 
 
 @each_window
@@ -44,7 +60,7 @@ def test_mean(dtype, mode, window):
 
 def test_mean_of_an_image_whose_sum_outgrows_float32():
     input = torch.full((1, 2, 600, 600), 255, dtype=torch.uint8)
-    result = identical_on_every_isa(arm._pool2d, input, [], POOL_MEAN, [1.0, 1.0], [0, 0], True)
+    result = identical_on_every_isa(arm._pool2d, input, WHOLE_IMAGE, POOL_MEAN, [1.0, 1.0], [0, 0], True)
     assert_close(result, torch.full((1, 2, 1, 1), 255.0))
 
 

@@ -11,6 +11,7 @@ from operands import (
     BYTES,
     INTEGER_GEMMS,
     QUANTIZED_KINDS,
+    WHOLE_IMAGE,
     WINOGRAD_TILES,
     conv2d_int8,
     convolution,
@@ -175,12 +176,14 @@ def test_linear_dynamic(draw):
 def test_pool2d(draw):
     kernel, mode = draw(draws.kernels), draw(st.sampled_from([POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING]))
     window = [*kernel, *draw(draws.steps), *[draw(st.integers(0, size // 2)) for size in kernel]]
-    window = draw(st.sampled_from([window, window, []]))
+    window = draw(st.sampled_from([window, window, WHOLE_IMAGE]))
     dtype = draw(st.sampled_from(BYTES + [torch.float32] * (mode == POOL_MAX)))
     shape = draw(st.integers(1, 2)), draw(draws.sizes(20, 140)), *[size + draw(st.integers(0, 9)) for size in kernel]
     (input,) = in_any_layout(draw, random(*shape, dtype=dtype))
     if mode == POOL_MAX:
-        assert_equal(identical_on_every_isa(arm._pool2d, input, window, mode), reference.max_pool(input, window))
+        ceil_mode = draw(st.booleans())
+        result = identical_on_every_isa(arm._pool2d, input, window, mode, ceil_mode=ceil_mode)
+        assert_equal(result, reference.max_pool(input, window, ceil_mode))
         return
     zero_points, float_output = random(2, dtype=dtype).tolist(), draw(st.booleans())
     result = identical_on_every_isa(arm._pool2d, input, window, mode, [0.05, 0.04], zero_points, float_output)
