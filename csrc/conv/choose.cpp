@@ -39,7 +39,8 @@ double winograd_cycles(const Arithmetic& arithmetic, const Geometry& g, Winograd
   const double passes = std::max(1., tiles / double(winograd_block_tiles(g, tile, arithmetic.type)));
   const double transforms = tiles * points * vectors * kTransformCycles * (arithmetic.lanes > 8 ? 2 : 1);
   const double calls = 60 * points * passes;
-  return overlapped(products * weights / arithmetic.macs_per_cycle, weights * double(size_of(arithmetic.type)), passes) +
+  return overlapped(products * weights / arithmetic.macs_per_cycle, weights * double(size_of(arithmetic.type)),
+                    passes) +
          transforms + calls;
 }
 

@@ -59,15 +59,16 @@ class Task {
         args.rows = height;
         args.has_top = y.start(top) >= 0;
         args.has_bottom = ends_inside(y, top + (height - 1) * y_phases);
-        for_each_run({0, x.output}, x_phases, arithmetic_.depthwise_3x3_columns, [&](Index left, Index width, Index tiles) {
-          args.columns = width;
-          args.tiles = tiles;
-          args.has_left = x.start(left) >= 0;
-          args.has_right = ends_inside(x, left + (tiles * width - 1) * x_phases);
-          args.input = conv_.input.at(image, y.start(top) + y.dilation, x.start(left) + x.dilation, channel_);
-          args.output = conv_.output.at(image, top, left, channel_);
-          arithmetic_.depthwise_3x3(args);
-        });
+        for_each_run(
+            {0, x.output}, x_phases, arithmetic_.depthwise_3x3_columns, [&](Index left, Index width, Index tiles) {
+              args.columns = width;
+              args.tiles = tiles;
+              args.has_left = x.start(left) >= 0;
+              args.has_right = ends_inside(x, left + (tiles * width - 1) * x_phases);
+              args.input = conv_.input.at(image, y.start(top) + y.dilation, x.start(left) + x.dilation, channel_);
+              args.output = conv_.output.at(image, top, left, channel_);
+              arithmetic_.depthwise_3x3(args);
+            });
       });
     }
   }

@@ -1,4 +1,5 @@
-// The commonest depthwise layer. All nine taps fit in registers beside a tile of several rows, which share their inputs.
+// The commonest depthwise layer. All nine taps fit in registers beside a tile of several rows, which share their
+// inputs.
 #pragma once
 
 #include "kernels/gemm.h"
@@ -53,7 +54,8 @@ struct Depthwise3x3Tile {
         Depthwise3x3Tile tile;
         ARMOPS_UNROLL for (int t = 0; t < 9; ++t) tile.taps[t] = load<V>(weights + t * kPanel);
         const T* bias = static_cast<const T*>(args.bias) + channel;
-        unroll<Rows * Columns>([&](auto t) ARMOPS_LAMBDA { tile.sums[t / Columns][t % Columns] = Moves<V>::load_copy(bias); });
+        unroll<Rows * Columns>([&](auto t)
+                                   ARMOPS_LAMBDA { tile.sums[t / Columns][t % Columns] = Moves<V>::load_copy(bias); });
         const T *first = input + channel, *row = first;
         unroll<kBottom - 1>([&](auto y) ARMOPS_LAMBDA {
           tile.template add_row<decltype(y)::value + 1>(row, across);

@@ -75,7 +75,8 @@ struct GemmTile {
           V weights[kLoadedTogether];
           const T*& panel = panels[first * kWidth / kPanel];
           Moves<V>::template load_adjacent<kLoadedTogether>(panel, weights);
-          advance(panel, first + kLoadedTogether < Vectors ? kLoadedTogether * kWidth : kPanel - first * kWidth % kPanel);
+          advance(panel,
+                  first + kLoadedTogether < Vectors ? kLoadedTogether * kWidth : kPanel - first * kWidth % kPanel);
           ARMOPS_UNROLL for (int v = 0; v < kLoadedTogether; ++v) ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
             V& sum = sums[r][first + v];
             sum = Product::template add_lane_product<decltype(lane)::value>(values[r], weights[v], sum);

@@ -37,7 +37,8 @@ void slide_3x3(const Int8DepthwiseArgs& shared, const Requantization& q, const R
       to_quads(rows[0] ^ flip, rows[1] ^ flip, rows[2] ^ flip, flip, column);
     };
     const auto add = [&](const IntPanel& from, int tap, IntPanel& to) ARMOPS_LAMBDA {
-      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) to[v] = Product::add_quads(from[v], column[v], taps[tap][v]);
+      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) to[v] =
+          Product::add_quads(from[v], column[v], taps[tap][v]);
     };
     const auto start = [&](IntPanel& sums) ARMOPS_LAMBDA {
       const int32_t* offsets = args.offsets;

@@ -186,7 +186,7 @@ struct Int8DepthwiseArgs {
   const uint8_t* const* rows;
   const Index* column_strides;
   Index kernel_height, kernel_width, stride, outputs, channels;
-  Range columns;  // The window columns inside the image.
+  Range columns;           // The window columns inside the image.
   const uint8_t* padding;  // A row of the input's zero point.
   uint8_t flip;
   const void* weights;

@@ -63,7 +63,8 @@ enum class Extent { kWhole, kEdge, kRemainder };
 template <class V, class Transform>
 ARMOPS_INLINE void for_each_extent(bool whole, Index channels, Transform transform) {
   const Range vectors{0, round_down(channels, kLanesOf<V>)};
-  whole ? transform.template operator()<Extent::kWhole>(vectors) : transform.template operator()<Extent::kEdge>(vectors);
+  whole ? transform.template operator()<Extent::kWhole>(vectors)
+        : transform.template operator()<Extent::kEdge>(vectors);
   if (vectors.end < channels) transform.template operator()<Extent::kRemainder>(Range{vectors.end, channels});
 }
 
