@@ -14,10 +14,10 @@ struct Depthwise {
   static constexpr int kVectors = kMultipliesByLane ? 2 : 1;
   static constexpr int kChannels = kVectors * kWidth;
 
-  template <int Outputs>
-  ARMOPS_INLINE static void start(V (&sums)[Outputs][kVectors], const T* bias) {
-    unroll<Outputs * kVectors>([&](auto i) ARMOPS_LAMBDA {
-      sums[i / kVectors][i % kVectors] = Moves<V>::load_copy(bias + i % kVectors * kWidth);
+  template <int Outputs, int Vectors>
+  ARMOPS_INLINE static void start(V (&sums)[Outputs][Vectors], const T* bias) {
+    unroll<Outputs * Vectors>([&](auto i) ARMOPS_LAMBDA {
+      sums[i / Vectors][i % Vectors] = Moves<V>::load_copy(bias + i % Vectors * kWidth);
     });
   }
 
@@ -80,30 +80,28 @@ struct Depthwise {
   }
 
   // Any kernel, stride and padding. With Whole, each step has all of its channels.
-  template <bool Whole>
+  template <bool Whole, int Vectors = Whole ? kVectors : 1>
   [[gnu::noinline]] static void general(const DepthwiseArgs& shared, Range channels) {
     const DepthwiseArgs args = shared;
     for (Index r = 0; r < args.row_count; ++r) {
       const DepthwiseRow row = args.rows[r];
-      for (Index channel = channels.begin; channel < channels.end; channel += kChannels) {
-        const auto lanes = [&](int v) ARMOPS_LAMBDA {
-          return Whole ? kWidth : greater(0, channels.end - channel - v * kWidth);
-        };
-        V sums[kDepthwiseOutputs][kVectors];
+      for (Index channel = channels.begin; channel < channels.end; channel += Vectors * kWidth) {
+        const Index lanes = Whole ? kWidth : channels.end - channel;
+        V sums[kDepthwiseOutputs][Vectors];
         start(sums, static_cast<const T*>(args.bias) + channel);
         const T* weights = weights_of(args, row, channel);
         for (Index y = 0; y < row.tap_rows; ++y) {
           const T* input = static_cast<const T*>(row.input) + y * args.tap_row_stride + channel;
           for (Index t = 0; t < args.kernel_width; ++t, weights += kPanel) {
-            V tap[kVectors];
-            ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) tap[v] = load<V>(weights + v * kWidth);
+            V tap[Vectors];
+            ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) tap[v] = load<V>(weights + v * kWidth);
             const Index first = args.first_column + t * args.dilation;
             const auto add_tap = [&](bool checked) ARMOPS_LAMBDA {
               ARMOPS_UNROLL for (int i = 0; i < kDepthwiseOutputs; ++i) {
                 const Index x = first + i * args.stride;
                 if (checked && size_t(x) >= size_t(args.width)) continue;
-                ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
-                  const V value = load_first<V>(input + x * args.pixel_stride + v * kWidth, lanes(v));
+                ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+                  const V value = load_first<V>(input + x * args.pixel_stride + v * kWidth, lanes);
                   sums[i][v] = multiply_add(value, tap[v], sums[i][v]);
                 }
               }
@@ -116,8 +114,8 @@ struct Depthwise {
         T* output = static_cast<T*>(row.output) + args.output_offset + channel;
         ARMOPS_UNROLL for (int i = 0; i < kDepthwiseOutputs; ++i) {
           if (i >= args.outputs) break;
-          ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
-            store_first(output + i * args.output_stride + v * kWidth, sums[i][v], lanes(v));
+          ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+            store_first(output + i * args.output_stride + v * kWidth, sums[i][v], lanes);
           }
         }
       }
