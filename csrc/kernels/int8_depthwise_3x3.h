@@ -10,25 +10,25 @@ namespace {
 template <class Product, int Stride, class Scales>
 void slide_3x3(const Int8DepthwiseArgs& shared, const Requantization& q, const RequantizeArgs& target) {
   const Int8DepthwiseArgs args = shared;
-  const ByteWriter writer(q);
+  ByteWriter writer(q);
   const Index output_stride = target.output_stride;
   const Bytes flip = splat<Bytes>(int8_t(args.flip));
   for_each_panel(args.channels, [&](Index channel, Index count) ARMOPS_LAMBDA {
-    const Scales scales(q, target.first_channel + channel);
+    Scales scales(q, target.first_channel + channel);
     const int32_t* weights = static_cast<const int32_t*>(args.weights) + channel / kPanel * (args.panel_bytes / 4);
     IntPanel taps[3], column, older, newer;
     const uint8_t* pixels[3];
     Index strides[3];
-    ARMOPS_UNROLL for (int i = 0; i < 3; ++i) {
+    unroll<3>([&](auto i) ARMOPS_LAMBDA {
       load_panel(weights + i * kPanel, taps[i]);
       pixels[i] = args.rows[i] + channel;
       strides[i] = args.column_strides[i];
-    }
+    });
     size_t x = -args.columns.begin;
     const auto next_column = [&]() ARMOPS_LAMBDA {
       Bytes rows[3];
       if (__builtin_expect(x++ < size_t(length(args.columns)), 1)) {
-        ARMOPS_UNROLL for (int y = 0; y < 3; ++y) rows[y] = load_and_advance<Bytes>(pixels[y], strides[y], count);
+        unroll<3>([&](auto y) ARMOPS_LAMBDA { rows[y] = load_and_advance<Bytes>(pixels[y], strides[y], count); });
       } else {
         const uint8_t* padding = args.padding;
         ARMOPS_UNROLL for (Bytes& row : rows) row = load_and_advance<Bytes>(padding, 0);
@@ -37,8 +37,8 @@ void slide_3x3(const Int8DepthwiseArgs& shared, const Requantization& q, const R
       to_quads(rows[0] ^ flip, rows[1] ^ flip, rows[2] ^ flip, flip, column);
     };
     const auto add = [&](const IntPanel& from, int tap, IntPanel& to) ARMOPS_LAMBDA {
-      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) to[v] =
-          Product::add_quads(from[v], column[v], taps[tap][v]);
+      unroll<kPanelVectors>([&](auto v)
+                                ARMOPS_LAMBDA { to[v] = Product::add_quads(from[v], column[v], taps[tap][v]); });
     };
     const auto start = [&](IntPanel& sums) ARMOPS_LAMBDA {
       const int32_t* offsets = args.offsets;

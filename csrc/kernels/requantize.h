@@ -8,9 +8,10 @@ namespace {
 
 template <class V>
 ARMOPS_INLINE void load_panel(const void* address, V (&values)[kPanelVectors]) {
-  ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) values[v] = load<V>(static_cast<const V*>(address) + v);
+  unroll<kPanelVectors>([&](auto v) ARMOPS_LAMBDA { values[v] = load<V>(static_cast<const V*>(address) + v); });
 }
 
+// Objects of this and of FixedPoint are never const, since GCC would then keep them in memory.
 class ByteWriter {
  public:
   ARMOPS_INLINE explicit ByteWriter(const Requantization& q)
@@ -51,7 +52,7 @@ class FixedPoint {
   }
 
   ARMOPS_INLINE void scale(IntPanel& sums) const {
-    ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+    unroll<kPanelVectors>([&](auto v) ARMOPS_LAMBDA {
       I32 x = sums[v];
       if (AnyShift) {
         const I32 limit = splat<I32>(INT32_MAX) >> left_[v];
@@ -61,7 +62,7 @@ class FixedPoint {
       // One less turns a negative tie away from zero.
       if (KeepsNegatives) x += (AnyShift ? x & -right_[v] : x) >> 31;
       sums[v] = shift_rounding(x, right_[v]);
-    }
+    });
   }
 
  private:
@@ -71,9 +72,9 @@ class FixedPoint {
 template <class Scales>
 void requantize_fixed(const Requantization& q, const RequantizeArgs& shared) {
   const RequantizeArgs args = shared;
-  const ByteWriter writer(q);
+  ByteWriter writer(q);
   for_each_panel(args.columns, [&](Index column, Index count) ARMOPS_LAMBDA {
-    const Scales scales(q, args.first_channel + column);
+    Scales scales(q, args.first_channel + column);
     const int32_t* sums = args.sums + column;
     int8_t* output = static_cast<int8_t*>(args.output) + column;
     for (Index row = args.rows; row > 0; --row, sums += args.sums_stride) {
@@ -88,7 +89,7 @@ void requantize_fixed(const Requantization& q, const RequantizeArgs& shared) {
 inline void requantize_with_residual(const Requantization& q, const RequantizeArgs& shared) {
   const RequantizeArgs args = shared;
   const Encoding encoding = q.residual;
-  const ByteWriter writer(q);
+  ByteWriter writer(q);
   for_each_panel(args.columns, [&](Index column, Index count) ARMOPS_LAMBDA {
     FloatPanel scales, residual;
     IntPanel steps;
@@ -97,10 +98,10 @@ inline void requantize_with_residual(const Requantization& q, const RequantizeAr
     for (Index row = 0, place = column; row < args.rows; ++row, place += args.output_stride) {
       load_panel(args.sums + row * args.sums_stride + column, steps);
       decode_bytes(static_cast<const int8_t*>(args.residual) + place, count, encoding, residual);
-      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      unroll<kPanelVectors>([&](auto v) ARMOPS_LAMBDA {
         const F32 value = to_float(steps[v]) * scales[v] + residual[v];
         steps[v] = round_to_int(at_most(at_least(value, splat<F32>(-512)), splat<F32>(512)));
-      }
+      });
       writer.write(output, args.output_stride, steps, count);
     }
   });
