@@ -60,12 +60,13 @@ test-cpp-clang-aarch64: clang lane
 ifeq ($(ON_ARM),)
 test-cpp-aarch64: lane
 	$(PY) -m tools.build aarch64
-	for core in $(ARM_CORES); do echo $$core; $(QEMU_ARM) -cpu $$core build/objects/aarch64/run_tests $(QEMU_CASES) || exit; done
+	for core in $(ARM_CORES); do \
+		echo $$core; $(QEMU_ARM) -cpu $$core build/objects/aarch64/run_tests $(QEMU_CASES) || exit; done
 
 # -p and -o import the AArch64 package before pytest can put the checkout on the path.
 test-arm-python: build-arm
-	ARMOPS_TEST_CASES=$(QEMU_CASES) ARM_CPU=max PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tools/aarch64/python -m pytest -p torch_armops -o pythonpath= \
-		-m 'emulated and not slow' $(or $(ARGS),$(EMULATED_TESTS))
+	ARMOPS_TEST_CASES=$(QEMU_CASES) ARM_CPU=max PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tools/aarch64/python \
+		-m pytest -p torch_armops -o pythonpath= -m 'emulated and not slow' $(or $(ARGS),$(EMULATED_TESTS))
 else
 test-cpp-aarch64: test-cpp-host
 

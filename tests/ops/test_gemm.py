@@ -8,6 +8,7 @@ from checks import assert_close, assert_equal
 from operands import FLOATS, INTEGER_GEMMS, laid_out, random
 
 import torch_armops as armops
+from torch_armops._ops.encoding import DTYPE_CODES
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -136,7 +137,7 @@ def test_prepared_b_is_a_snapshot_that_pickles():
 def test_residual_comes_before_the_activation(layout, dtype):
     a, b, c = random(2, 13, 9, dtype=dtype), random(9, 35, dtype=dtype), random(35, dtype=dtype)
     residual, prepared = laid_out(random(2, 13, 35, dtype=dtype), layout), torch.ops.arm._prepare_gemm(b)
-    operand = [armops._ops.encoding.DTYPE_CODES[dtype], 9, 35]
+    operand = [DTYPE_CODES[dtype], 9, 35]
     result = torch.ops.arm._gemm_prepared(a, prepared, operand, c, residual, 0.5, 2.0, 1)
     assert_close(result, (reference.gemm(a, b, c, 0.5, 2) + residual).relu(), dtype)
 

@@ -132,14 +132,8 @@ def _conv2d_call(
     paddings = four_paddings(padding, weight.shape, stride, dilation)
     geometry = (pair("stride", stride), paddings, pair("dilation", dilation), groups)
     options = (*activations.parse(activation), fast_math, algorithm_code(algorithm))
-    return arm.conv2d.default, (
-        input,
-        weight,
-        bias,
-        *geometry,
-        *options,
-        *_quantization_arguments(quantization, weight),
-    )
+    scales = _quantization_arguments(quantization, weight)
+    return arm.conv2d.default, (input, weight, bias, *geometry, *options, *scales)
 
 
 def conv2d(
