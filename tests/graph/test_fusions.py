@@ -141,6 +141,32 @@ def test_max_pool_in_ceiling_mode(window):
         assert summary(fast, x)[0] == "max_pool"
 
 
+def test_float16_weights_are_not_scaled_out_of_range():
+    model = Net(lambda m, x: m.linear(x) * 1e-5, linear=nn.Linear(256, 8)).half()
+    x = 1000 * torch.randn(8, 256).half()
+    assert_matches(armops.optimize(model, (x,)), model, x, tolerance=2e-3)  # Each side rounds twice.
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.GroupNorm(2, 4),
+        nn.InstanceNorm2d(4),
+        nn.InstanceNorm2d(4, affine=True),
+        Net(lambda m, x: torch.linalg.vector_norm(x, dim=(2, 3))),
+    ],
+)
+def test_norms_of_an_image_far_from_zero(layer):
+    """torch's channels-last group norm is wrong here in the third digit."""
+    model = nn.Sequential(conv(kernel=1), layer).eval()
+    nn.init.constant_(model[0].bias, 30)
+    for parameter in layer.parameters():
+        nn.init.uniform_(parameter, 0.5, 1.5)
+    fast = optimized(model, torch.randn(1, 4, 64, 64))
+    assert_matches(fast, model, x := torch.randn(3, 4, 20, 9))
+    assert_matches(torch.export.export(fast, (x,), strict=True).module(), model, x)
+
+
 def test_every_activation_is_fused():
     kinds = [nn.ReLU(), nn.ReLU6(), nn.Hardtanh(-0.2, 0.3), nn.LeakyReLU(0.2), nn.ELU(0.5), nn.Softplus(2, 1)]
     kinds += [nn.Sigmoid(), nn.Tanh(), nn.Hardsigmoid(), nn.Hardswish(), nn.SiLU(), nn.GELU(), nn.GELU("tanh")]

@@ -63,7 +63,8 @@ def test_other_image_models(name):
     fast = armops.optimize(model, (x,))
     assert_rewritten(fast, model, x)
     assert_rewritten(fast, model, torch.randn(2, 3, 256, 256))
-    assert len(fast._programs.all) == 1
+    # SegFormer's output is channels-last only for larger batches, and export guards MobileViT against a batch of 1.
+    assert len(fast._programs.all) == 1 + (name in ("segformer", "mobilevit"))
 
 
 def test_whisper_encoder():

@@ -146,6 +146,16 @@ def test_tokens_become_a_channels_last_image():
     assert event.structured_input_strides[0] == [480, 1, 80, 8]
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_outputs_whose_layout_depends_on_the_batch(batch):
+    def function(m, x):
+        return m.conv(m.linear(x).transpose(1, 2).reshape(x.shape[0], -1, 3, 5))
+
+    model = Net(function, linear=nn.Linear(4, 4), conv=conv())
+    fast = optimized(model, torch.randn(batch, 15, 4))
+    assert_matches(fast, model, torch.randn(3 - batch, 15, 4))
+
+
 def test_operators_that_read_strides():
     def function(m, x):
         y = m.conv(x)
@@ -214,6 +224,21 @@ def test_random_operators_are_not_frozen():
     x = torch.randn(2, 4)
     fast = armops.optimize(Net(lambda m, x: m.linear(x) + torch.rand(4), linear=nn.Linear(4, 4)), (x,))
     assert not torch.equal(fast(x), fast(x))
+
+
+def test_state_in_an_attribute_is_refused():
+    def function(m, x):
+        previous, m.previous = m.previous, x
+        return m.conv(x if previous is None else x + previous)
+
+    model, x = Net(function, conv=conv(), previous=None), torch.zeros(2, 4, 5, 5)
+    with pytest.raises(RuntimeError, match="keeps state"):
+        armops.optimize(model, (x,))
+    assert model.previous is None
+
+
+def test_symbolically_traced_model():
+    optimized(torch.fx.symbolic_trace(nn.Sequential(nn.Sequential(conv())).eval()), torch.randn(2, 4, 5, 5))
 
 
 def test_guards_take_the_extreme_of_any_number_of_sizes():

@@ -118,6 +118,19 @@ def test_a_mask_may_hold_infinities():
     assert_matches(armops.quantize(model, [inputs]), model, *inputs, tolerance=TOLERANCE)
 
 
+def test_a_constant_mask_may_hold_infinities():
+    mask = torch.tensor([0, 0, -torch.inf, 0])
+    quantized(Net(lambda m, x: (m.linear(x) + m.mask).softmax(-1), linear=nn.Linear(4, 4), mask=mask), 8, 4)
+
+
+def test_ceiling_mode_pools_take_other_sizes():
+    pools = nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(2, ceil_mode=True)
+    model = nn.Sequential(conv(), *pools, conv()).eval()
+    small, x = quantized(model, 4, 4, 16, 16)
+    assert summary(small, x) == ["quantize", "conv2d", "max_pool", "average_pool", "conv2d"]
+    assert_matches(small, model, torch.rand(2, 4, 14, 11) - 0.5, tolerance=TOLERANCE)
+
+
 def test_dynamic():
     model = Net(
         lambda m, x: x + m.down(F.gelu(m.up(m.conv(x)))), conv=conv(), up=nn.Linear(8, 32), down=nn.Linear(32, 8)

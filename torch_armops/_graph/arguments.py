@@ -48,7 +48,7 @@ def _require_eval(module: nn.Module, path: str) -> None:
                     "or call torchao.quantization.pt2e.move_exported_model_to_eval on it"
                 )
         return
-    if module.training:
+    if module.training and type(module) is not nn.Module:  # torch.fx makes bare containers, and never sets their mode.
         raise ValueError(
             f"{path} is in training mode; call model.eval() first, or use torch_armops.convert(model) to keep training"
         )

@@ -17,7 +17,7 @@ from .rewrite import fuse_graph, lower_graph
 from .sites import apply_quantization
 from .strides import memory_order
 from .structure import Structure
-from .trace import Trace, trace
+from .trace import Trace, remembers, trace
 
 
 def _weights(model: nn.Module) -> Iterator[Tensor]:
@@ -62,6 +62,12 @@ def traced_and_fused(model: nn.Module, inputs: Structure, tensors: Sequence[Tens
             "If the model runs on them, use torch.compile(model, backend='armops') or torch_armops.convert(model), "
             "which need no whole graph, or optimize its parts one by one."
         ) from error
+    # After tracing, which refuses a model that would write to the weights it shares with its copy.
+    if remembers(private_copy(model), inputs, tensors):
+        raise RuntimeError(
+            "the model gives different results for the same inputs, so it keeps state that a frozen copy would lose; "
+            "pass the state in and out as arguments, or use torch.compile(model, backend='armops')"
+        )
     constants = Constants(traced.graph, traced.weights)
     fuse_graph(traced.graph, constants.read)
     return traced, constants

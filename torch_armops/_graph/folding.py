@@ -11,8 +11,9 @@ _LARGEST_BIAS = 2.0**30  # Leaves the other half of an int32 for the sum of prod
 
 def per_channel(constant: Tensor | float, weight: Tensor) -> Tensor:
     """One float32 value for each output channel of `weight`."""
-    values = constant.float().reshape(-1) if isinstance(constant, Tensor) else torch.full((1,), float(constant))
-    return values.expand(weight.shape[0])
+    if isinstance(constant, Tensor):
+        return constant.float().reshape(-1).expand(weight.shape[0])
+    return weight.new_full(weight.shape[:1], float(constant), dtype=torch.float32)
 
 
 def batch_norm_scale(gamma: Tensor | None, variance: Tensor, eps: float) -> Tensor:
@@ -57,6 +58,11 @@ def extremes(tensor: Tensor) -> Tensor:
 def scales_that_fit(scales: Tensor, bias: Tensor, input_scale: float) -> Tensor:
     """A channel whose weights are tiny beside its bias needs a coarser scale, or the bias overflows."""
     return torch.maximum(scales, bias.abs() / (input_scale * _LARGEST_BIAS))
+
+
+def finite(bias: Tensor) -> Tensor:
+    """A mask of infinities may have been folded in, and an integer cannot stand for those."""
+    return bias.float().clamp(-1e30, 1e30)
 
 
 def requantized(weight: Tensor, zero_point: int, scales: Tensor, coarser: Tensor) -> Tensor:

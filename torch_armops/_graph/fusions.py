@@ -25,6 +25,7 @@ from .nodes import (
     find,
     first_input,
     is_constant,
+    is_float_image,
     note,
     only_user,
     replace,
@@ -61,11 +62,11 @@ def _normalised(norm: Node) -> Node | None:
 
 def _is_pre_activation(norm: Node) -> bool:
     """A batch norm and an activation that follow no layer, as in DenseNet. torch would make two passes."""
-    result, input = _normalised(norm), value(first_input(norm))
+    result = _normalised(norm)
     user = result and only_user(result)
     if user is None or activation_of(user) is None or is_constant(norm):
         return False
-    return input.dim() == 4 and input.dtype == torch.float32 and input.device.type == "cpu"
+    return is_float_image(first_input(norm))
 
 
 def _identity_before(norm: Node) -> Node:
@@ -236,6 +237,8 @@ def _constant_scale_or_shift(tail: _Tail) -> bool:
         return False
     inverse = calls(tail.user, aten.div.Tensor, aten.sub.Tensor)
     if (inverse and tail.user.args[0] is not tail.output) or (scales and is_quantized_weight(tail.fused.weight)):
+        return False
+    if scales and value(tail.layer).dtype == torch.float16:  # Scaled weights could leave its narrow range.
         return False
     constant = tail.other_operand()
     if not _varies_by_channel_alone(constant, tail):

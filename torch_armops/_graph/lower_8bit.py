@@ -31,7 +31,7 @@ from .nodes import (
     same_shape_and_type,
     value,
 )
-from .pooling import mean_of
+from .pooling import mean_of, overhangs
 from .quantized import (
     DYNAMIC,
     EIGHT_BIT,
@@ -199,6 +199,7 @@ def _layer(
     values, scales, zero_point = weight
     bias, geometry = Fused.of(node).bias, Fused.of(node).geometry
     if bias is not None:
+        bias = emit(node, folding.finite, bias)
         coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale)
         values, scales = emit(node, folding.requantized, values, zero_point, scales, coarser), coarser
         bias = operand(node, folding.int32_bias, bias, scales, input.grid.scale)
@@ -235,7 +236,7 @@ def _layer(
 def _lower_mean(node: Node) -> None:
     mean = mean_of(node)
     input = mean and _stored(first_input(node))
-    if mean is None or input is None or input.grid is _FLOAT:
+    if mean is None or input is None or input.grid is _FLOAT or overhangs(node, mean.window):
         return
     result, output, user = node, _FLOAT, only_user(node)
     if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and not Grid.of(user).is_narrow:

@@ -74,6 +74,11 @@ def is_view(node: Node) -> bool:
     return isinstance(node.target, Operator) and (node.target.is_view or node.target is aten._unsafe_view.default)
 
 
+def is_float_image(node: Node) -> bool:
+    image = value(node)
+    return bool(image.dim() == 4 and image.dtype == torch.float32 and image.device.type == "cpu")
+
+
 def same_shape_and_type(a: Node, b: Node) -> bool:
     """A symbolic answer becomes one of the graph's guards."""
     x, y = value(a), value(b)

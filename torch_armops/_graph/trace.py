@@ -105,7 +105,8 @@ def trace(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], has_we
             traced = _export(flat, attempt, tensors, dynamic=True)
             if batch > 1 or attempt is not tensors:
                 traced.batch_may_be_one = True
-                traced.batch_may_be_one = _agrees(traced, flat, _with_batch(tensors, batch, 1))
+                single = _with_batch(tensors, batch, 1)
+                traced.batch_may_be_one = _agrees(traced, flat, single) and _same_layouts(flat, single, attempt)
             if traced.accepts(tensors):
                 return _with_real_strides(traced, flat, attempt)
     return _with_real_strides(_export(flat, tensors, tensors, dynamic=False), flat, tensors)
@@ -116,8 +117,7 @@ def _with_real_strides(traced: Trace, flat: _Flat, tensors: Sequence[Tensor]) ->
     # A model without weights computes garbage, on which an operator may raise. The fake strides then stand.
     with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]), _plain_inference():
         results = traced.run(tensors, OrderRecorder)
-        expected = flat(*[tensor.clone() for tensor in tensors])
-        for index, tensor in enumerate(expected, len(traced.written)):
+        for index, tensor in enumerate(_call(flat, tensors), len(traced.written)):
             pin_output(traced.graph, index, results[index], tensor)
     return traced
 
@@ -141,20 +141,65 @@ def _agrees(traced: Trace, flat: _Flat, tensors: Sequence[Tensor]) -> bool:
     if not traced.accepts(tensors):
         return False
     with torch.random.fork_rng(devices=[]), _plain_inference():
-        torch.default_generator.manual_seed(0)
-        # An example of zeros would hide most differences.
-        probes = [x + torch.rand_like(x) / 4 if x.is_floating_point() else x for x in tensors]
+        probes = _perturbed(tensors)
         try:
-            torch.default_generator.manual_seed(0)
-            expected = flat(*[probe.clone() for probe in probes])
+            expected = _call(flat, probes)
             torch.default_generator.manual_seed(0)
             results: list[Any] = []
             # Flattened again, because a size that the graph returns is a literal to the model.
             outputs = flatten(unflatten(traced.outputs, iter(traced.run(probes)[len(traced.written) :])), results)
-            torch.testing.assert_close(tuple(results), expected, rtol=0, atol=0, equal_nan=True)
         except Exception:
             return False
-    return bool(flat.outputs() == outputs)
+    return flat.outputs() == outputs and _alike(results, expected)
+
+
+def _same_layouts(flat: _Flat, single: Sequence[Tensor], batch: Sequence[Tensor]) -> bool:
+    """A batch of 1 has strides that can hide channels-last from torch, and so change the outputs' layout."""
+    for one, many in zip(_call(flat, single), _call(flat, batch), strict=True):
+        if isinstance(one, Tensor) and one.layout == torch.strided:
+            orders = [[dim for dim in memory_order(x) if one.shape[dim] > 1] for x in (one, many)]
+            if orders[0] != orders[1]:
+                return False
+    return True
+
+
+def remembers(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor]) -> bool:
+    """Whether a call's result depends on earlier calls. Export overlooks state that is kept in plain attributes."""
+    flat = _Flat(model, inputs)
+    try:
+        first, _, last = [_call(flat, call) for call in (tensors, _perturbed(tensors), tensors)]
+    except Exception:  # The perturbed input is not one that the model takes.
+        return False
+    return not _alike(first, last)
+
+
+def _alike(results: Sequence[Any], expected: Sequence[Any]) -> bool:
+    """Equal but for rounding, which in torch's kernels can depend on strides and on threads."""
+    try:
+        for result, reference in zip(results, expected, strict=True):
+            rounds = isinstance(reference, Tensor) and reference.is_floating_point() and reference.numel()
+            rounding = 1e-5 * float(reference.to_dense().nan_to_num(0, 0, 0).abs().max()) if rounds else 0
+            torch.testing.assert_close(result, reference, rtol=0, atol=rounding, equal_nan=True)
+    except (AssertionError, ValueError):
+        return False
+    return True
+
+
+def _call(flat: _Flat, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    """Runs the model from a fixed seed, on copies that it may write to."""
+    with torch.random.fork_rng(devices=[]), _plain_inference():
+        torch.default_generator.manual_seed(0)
+        results: tuple[Any, ...] = flat(*[tensor.clone() for tensor in tensors])
+    return results
+
+
+def _perturbed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """An example of zeros would hide most differences."""
+    generator = torch.Generator().manual_seed(0)
+    return [
+        x.detach() + torch.empty_like(x).uniform_(0, 0.25, generator=generator) if x.is_floating_point() else x
+        for x in tensors
+    ]
 
 
 @contextlib.contextmanager
