@@ -98,6 +98,7 @@ void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pix
     args.c = conv.output.data + place * 4;
     args.addend = conv.has_residual ? conv.residual.data + place * 4 : nullptr;
     args.bias = conv.bias + panel * kPanel * 4;
+    args.c_is_cold = true;
     multiply(kernels, *kernels.single, args, conv.activation);
   });
 }

@@ -236,6 +236,7 @@ class MatmulPlan::Task {
       args.columns = length(columns);
       args.c = sums.data;
       args.c_stride = sums.row_stride;
+      args.c_is_cold = k == 0;
       if (k > 0) {
         args.addend = args.c;
         args.addend_stride = args.c_stride;

@@ -35,6 +35,7 @@ void multiply(const Kernels& kernels, const Arithmetic& arithmetic, const GemmAr
     block.bias = at(whole.bias, column);
     block.addend = at(whole.addend, column);
     block.addend_stride = whole.addend_stride;
+    block.c_is_cold = whole.c_is_cold;
     const void* next_columns = column + column_block < whole.columns ? b_at(column + column_block, 0) : whole.next_b;
     for (Index segment = 0; segment < whole.segments; segment += segment_block) {
       block.a = whole.a + segment * whole.table_stride;
@@ -49,6 +50,7 @@ void multiply(const Kernels& kernels, const Arithmetic& arithmetic, const GemmAr
         block.clamp = last ? clamp_of(activation) : kNoClamp;
         arithmetic.gemm(block);
         block.bias = nullptr;
+        block.c_is_cold = false;
         block.addend = block.c;
         block.addend_stride = block.c_stride;
       }

@@ -134,6 +134,13 @@ struct GemmTile {
     }
   }
 
+  ARMOPS_INLINE static void prefetch_tile(const void* matrix, Index stride, Index row, Index column) {
+    const T* first = static_cast<const T*>(matrix) + row * stride + column;
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(first, stride)) {
+      ARMOPS_UNROLL for (size_t i = 0; i < kColumns; i += kCacheLine / sizeof(T)) __builtin_prefetch(first + i);
+    }
+  }
+
   // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.
   [[gnu::noinline]] static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
     do {
@@ -142,6 +149,10 @@ struct GemmTile {
       ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
         const V start = bias ? load<V>(bias + column + v * kWidth) : V{};
         ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+      }
+      if (args.c_is_cold) {
+        prefetch_tile(args.c, args.c_stride, row, column);
+        if (args.addend) prefetch_tile(args.addend, args.addend_stride, row, column);
       }
       const size_t place = column;
       const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;

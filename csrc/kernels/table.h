@@ -28,6 +28,7 @@ struct GemmArgs {
   Index addend_stride;
   Clamp clamp;
   const void* next_b;  // Null, or the block of b's shape to prefetch.
+  bool c_is_cold;      // Then it and the addend are prefetched.
 };
 
 // The kernel rows that fall inside the image, for one output row.
