@@ -72,6 +72,7 @@ def test_module_whose_model_cannot_be_pickled():
         loaded(torch.randn(2, 4, 6, 6))
 
 
+@pytest.mark.slow
 def test_frozen_module_opens_without_the_model_code(tmp_path):
     model, x = make("quantized", Classifier()), torch.randn(3, 3, 24, 28)
     torch.save(model, tmp_path / "model.pt")
@@ -96,6 +97,7 @@ def test_export_with_dynamic_sizes(model, tmp_path):
     assert_matches(exported(model).run_decompositions().module(), model, x)
 
 
+@pytest.mark.slow
 def test_export_with_named_dimensions_and_strict(model):
     x = torch.randn(2, 3, 32, 40)
     shapes = torch.export.ShapesCollection()
@@ -105,6 +107,7 @@ def test_export_with_named_dimensions_and_strict(model):
         assert_matches(program.module(), model, torch.randn(5, 3, 32, 40))
 
 
+@pytest.mark.slow
 def test_exported_program_can_be_optimized():
     model, x = Classifier(), torch.randn(2, 3, 32, 40)
     for source in (model, make("converted", model)):

@@ -59,7 +59,7 @@ def pin_output(graph: Graph, index: int, result: object, expected: object) -> No
     order = memory_order(expected)
     if result.stride() != expected.stride() and expected.permute(order).is_contiguous():
         output = graph.output_node()
-        nodes = list(output.args[0])  # type: ignore[arg-type]
+        nodes: list[Any] = list(output.args[0])  # type: ignore[arg-type]
         nodes[index] = emit(output, dense, nodes[index], order, False, like=nodes[index])
         output.args = (nodes,)
 
