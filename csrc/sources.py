@@ -39,6 +39,8 @@ def kernel_sources(machine: str, gcc: bool) -> dict[Path, list[str]]:
     machine = {"arm64": "aarch64"}.get(machine, machine)
     # GCC's scheduling before register allocation spills a full NEON tile, which costs a third of the speed.
     tuning = ["-fno-schedule-insns"] if gcc else []
+    # With only 16 registers, allocating them loop by loop spills a full tile too.
+    tuning += ["-fira-region=one"] if gcc and machine == "x86_64" else []
     sets = _INSTRUCTION_SETS.get(machine, {"portable": []})
     return {ROOT / "isa" / f"{name}.cpp": [*flags, *tuning] for name, flags in sets.items()}
 

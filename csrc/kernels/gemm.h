@@ -59,7 +59,10 @@ struct GemmTile {
     ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load_b(b, panel_stride, v);
     ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
       const V value = splat<V>(load<T>(a[r] + k));
-      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
+        settle(sums[r][v]);
+      }
     }
   }
 

@@ -128,6 +128,14 @@ ARMOPS_INLINE void advance(T*& pointer, Index elements) {
   asm("" : "+r"(pointer));
 }
 
+// Has the value computed here, in a register. GCC 12 would regroup a full tile's sums across steps, and spill them.
+template <class V>
+ARMOPS_INLINE void settle([[maybe_unused]] V& value) {
+#ifdef __AVX2__
+  asm volatile("" : "+v"(value));
+#endif
+}
+
 // Moves that NEON makes in fewer instructions than a compiler finds.
 template <class V>
 struct Moves {
