@@ -5,7 +5,7 @@ import os
 
 import torch
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10":  # A TorchVersion compares as a version, not as text.
     raise ImportError(f"torch_armops needs torch 2.10 or later, but torch {torch.__version__} is installed")
 
 extension = importlib.import_module("._C", __package__)
