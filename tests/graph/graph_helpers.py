@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -66,7 +67,7 @@ class PadsBySize(nn.Module):
         return self.second(self.norm(self.first(F.pad(x, (left, 1, top, 1)))).relu())
 
 
-KINDS = ["converted", "optimized", "quantized", "dynamic"]
+KINDS = ["converted", "optimized", "quantized", pytest.param("dynamic", marks=pytest.mark.slow)]
 
 
 def make(kind, model):

@@ -53,6 +53,7 @@ def test_compiled_frozen_module_never_runs_outside_its_guards():
         assert_matches(compiled, model, torch.randn(2, 3, size, size))
 
 
+@pytest.mark.slow
 def test_compiled_frozen_module_with_structures():
     model = Net(lambda m, x, gain: {"y": [m.conv(x) * gain["value"], None]}, conv=conv())
     inputs = {"x": torch.randn(2, 4, 5, 5), "gain": {"value": torch.randn(5)}}

@@ -151,7 +151,7 @@ def test_float16_weights_are_not_scaled_out_of_range():
     "layer",
     [
         nn.GroupNorm(2, 4),
-        nn.InstanceNorm2d(4),
+        pytest.param(nn.InstanceNorm2d(4), marks=pytest.mark.slow),
         nn.InstanceNorm2d(4, affine=True),
         Net(lambda m, x: torch.linalg.vector_norm(x, dim=(2, 3))),
     ],

@@ -82,7 +82,7 @@ def test_sizes_that_the_model_reads_are_traced_again(monkeypatch):
         lambda m, x: m.conv(x).relu() if x.shape[2] > 7 else m.conv(x).tanh(),
     ],
 )
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("batch", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_branches_on_size(function, batch):
     model = Net(function, conv=conv())
     fast = armops.optimize(model, (torch.zeros(batch, 4, 8, 8),))
@@ -128,6 +128,7 @@ def test_outputs_have_eager_strides():
     optimized(model.to(memory_format=torch.channels_last), x)
 
 
+@pytest.mark.slow
 def test_outputs_have_the_strides_of_a_path_that_export_does_not_take():
     model = Net(lambda m, x: m.attention(x, x, x), attention=nn.MultiheadAttention(4, 2, batch_first=True))
     assert_matches(optimized(model, torch.randn(1, 5, 4)), model, torch.randn(3, 6, 4))

@@ -103,6 +103,7 @@ def test_a_dead_channel_keeps_its_bias():
     quantized(model, 2, 4, 8, 8)
 
 
+@pytest.mark.slow
 def test_other_sizes_in_calibration_and_after():
     model = PadsBySize()
     # Only the second size sees large values.
@@ -199,7 +200,7 @@ def pt2e(model, quantizer, data, train=False):
     [
         (x86_quantizer, {}),
         (x86_quantizer, {"reduce_range": True}),
-        (arm_quantizer, {}),
+        pytest.param(arm_quantizer, {}, marks=pytest.mark.slow),
         pytest.param(x86_quantizer, {"is_qat": True}, marks=pytest.mark.slow),
     ],
 )
