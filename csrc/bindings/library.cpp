@@ -55,7 +55,7 @@ class StackArguments final : public Arguments {
   }
 
   const StableIValue* next_;
-  std::array<AtenTensorHandle, 5> tensors_;
+  std::array<AtenTensorHandle, 8> tensors_;
   std::array<std::vector<int64_t>, 4> integers_;
   std::vector<double> reals_;  // No schema has two such lists.
   int tensor_count_ = 0, list_count_ = 0;

@@ -21,6 +21,7 @@ constexpr Registration kOperators[] = {
     {"_gemm_prepared", schema::kGemmPrepared, operators::gemm_prepared},
     {"_conv2d_prepared", schema::kConv2dPrepared, operators::conv2d_prepared},
     {"_conv2d_int8", schema::kConv2dInt8, operators::conv2d_int8},
+    {"_conv2d_chain", schema::kConv2dChain, operators::conv2d_chain},
     {"_linear_dynamic", schema::kLinearDynamic, operators::linear_dynamic},
     {"_pool2d", schema::kPool2d, operators::pool2d},
     {"_rescale", schema::kRescale, operators::rescale},

@@ -47,6 +47,12 @@ constexpr char kConv2dInt8[] =
     "Tensor? channel_scales=None, Tensor? bias=None, Tensor? residual=None, float activation_a=0., "
     "float activation_b=0., bool float_output=False) -> Tensor";
 
+// Two or three calls of _conv2d_prepared, each on the output of the one before. `layers` and `activations` join their
+// `layer`s and their activations' two parameters. The residual is the last one's.
+constexpr char kConv2dChain[] =
+    "_conv2d_chain(Tensor input, int[] layers, float[] activations, Tensor? residual, Tensor first, "
+    "Tensor? first_bias, Tensor second, Tensor? second_bias, Tensor? third=None, Tensor? third_bias=None) -> Tensor";
+
 // A float32 linear layer on symmetric int8 weights from _prepare_gemm, with one scale for each output feature.
 // Each input row is quantised to its own largest magnitude.
 constexpr char kLinearDynamic[] =

@@ -10,17 +10,6 @@ namespace {
 // Patches stay in L2, unless the weights are so large that reading them fewer times matters more.
 constexpr Index kSmallPatchBytes = 384 * kKiB, kLargePatchBytes = 1536 * kKiB;
 
-// The largest n in [low, high] that fits, or low.
-template <class Fits>
-Index largest(Index low, Index high, Fits fits) {
-  if (fits(high)) return high;
-  while (low < high) {
-    const Index middle = high - (high - low) / 2;
-    fits(middle) ? low = middle : high = middle - 1;
-  }
-  return low;
-}
-
 // Pixels of an image, some rows by some columns, each of them `y_step` and `x_step` apart.
 struct Rectangle {
   Matrix first_row;

@@ -23,6 +23,17 @@ static constexpr Index even_block(Index total, Index limit) {
   return total <= limit ? greater(total, 1) : ceil_div(total, ceil_div(total, limit));
 }
 
+// The largest n in [low, high] that fits, or low.
+template <class Fits>
+static Index largest(Index low, Index high, Fits fits) {
+  if (fits(high)) return high;
+  while (low < high) {
+    const Index middle = high - (high - low) / 2;
+    fits(middle) ? low = middle : high = middle - 1;
+  }
+  return low;
+}
+
 struct Range {
   Index begin, end;
 };

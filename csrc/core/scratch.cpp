@@ -37,7 +37,7 @@ std::byte* reserve_scratch(Index bytes) {
   return arena.reserve(bytes);
 }
 
-std::byte* reserve_weight_scratch(Index bytes) {
+std::byte* reserve_outer_scratch(Index bytes) {
   thread_local Arena arena;
   return arena.reserve(bytes);
 }

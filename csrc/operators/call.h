@@ -71,7 +71,7 @@ namespace operators {
 
 // bindings/schemas.h has their arguments.
 Operator gemm, prepare_gemm, gemm_prepared, linear_dynamic;
-Operator conv2d, winograd_conv2d, depthwise_native, prepare_conv2d, conv2d_prepared, conv2d_int8;
+Operator conv2d, winograd_conv2d, depthwise_native, prepare_conv2d, conv2d_prepared, conv2d_int8, conv2d_chain;
 Operator pool2d, rescale;
 
 // For planning only. (input, weight, layer) finds the form to prepare, and (input, weight type, layer, form) how

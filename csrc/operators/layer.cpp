@@ -35,7 +35,7 @@ ImageShape::ImageShape(const char* name, const Tensor& tensor) {
 }
 
 Layer Layer::from_integers(Integers v) {
-  require(v.size() == 17, "layer has ", v.size(), " entries; it must have 17");
+  require(v.size() == kIntegers, "layer has ", v.size(), " entries; it must have ", kIntegers);
   const Layer layer{v[0], v[1],  v[2],  v[3],  v[4],  v[5],  v[6],  v[7], v[8],
                     v[9], v[10], v[11], v[12], v[13], v[14], v[15], v[16]};
   layer.check();

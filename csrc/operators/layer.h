@@ -26,6 +26,8 @@ struct Layer {
   bool ceil_mode = false;
   Index tile = 0;
 
+  static constexpr Index kIntegers = 17;
+
   static Layer from_integers(Integers values);
   // With one group, and no options. Lists have one value, one for each axis, or for padding one for each side.
   static Layer from_weight(const Tensor& weight, Integers stride, Integers padding, Integers dilation);

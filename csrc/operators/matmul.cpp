@@ -92,7 +92,7 @@ class MatmulCall final : public Call {
 
   void run(std::byte* output, Launch launch) const override {
     if (matmul_.packed && request_.b.defined) {
-      matmul_.b.data = reserve_weight_scratch(matmul_.layout.bytes());
+      matmul_.b.data = reserve_outer_scratch(matmul_.layout.bytes());
       b_.pack(request_.b, matmul_.b.data, context_, launch);
     }
     plan_->run(output, launch);

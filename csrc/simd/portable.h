@@ -21,7 +21,7 @@ ARMOPS_INLINE F32 multiply_add(F32 a, F32 b, F32 sum) { return a * b + sum; }
 ARMOPS_INLINE F32 at_least(F32 x, F32 low) { return x < low ? low : x; }
 ARMOPS_INLINE F32 at_most(F32 x, F32 high) { return x > high ? high : x; }
 // Keeps a NaN in either.
-ARMOPS_INLINE F32 maximum(F32 a, F32 b) { return (a > b) | (a != a) ? a : b; }
+ARMOPS_INLINE F32 maximum(F32 a, F32 b) { return ((a > b) | (a != a)) ? a : b; }
 
 ARMOPS_INLINE F32 square_root(F32 x) {
   for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);

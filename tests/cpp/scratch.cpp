@@ -19,7 +19,7 @@ std::byte* reserve_scratch(Index bytes) {
   return renew(memory, bytes);
 }
 
-std::byte* reserve_weight_scratch(Index bytes) {
+std::byte* reserve_outer_scratch(Index bytes) {
   static std::optional<test::Guarded> memory;
   return renew(memory, bytes);
 }

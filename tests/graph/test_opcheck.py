@@ -115,6 +115,17 @@ def _conv2d_prepared():
         yield input, arm._prepare_conv2d(weight, layer, form), layer, tensor(4), residual
 
 
+def _conv2d_chain():
+    for input, layout in zip([*images(), tensor(3, 5, 4)], itertools.cycle([LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS])):
+        weight, first, form = prepared_layer(input, layout, RELU)
+        operands = [arm._prepare_conv2d(weight, first, form), tensor(4)]
+        hidden = tensor(*input.shape[:-3], 4, *input.shape[-2:])
+        weight, later, form = prepared_layer(hidden, layout)
+        operands += [arm._prepare_conv2d(weight, later, form), None]
+        yield input, first + later, [0.0] * 4, hidden, *operands
+    yield input, first + later + later, [0.0] * 6, None, *operands, *operands[2:]
+
+
 def _conv2d_int8():
     options = itertools.cycle(itertools.product([CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT], [False, True]))
     for input, (layout, float_output) in zip(images(torch.int8), options, strict=False):

@@ -24,6 +24,13 @@ def convolution(weight_shape, dtype=torch.float32, **options):
     return {"input": input, "prepared": data, "layer": layer, **quantization}
 
 
+def chain():
+    first = convolution(LAYER[:4])
+    second, layer = prepared(random(1, 20, 6, 6), random(20, 1, 3, 3), groups=20)
+    arguments = {"input": first["input"], "layers": first["layer"] + layer, "activations": [0.0] * 4, "residual": None}
+    return arguments | {"first": first["prepared"], "first_bias": None, "second": second, "second_bias": None}
+
+
 def matrix(dtype):
     return {"prepared": arm._prepare_gemm(random(6, 20, dtype=dtype))}
 
@@ -35,6 +42,7 @@ CALLS = {
     "depthwise": lambda: (arm._conv2d_prepared, convolution((6, 1, 3, 3), groups=6)),
     "int8": lambda: (arm._conv2d_int8, convolution(LAYER[:4], torch.int8)),
     "int8-depthwise": lambda: (arm._conv2d_int8, convolution((6, 1, 3, 3), torch.int8, groups=6)),
+    "chain": lambda: (arm._conv2d_chain, chain()),
     "gemm": lambda: (arm._gemm_prepared, {"a": random(3, 6), **matrix(torch.float32), "operand": [FLOAT32, 6, 20]}),
     "dynamic": lambda: (
         arm._linear_dynamic,
@@ -108,6 +116,17 @@ BAD_ARGUMENTS = {
         "channel_scales": [torch.ones(19), torch.ones(20).double()],
         "bias": [random(20), random(19).int()],
         "residual": [random(1, 20, 6, 6), random(1, 20, 6, 5, dtype=torch.int8)],
+    },
+    "chain": {
+        "input": [*BAD_IMAGES, random(1, 6, 4, 8), random(1, 6, 8, 8, dtype=torch.int8)],
+        "layers": [list(LAYER) * 2, list(LAYER) * 3, *[layer * 2 for layer in BAD_LAYERS]],
+        "activations": [[], [0.0] * 6],
+        "residual": [random(1, 20, 6, 6), random(1, 20, 4, 4).half()],
+        "first": [torch.ones(100)],
+        "second": [torch.ones(100)],
+        "second_bias": [random(19)],
+        "third": [torch.ones(100, dtype=torch.uint8)],
+        "third_bias": [random(20)],
     },
     "gemm": {
         "a": [random(), random(3, 5), random(3, 6).half()],
@@ -239,3 +258,12 @@ class TestPreparedWeights:
         assert_equal(op(**good | {"prepared": shifted[4]}), op(**good))
         with pytest.raises(RuntimeError, match="misaligned"):
             op(**good | {"prepared": shifted[3]})
+
+
+@pytest.mark.parametrize("name", ["first", "second"])
+@pytest.mark.parametrize("kept", [0, HEADER_BYTES - 1, -1])
+def test_a_chain_refuses_cut_weights(name, kept):
+    arguments = chain()
+    arguments[name] = arguments[name][:kept].clone()
+    with pytest.raises(RuntimeError, match="prepared"):
+        arm._conv2d_chain(**arguments)

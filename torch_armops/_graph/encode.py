@@ -1,4 +1,4 @@
-"""Writes a graph as the plain data that program.py describes."""
+"""Writes a graph as the plain data that steps.py describes."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from .._ops.schema import Operator
 from .nodes import SOURCE, is_constant, note
-from .program import Body, operator_name
+from .steps import Body, operator_name
 
 
 def encode_body(graph: Graph, constants: Mapping[Node, Any]) -> Body:

@@ -4,14 +4,10 @@ A program is a dict:
     inputs, outputs   structures, as in structure.py
     tensors           for each input tensor, (dtype, number of dimensions, memory order or None for any)
     guards            Python conditions on `shapes`, the input tensors' shapes, that the steps rely on
-    body              (number of inputs, steps, results)
-A step is (operator's name, args, kwargs, (layer's name, kind, fusions, reason)). In arguments a list is any sequence,
-and a tuple is a reference: ("value", index among inputs and steps), ("buffer", name), ("tensor", tensor),
-("torch", attribute), ("device", name), ("operator", name) or ("body", body).
+    body              (number of inputs, steps, results), as in steps.py
 """
 
 import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,33 +16,9 @@ import torch
 from torch import Tensor
 
 from .._ops.schema import Operator
+from .chains import chained
+from .steps import Body, find_operator, references
 from .structure import unflatten
-
-Body = tuple[int, list[Any], list[Any]]
-
-
-def operator_name(target: Any) -> str:
-    if isinstance(target, Operator):
-        return f"torch:ops.{target}"
-    if isinstance(target, torch._ops.HigherOrderOperator):
-        return f"torch:ops.higher_order.{target.name()}"
-    return f"{target.__module__.removeprefix('_')}:{target.__name__}"
-
-
-def find_operator(name: str) -> Any:
-    module, _, path = name.partition(":")
-    if path.startswith("ops.quantized_decomposed."):
-        importlib.import_module("torch.ao.quantization.fx._decomposed")
-    try:
-        return functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    except AttributeError:
-        raise RuntimeError(f"this module calls {module}.{path}; import the library that defines it first") from None
-
-
-def _references(argument: Any) -> list[int]:
-    if isinstance(argument, list):
-        return [index for item in argument for index in _references(item)]
-    return [argument[1]] if isinstance(argument, tuple) and argument[0] == "value" else []
 
 
 def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., Any]:
@@ -79,13 +51,15 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
         }
         return spellings[kind]()
 
-    last_use = {index: i for i, step in enumerate(steps) for index in _references([*step[1], *step[2].values()])}
-    last_use.update(dict.fromkeys(_references(results), len(steps)))
+    last_use = {index: i for i, step in enumerate(steps) for index in references([*step[1], *step[2].values()])}
+    last_use.update(dict.fromkeys(references(results), len(steps)))
     dying: dict[int, list[str]] = {}
     for index, i in last_use.items():
         dying.setdefault(i, []).append(f"v{index}")
     lines = [f"def run(buffers, {', '.join(f'v{index}' for index in range(inputs))}):"]
     for i, (operator, args, kwargs, _) in enumerate(steps):
+        if operator is None:
+            continue
         spelt = [*map(spell, args), *[f"{key}={spell(argument)}" for key, argument in kwargs.items()]]
         lines.append(f"v{inputs + i} = {name(wrap(find_operator(operator), i))}({', '.join(spelt)})")
         if i in dying:  # Freed memory is reused while it is still in the cache.
@@ -123,7 +97,7 @@ class Program:
         self.outputs = data["outputs"]
         self._guards_hold = compile_guards(data["guards"])
         self.traceable = compile_body(data["body"], lambda operator, index: operator)
-        self.run = compile_body(data["body"], lambda operator, index: _quickest(operator))
+        self.run = compile_body(chained(data["body"]), lambda operator, index: _quickest(operator))
 
     def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
         """Whether the steps give the model's values for this call."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, output_size
+from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, Layer, output_size
 from .planning import NativePlan, plan_if_sizes_known
 from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
 
@@ -60,6 +60,17 @@ def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tenso
         channels_last = layer.layout == CHANNELS_LAST
     dtype = torch.float32 if call.get("float_output") else input.dtype
     return _empty_image(input, (layer.out_channels, height, width), channels_last, dtype)
+
+
+@_fake(arm._conv2d_chain.default)
+def _chain(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    image: Tensor = call["input"]
+    size = len(Layer._fields)
+    layers = [Layer(*call["layers"][i : i + size]) for i in range(0, len(call["layers"]), size)]
+    for layer in layers[:-1]:
+        link = {"input": image, "layer": layer._replace(layout=CHANNELS_LAST)}
+        image = convolution(arm._conv2d_prepared.default, link, None)
+    return convolution(arm._conv2d_prepared.default, {"input": image, "layer": layers[-1]}, plan)
 
 
 @_fake(arm.gemm.default, arm._gemm_prepared.default)
