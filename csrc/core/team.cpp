@@ -3,7 +3,9 @@
 namespace armops {
 
 Index useful_threads(Index available, double cycles) {
-  constexpr double kCyclesPerThread = 12000;
+  // Starting and joining a team has a fixed cost, and each member must then fetch its inputs from another core.
+  constexpr double kCyclesPerTeam = 48000, kCyclesPerThread = 12000;
+  if (cycles < kCyclesPerTeam) return 1;
   const double worthwhile = cycles / kCyclesPerThread;
   return worthwhile >= double(available) ? available : greater(1, Index(worthwhile));
 }
