@@ -23,6 +23,7 @@ from .scorecards import MODEL_GOALS, scorecards
 
 CASES: dict[str, Sequence[str]] = {
     **{kind: [name for name, workload in WORKLOADS.items() if workload.kind == kind] for kind in KINDS},
+    "scaling": shapes.LARGE_LAYERS,
     "overhead": list(shapes.SMALL_LAYERS),
     "growth": list(shapes.GROWTH),
     "models": list(MODEL_GOALS),
@@ -41,6 +42,8 @@ AVX2_ON_BOTH_SIDES = {
 def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
     if suite in KINDS:
         return {name: {"seconds": time} for name, time in time_layer(WORKLOADS[case], seconds).items()}
+    if suite == "scaling":
+        return shapes.time_scaling(case, seconds)
     if suite == "overhead":
         return shapes.time_small_layer(case, seconds)
     if suite == "growth":

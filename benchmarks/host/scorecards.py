@@ -8,7 +8,6 @@ from ..scorecard import Scorecard, Target
 
 LAYER_GOALS = {"winograd": 1.7, "depthwise": 1.3, "gemm": 1.0}
 MODEL_GOALS = {"vgg16": 1.7, "unet": 1.7, "resnet18": 1.25, "resnet50": 1.05, "mobilenetv2": 1.0, "convnext-tiny": 1.0}
-_LARGE_MACS = 250_000_000
 
 
 def layers(results: Results, setting: str) -> Scorecard:
@@ -29,15 +28,12 @@ def layers(results: Results, setting: str) -> Scorecard:
 
 
 def two_threads(results: Results, setting: str) -> Scorecard:
-    card = Scorecard(f"Large layers, gain over one thread: {setting}", ["Layer", "Ours", "torch's fastest"])
+    card = Scorecard(f"Large layers, gain of two threads over {setting}", ["Layer", "Ours", "torch's fastest"])
     gains = {}
-    for name, workload in WORKLOADS.items():
-        one = results.figures.get((workload.kind, setting.replace("2 threads", "1 thread"), name))
-        two = results.figures.get((workload.kind, setting, name))
-        if one and two and workload.macs >= _LARGE_MACS:
-            gains[name] = one[OURS]["seconds"] / two[OURS]["seconds"]
-            theirs = best(one, "seconds", OURS)[0] / best(two, "seconds", OURS)[0]
-            card.rows.append([name, f"{gains[name]:.2f}x", f"{theirs:.2f}x"])
+    for name, figures in results.cases("scaling", setting).items():
+        gains[name] = figures[OURS]["one"] / figures[OURS]["two"]
+        theirs = best(figures, "one", OURS)[0] / best(figures, "two", OURS)[0]
+        card.rows.append([name, f"{gains[name]:.2f}x", f"{theirs:.2f}x"])
     card.target_mean("Gain from the second thread", gains, 1.7)
     return card
 
@@ -108,7 +104,7 @@ def scorecards(results: Results) -> list[Scorecard]:
         *(models(results, setting) for setting in results.settings("models")),
         *(int8(results, setting) for setting in results.settings("int8")),
         *(layers(results, setting) for setting in results.settings(*KINDS)),
-        *(two_threads(results, setting) for setting in results.settings(*KINDS) if setting.endswith(" 2 threads")),
+        *(two_threads(results, setting) for setting in results.settings("scaling")),
         *(overhead(results, setting) for setting in results.settings("overhead")),
         *(growth(results, setting) for setting in results.settings("growth")),
     ]

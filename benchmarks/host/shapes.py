@@ -1,4 +1,4 @@
-"""Layers at the extremes of size: so small that the call is the cost, or grown past the caches."""
+"""Layers at the extremes of size: so small that the call is the cost, or large enough to share, or past the caches."""
 
 import dataclasses
 import math
@@ -7,13 +7,14 @@ from functools import partial
 import torch
 
 from torch_armops._cli.bench import TOLERANCE
-from torch_armops._cli.contenders import OURS, ours
+from torch_armops._cli.contenders import OURS, ours, torch_paths
 from torch_armops._cli.timing import Call, check, checked_race, race
 from torch_armops._cli.workloads import TINY, WORKLOADS, Convolution, Gemm, Workload
 
 from ..results import Figures
 
 SMALL_LAYERS = {layer.name: layer for layer in (TINY, Gemm("linear-8", 8, 8, 8), Convolution("image-2x2", 144, 144, 2))}
+LARGE_LAYERS = [name for name, layer in WORKLOADS.items() if layer.macs >= 250_000_000]
 
 
 def _ten_times(name: str) -> dict[str, Workload]:
@@ -52,3 +53,17 @@ def time_growth(name: str, seconds: float) -> Figures:
             check(f"{name}, {size}", calls[f"{OURS}/{size}"](), layer(input), TOLERANCE)
     times = race(calls, 2 * seconds)
     return {who: {size: times[f"{who}/{size}"] / sizes[size].macs for size in sizes} for who in (OURS, "torch")}
+
+
+def _on_threads(threads: int, call: Call) -> torch.Tensor:
+    torch.set_num_threads(threads)
+    return call()
+
+
+def time_scaling(name: str, seconds: float) -> Figures:
+    """One thread and two take turns, since a virtual machine's two cores are not always two real ones."""
+    layer, input = WORKLOADS[name].build()
+    paths = {OURS: ours(layer, input), **torch_paths(layer, input)}
+    calls: dict[str, Call] = {f"{who}/{n}": partial(_on_threads, n, paths[who]) for who in paths for n in (1, 2)}
+    times = checked_race(calls, layer(input).detach(), TOLERANCE, 6 * seconds)
+    return {who: {"one": times[f"{who}/1"], "two": times[f"{who}/2"]} for who in paths}
