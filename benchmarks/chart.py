@@ -28,7 +28,7 @@ def draw(panels: Mapping[str, Series], path: Path) -> None:
         axes.set_yscale("log")
         ticks = [0.25, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20]
         axes.set_yticks(ticks, [f"{tick:g}x" for tick in ticks])
-        axes.set_ylim(min(1, *values) / 1.15, max(1, *values) * 1.35)
+        axes.set_ylim(min(1, *values) / 1.15, max(1, *values) ** 1.2 * 1.1)
         axes.minorticks_off()
         axes.set_xticks(range(len(cases)), cases, **({"rotation": 40, "ha": "right", "fontsize": 8} if crowded else {}))
         axes.axhline(1, color="black", linewidth=0.8)

@@ -36,7 +36,7 @@ def chained(body: Body) -> Body:
         last = i + 1 if feeds_next(i) and _has_light_weights(Layer(*calls[i + 1]["layer"])) else i
         if first < last:
             arguments = _arguments([calls.pop(j) for j in range(first, last + 1)])
-            chain = (operator_name(arm._conv2d_chain.default), arguments, {}, None)
+            chain: Any = (operator_name(arm._conv2d_chain.default), arguments, {}, None)
             joined[first : last + 1] = [*[_REMOVED] * (last - first), chain]
     return inputs, joined, results
 
