@@ -10,7 +10,17 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from graph_helpers import Classifier, Net, PadsBySize, assert_matches, conv, operators_run, optimized, summary
+from graph_helpers import (
+    CLASSIFIER_OPERATORS,
+    Classifier,
+    Net,
+    PadsBySize,
+    assert_matches,
+    conv,
+    operators_run,
+    optimized,
+    summary,
+)
 from torch import nn
 
 import torch_armops as armops
@@ -37,8 +47,8 @@ def test_small_model():
 
 def test_only_our_operators_run(pair):
     names = operators_run(pair[1], torch.randn(1, 3, 32, 32))
-    assert names.count("arm::_conv2d_prepared") == 4
-    assert not {"aten::convolution", "aten::addmm", "aten::clone", "arm::_prepare_conv2d"} & set(names)
+    assert [name for name in names if name.startswith("arm::")] == CLASSIFIER_OPERATORS
+    assert not {"aten::convolution", "aten::addmm", "aten::clone"} & set(names)
 
 
 def test_one_graph_serves_other_sizes(pair):

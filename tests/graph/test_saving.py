@@ -8,7 +8,17 @@ import sys
 
 import pytest
 import torch
-from graph_helpers import KINDS, Classifier, Net, PadsBySize, assert_matches, conv, make, operators_run
+from graph_helpers import (
+    CLASSIFIER_OPERATORS,
+    KINDS,
+    Classifier,
+    Net,
+    PadsBySize,
+    assert_matches,
+    conv,
+    make,
+    operators_run,
+)
 from torch.export import Dim
 
 import torch_armops as armops
@@ -113,7 +123,7 @@ def test_exported_program_can_be_optimized():
     for source in (model, make("converted", model)):
         fast = armops.optimize(exported(source).module(), (x,))
         assert_matches(fast, model, x)
-        assert operators_run(fast, x).count("arm::_conv2d_prepared") == 4
+        assert [name for name in operators_run(fast, x) if name.startswith("arm::")] == CLASSIFIER_OPERATORS
 
 
 @pytest.mark.slow

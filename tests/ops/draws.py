@@ -21,8 +21,8 @@ def random_cases(test):
     )
     @hypothesis.given(st.data())
     def run(data):
-        torch.manual_seed(data.draw(st.integers(0, 2**31), "seed"))
-        torch.set_num_threads(data.draw(st.sampled_from([1] * 7 + [3]), "threads"))
+        torch.manual_seed(data.draw(st.integers(0, 2**31), label="seed"))
+        torch.set_num_threads(data.draw(st.sampled_from([1] * 7 + [3]), label="threads"))
         test(data.draw)
 
     return run

@@ -178,7 +178,7 @@ def _alike(results: Sequence[Any], expected: Sequence[Any]) -> bool:
     try:
         for result, reference in zip(results, expected, strict=True):
             rounds = isinstance(reference, Tensor) and reference.is_floating_point() and reference.numel()
-            rounding = 1e-5 * float(reference.to_dense().nan_to_num(0, 0, 0).abs().max()) if rounds else 0
+            rounding = 1e-5 * float(reference.detach().to_dense().nan_to_num(0, 0, 0).abs().max()) if rounds else 0
             torch.testing.assert_close(result, reference, rtol=0, atol=rounding, equal_nan=True)
     except (AssertionError, ValueError):
         return False
