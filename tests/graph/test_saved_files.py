@@ -6,7 +6,7 @@ import pytest
 import torch
 from graph_helpers import error
 
-pytestmark = pytest.mark.emulated
+import torch_armops as armops
 
 DIRECTORY = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1"
 # The float reference is stock torch's, in float64. 8-bit layers give the same bits everywhere.
@@ -19,16 +19,19 @@ def assert_as_saved(module, name):
 
 
 @pytest.mark.parametrize("name", TOLERANCES)
+@pytest.mark.emulated
 def test_pickled_module(name, isa):
     assert_as_saved(torch.load(DIRECTORY / f"{name}.pt", weights_only=False), name)
 
 
 @pytest.mark.parametrize("name", ["float", "int8"])
+@pytest.mark.emulated
 def test_exported_program(name):
     assert_as_saved(torch.export.load(DIRECTORY / f"{name}.pt2").module(), name)
 
 
 @pytest.mark.parametrize("name", TOLERANCES)
+@pytest.mark.emulated
 def test_unknown_weight_format_is_refused(name):
     module = torch.load(DIRECTORY / f"{name}.pt", weights_only=False)
     prepared = [buffer for buffer in module.buffers() if buffer.dtype == torch.uint8]
@@ -39,3 +42,40 @@ def test_unknown_weight_format_is_refused(name):
         with pytest.raises(RuntimeError, match="version 99"):
             assert_as_saved(module, name)
         buffer[4] = version
+
+
+RETRACING = DIRECTORY / "retracing"
+
+
+def opened(name):
+    return torch.load(RETRACING / f"{name}.pt", weights_only=False)
+
+
+# The references are what version 1 itself gave. In 8 bits, torch's float layers may move a value by one step.
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("float", 2e-5), ("float16", 2e-3), ("int8", 4e-3), ("dynamic", 4e-3), ("norms", 2e-5)]
+)
+def test_pickled_module_traces_again(name, tolerance):
+    module, expected = opened(name), opened("expected")
+    for input, output in zip(expected["inputs"], expected[name], strict=True):
+        assert error(module(input.to(output.dtype)), output) <= tolerance
+    assert len(module._programs.all) == 2
+
+
+def test_pickled_converted_model():
+    expected = opened("expected")
+    with torch.no_grad():
+        assert error(opened("converted")(expected["inputs"][1]), expected["float"][1]) <= 2e-5
+
+
+def test_state_dict_of_a_frozen_module():
+    expected = opened("expected")
+    module = armops.optimize(opened("model"), expected["inputs"][0])
+    module.load_state_dict(opened("float_state_dict"))
+    assert error(module(expected["inputs"][0]), expected["float"][0]) <= 2e-5
+
+
+@pytest.mark.emulated
+def test_prepared_gemm_operands(isa):
+    for (a, b, expected), tolerance in zip(opened("prepared_gemm"), (1e-5, 1e-3, 0), strict=True):
+        assert error(armops.gemm(a, b), expected) <= tolerance

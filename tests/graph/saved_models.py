@@ -1,0 +1,44 @@
+"""The models inside tests/fixtures/saved. Those pickles name this module and its classes, so rename none."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class ReadsItsSize(nn.Module):
+    """Needs another graph for each image size. It has every fold that version 1 made, and some that it did not."""
+
+    def __init__(self, width=12):
+        super().__init__()
+        self.stem, self.stem_norm = nn.Conv2d(3, width, 3, 2, bias=False), nn.BatchNorm2d(width)
+        self.expand, self.project = nn.Conv2d(width, 20, 1), nn.Conv2d(20, width, 1)
+        self.depthwise, self.slopes = nn.Conv2d(20, 20, 3, padding=1, groups=20), nn.PReLU(20)
+        self.early_norm, self.dense = nn.BatchNorm2d(width), nn.Conv2d(width, width, 3, padding=1)
+        self.grow, self.grow_norm = nn.ConvTranspose2d(width, 6, 2, 2), nn.BatchNorm2d(6)
+        self.signal, self.head = nn.Conv1d(6, 8, 3), nn.Linear(8, 5)
+        self.gain, self.shift = nn.Parameter(torch.rand(width, 1, 1) + 0.5), nn.Parameter(torch.randn(5))
+        for norm in (self.stem_norm, self.early_norm, self.grow_norm):
+            for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+                nn.init.uniform_(tensor, 0.5, 1.5)
+        self.eval()
+
+    def forward(self, x):
+        top, left = int(x.shape[2]) % 2, int(x.shape[3]) % 2
+        x = self.stem_norm(self.stem(F.pad(x / 2, (left, 1, top, 1)))).relu()
+        x = x + self.project(self.slopes(self.depthwise(F.relu6(self.expand(x))))) * self.gain
+        x = self.grow_norm(self.grow(self.dense(self.early_norm(x).relu()).relu()))
+        return (self.head(self.signal(x.flatten(2)).relu().mean(2)) - self.shift) / 3
+
+
+class Normalised(nn.Module):
+    """The norms that version 1 ran through Python functions of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.group = nn.Conv2d(3, 8, 3), nn.GroupNorm(2, 8)
+        self.last, self.instance = nn.Conv2d(8, 4, 1), nn.InstanceNorm2d(4, affine=True)
+        self.eval()
+
+    def forward(self, x):
+        y = self.last(self.group(self.conv(x)).relu())[..., : int(x.shape[3]) - 3]
+        return self.instance(y) * torch.linalg.vector_norm(y, dim=(2, 3), keepdim=True)
