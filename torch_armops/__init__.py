@@ -7,12 +7,13 @@ from . import nn
 from ._native import available_isas
 from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepare_gemm, winograd_conv2d
 from ._ops.planning import plan
+from ._runtime.frozen import Origin
 from .nn._convert import convert
 
 if TYPE_CHECKING:
-    from ._graph.explain import explain
-    from ._graph.optimize import optimize
-    from ._graph.quantize import quantize
+    from ._api.explain import explain
+    from ._api.optimize import optimize
+    from ._api.quantize import quantize
 
 __version__ = "0.1.0"
 
@@ -33,10 +34,17 @@ __all__ = [
 ]
 
 
+def _trace_again(*args: Any) -> Any:
+    return importlib.import_module("._rewrite.build", __name__).trace_again(*args)
+
+
+Origin.trace_again = _trace_again
+
+
 def __getattr__(name: str) -> Any:
     # These import torch's tracing machinery, which takes longer than the rest of the package.
     if name in ("explain", "optimize", "quantize"):
-        return getattr(importlib.import_module(f"._graph.{name}", __name__), name)
+        return getattr(importlib.import_module(f"._api.{name}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -54,9 +54,17 @@ class Classifier(nn.Module):
         return self.head(F.adaptive_avg_pool2d(x, 1).view(x.shape[0], -1))
 
 
-# What an optimized Classifier runs. The chain is the block's last two layers.
+# What an optimized Classifier runs.
 CLASSIFIER_OPERATORS = [
-    f"arm::{name}" for name in ("_conv2d_prepared", "_pool2d", "_conv2d_prepared", "_conv2d_chain", "_gemm_prepared")
+    f"arm::{name}"
+    for name in (
+        "_conv2d_prepared",
+        "_pool2d",
+        "_conv2d_prepared",
+        "_conv2d_prepared",
+        "_conv2d_prepared",
+        "_gemm_prepared",
+    )
 ]
 
 

@@ -24,8 +24,8 @@ from graph_helpers import (
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._graph import frozen
-from torch_armops._graph.program import compile_guards
+from torch_armops._runtime import frozen
+from torch_armops._runtime.program import compile_guards
 
 
 def programs(fast):
@@ -80,7 +80,7 @@ def test_sizes_that_the_model_reads_are_traced_again(monkeypatch):
     for size in [(9, 8), (8, 11), (7, 7), (9, 8)]:
         assert_matches(fast, model, torch.randn(1, 3, *size))
     assert programs(fast) == 3
-    weights = [[args[1] for _, args, _, _ in program.data["body"][1]] for program in fast._programs.all]
+    weights = [[step.args[1] for step in program.data["body"].steps] for program in fast._programs.all]
     assert weights[0] == weights[1] == weights[2]
 
 

@@ -22,7 +22,7 @@ from graph_helpers import (
 from torch.export import Dim
 
 import torch_armops as armops
-from torch_armops._graph import frozen
+from torch_armops._runtime import frozen
 
 DYNAMIC = {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
 

@@ -1,1 +1,1 @@
-"""Whole models. `rewrite.py` lists the passes, and a new fusion goes in `fusions.py`."""
+"""Version-1 pickles name `_graph.frozen.load`, so this package keeps that name importable. It holds nothing else."""

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .encoding import FLOAT_TYPES
 from .schema import PUBLIC, Operator, library
-
-_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 
 
 def lowered(value: Any) -> Any:
@@ -20,7 +19,7 @@ def lowered(value: Any) -> Any:
 def _register(op: Operator) -> None:
     # torch.library.register_autocast would fix one dtype, and cast quantisation scales too.
     def kernel(*args: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+        with _torch.below_autocast():
             return op(*map(lowered, args[:3]), *args[3:])
 
     library.impl(op, kernel, "AutocastCPU")

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, UntypedStorage
 
+from .. import _torch
 from .._native import extension
 
 MAX_FORMS = 2
@@ -57,7 +58,7 @@ _by_storage: weakref.WeakKeyDictionary[UntypedStorage, dict[int, Forms]] = weakr
 def state_of(tensor: Tensor) -> Hashable:
     """Changes when the values do. The version counter misses writes through `.data`; sampling catches those."""
     address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
-    version = 0 if tensor.is_inference() else tensor._version
+    version = _torch.version_of(tensor)
     return version, extension.fingerprint(address, tensor.element_size(), shape, strides), shape, strides, tensor.dtype
 
 

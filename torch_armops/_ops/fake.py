@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
+from .. import _torch
 from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, Layer, output_size
 from .planning import NativePlan, plan_if_sizes_known
 from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
@@ -22,7 +22,7 @@ def _fake(*ops: Operator) -> Callable[[Rule], Rule]:
             devices = {name: value.device.type for name, value in call.items() if isinstance(value, Tensor)}
             if len(set(devices.values())) > 1:
                 raise RuntimeError(f"the tensors' devices are {devices}; they must all be the CPU")
-            return rule(op, call, plan_if_sizes_known(op._opname, call.values()))
+            return rule(op, call, plan_if_sizes_known(_torch.name_of(op), call.values()))
 
         torch.library.register_fake(op, kernel, lib=library)
 
@@ -55,7 +55,7 @@ def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tenso
         channels_last = plan.channels_last
     elif layer.layout == LIKE_INPUT:
         operands = [call[name] for name in ("input", "weight") if name in call]
-        channels_last = torch.channels_last in map(suggest_memory_format, operands)
+        channels_last = torch.channels_last in map(_torch.suggest_memory_format, operands)
     else:
         channels_last = layer.layout == CHANNELS_LAST
     dtype = torch.float32 if call.get("float_output") else input.dtype

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .. import _torch
 from . import activations
 from .activations import ActivationLike
 from .encoding import DTYPE_CODES, Padding, Pair, algorithm_code, four_paddings, pair
@@ -70,7 +71,7 @@ def _quantization_arguments(q: Quantization | None, weight: Tensor) -> tuple[Any
 def _run(call: Call) -> Tensor:
     op, args = call
     # Custom operators drop tangents without a word.
-    if forward_ad._current_level >= 0 and any(
+    if _torch.takes_tangents() and any(
         isinstance(arg, Tensor) and forward_ad.unpack_dual(arg).tangent is not None for arg in args
     ):
         raise NotImplementedError(f"{op} has no forward-mode derivative; use reverse mode, or torch's own operator")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .._native import extension
 from .encoding import DTYPE_CODES, Layer
 from .functional import TRANSLATIONS
@@ -43,9 +44,10 @@ def _concrete(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_concrete(item) for item in value]
     if isinstance(value, (torch.SymInt, torch.SymFloat)):
-        if value.node.hint is None:
+        example = _torch.example_of(value)
+        if example is None:
             raise _UnknownSizeError
-        return value.node.hint
+        return example
     return value
 
 
@@ -80,5 +82,5 @@ def plan(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Plan:
     given = inspect.signature(function).bind(*args, **kwargs)
     given.apply_defaults()
     op, op_args = TRANSLATIONS[function](**given.arguments)
-    native = native_plan(op._opname, bind(op, op_args).values())
+    native = native_plan(_torch.name_of(op), bind(op, op_args).values())
     return Plan(native.algorithm, native.prepared_bytes, native.scratch_bytes)

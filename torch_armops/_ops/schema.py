@@ -5,7 +5,10 @@ from typing import Any
 
 import torch
 
-from .. import _native  # noqa: F401  (defines the operators)
+from .. import (
+    _native,  # noqa: F401  (defines the operators)
+    _torch,
+)
 from .encoding import Layer, conv_layer
 
 arm = torch.ops.arm
@@ -14,7 +17,7 @@ library = torch.library.Library("arm", "FRAGMENT")
 CONVOLUTIONS = (arm.conv2d.default, arm.winograd_conv2d.default, arm.depthwise_native.default)
 PUBLIC = (arm.gemm.default, *CONVOLUTIONS)
 
-Operator = torch._ops.OpOverload
+Operator = _torch.Operator
 Arguments = dict[str, Any]
 
 
@@ -23,7 +26,7 @@ def bind(op: Operator, args: Sequence[Any], kwargs: Arguments | None = None) -> 
     given = kwargs or {}
     return {
         argument.name: args[i] if i < len(args) else given.get(argument.name, argument.default_value)
-        for i, argument in enumerate(op._schema.arguments)
+        for i, argument in enumerate(_torch.schema_of(op).arguments)
     }
 
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .. import _torch
 from .._ops import cache, functional, live
 from .._ops.autocast import lowered
 from .._ops.encoding import Layer, Padding, algorithm_code, conv_layer
@@ -11,7 +12,7 @@ from .._ops.schema import arm
 from . import _route
 
 # The overload's C++ entry point. It skips a Python frame, and only plain tensors reach it.
-_run_prepared = arm._conv2d_prepared.default._op
+_run_prepared = _torch.entry_point(arm._conv2d_prepared.default)
 
 
 class Conv2d(torch.nn.Conv2d):
@@ -53,7 +54,7 @@ class Conv2d(torch.nn.Conv2d):
             return output
         padding: Padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
+            input, padding = F.pad(input, _torch.padding_by_side(self), self.padding_mode), 0
         if plain:
             output = _run_prepared(input, *self._prepared(input, weight, padding), bias)
         elif _route.can_reuse_prepared(input, weight, bias):

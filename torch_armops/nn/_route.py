@@ -2,16 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
 from torch.nn import Parameter
 
+from .. import _torch
 from .._ops.encoding import FLOAT_TYPES
 
-_transforms_active = torch._C._are_functorch_transforms_active
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_tracing = torch._C._is_tracing
 _is_compiling = torch.compiler.is_dynamo_compiling
 
 
@@ -32,14 +27,14 @@ def is_plain_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
         and input.is_cpu
         and weight.is_cpu
         and input.layout is weight.layout is torch.strided
-        and forward_ad._current_level < 0
+        and not _torch.takes_tangents()
         and not (
             input.is_nested
             or _wants_gradient(input, weight, bias)
-            or torch._C._is_any_autocast_enabled()
-            or _transforms_active()
-            or _dispatch_modes()
-            or _tracing()
+            or _torch.any_autocast_enabled()
+            or _torch.transforms_active()
+            or _torch.dispatch_modes()
+            or _torch.jit_is_tracing()
         )
     )
 
@@ -50,7 +45,7 @@ def can_reuse_prepared(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
         type(weight) is Parameter
         and (input.dtype == weight.dtype or torch.is_autocast_enabled("cpu"))
         and not _wants_gradient(input, weight, bias)
-        and not _transforms_active()
+        and not _torch.transforms_active()
     )
 
 
@@ -67,18 +62,13 @@ def why_torch(input: Tensor, weight: Tensor) -> str | None:
             return "the tensor is sparse, nested or opaque"
         if not _is_compiling() and _has_own_kernels(tensor):
             return f"{type(tensor).__name__} has its own kernels"
-    if forward_ad._current_level >= 0:
+    if _torch.takes_tangents():
         return "forward-mode derivatives are being taken"
-    if _transforms_active() and (_is_compiling() or not _only_vmap()):
+    if _torch.transforms_active() and (_is_compiling() or not _torch.only_vmap_active()):
         return "a torch.func transform other than vmap is active"
     return None
 
 
 def _has_own_kernels(tensor: Tensor) -> bool:
     has_dispatch = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return has_dispatch and not isinstance(tensor, (FakeTensor, FunctionalTensor))
-
-
-def _only_vmap() -> bool:
-    functorch = torch._C._functorch
-    return all(level.key() == functorch.TransformType.Vmap for level in functorch.get_interpreter_stack())
+    return has_dispatch and not isinstance(tensor, _torch.TRACING_TENSORS)

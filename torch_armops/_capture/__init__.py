@@ -1,0 +1,1 @@
+"""From a model to a functional graph, with the conditions under which the two agree."""

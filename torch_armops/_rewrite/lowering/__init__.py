@@ -1,0 +1,1 @@
+"""Turns torch's operators into ours: a file for each."""

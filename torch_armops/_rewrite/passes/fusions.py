@@ -1,0 +1,290 @@
+"""Folds a layer's neighbours into it. A new fusion is one function here, listed in `_BEFORE` or `_AFTER`.
+
+The graph is functional, so no fusion has to look for in-place writes.
+"""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..._capture.nodes import (
+    arguments,
+    aten,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_constant,
+    is_float_image,
+    note,
+    only_user,
+    replace,
+    same_shape_and_type,
+    value,
+)
+from ..._ops import activations
+from ..._ops.encoding import CHANNELS_LAST, Layer
+from ..quantization.grids import dequantize, is_quantized_weight, quantize
+from . import folding
+from .activations import activation_of
+from .layers import Fused, fused_layer, reshaped_to_rows, update
+
+_BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+
+
+def fuse(graph: Graph) -> None:
+    for layer in find(graph, fused_layer):
+        while any(fusion(layer) for fusion in _BEFORE):
+            pass
+        _fuse_tail(layer)
+    for norm in filter(_is_pre_activation, find(graph, _BATCH_NORM)):
+        _fuse_tail(_identity_before(norm))
+    graph.eliminate_dead_code()
+
+
+def _fuse_tail(layer: Node) -> None:
+    while (tail := _tail(layer)) and any(fusion(tail) for fusion in _AFTER):
+        pass
+
+
+def _normalised(norm: Node) -> Node | None:
+    """The output of a batch norm that is a constant scale and shift, if nothing reads its other results."""
+    result = only_user(norm)
+    if not calls(norm, _BATCH_NORM) or not all(map(is_constant, norm.args[1:])):
+        return None
+    return result if result and calls(result, operator.getitem) and result.args[1] == 0 else None
+
+
+def _is_pre_activation(norm: Node) -> bool:
+    """A batch norm and an activation that follow no layer, as in DenseNet. torch would make two passes."""
+    result = _normalised(norm)
+    user = result and only_user(result)
+    if user is None or activation_of(user) is None or is_constant(norm):
+        return False
+    return is_float_image(first_input(norm))
+
+
+def _identity_before(norm: Node) -> Node:
+    """A 1x1 depthwise layer that changes nothing, for the batch norm to fold into."""
+    input = first_input(norm)
+    weight = emit(norm, folding.identity_filter, arguments(norm)["running_var"])
+    channels = value(weight).shape[0]
+    geometry = Layer(channels, 1, 1, 1, groups=channels, layout=CHANNELS_LAST)
+    layer = emit(norm, fused_layer, *Fused(input, weight, geometry=geometry).args(), like=input)
+    note(layer).kind = "scale"
+    norm.update_arg(0, layer)
+    return layer
+
+
+def _zero_padding(layer: Node) -> bool:
+    fused = Fused.of(layer)
+    if fused.geometry is None:
+        return False
+    # Zero stays zero through quantisation, and a 1-D layer's input has gained a height.
+    between, pad = [], fused.input
+    while calls(pad, quantize, dequantize) or (calls(pad, aten.unsqueeze.default) and pad.args[1] == 2):
+        between.append(pad)
+        pad = first_input(pad)
+    if not calls(pad, aten.pad.default, aten.constant_pad_nd.default):
+        return False
+    call = arguments(pad)
+    axes = 2 - sum(calls(node, aten.unsqueeze.default) for node in between)
+    sides = list(call["pad"])
+    if call.get("mode", "constant") != "constant" or call["value"] or not value(pad).is_floating_point():
+        return False
+    if not all(isinstance(side, int) and side >= 0 for side in sides) or any(sides[2 * axes :]):
+        return False
+    input = call["self"]
+    for node in reversed(between):
+        input = emit(layer, node.target, input, *node.args[1:])  # type: ignore[arg-type]
+    left, right, top, bottom = [*sides, 0, 0, 0, 0][:4]
+    old = fused.geometry
+    new = old._replace(left=old.left + left, right=old.right + right, top=old.top + top, bottom=old.bottom + bottom)
+    update(layer, input=input, geometry=new)
+    note(layer).fused += ["pad"] if any(sides) else []
+    return True
+
+
+def _input_scale(layer: Node) -> bool:
+    fused = Fused.of(layer)
+    if not calls(fused.input, aten.mul.Tensor, aten.div.Tensor) or is_quantized_weight(fused.weight):
+        return False
+    input, factor = first_input(fused.input), fused.input.args[1]
+    if not isinstance(factor, (int, float)) or not 1e-4 < abs(factor) < 1e4:
+        return False
+    # Half-precision weights have too little range to spare.
+    if value(input).element_size() != 4 or not same_shape_and_type(input, fused.input):
+        return False
+    factor = factor if calls(fused.input, aten.mul.Tensor) else 1 / factor
+    scale = emit(layer, folding.per_channel, factor, fused.weight)
+    update(layer, input=input, weight=emit(layer, folding.scaled, fused.weight, scale))
+    note(layer).fused.append("scale")
+    return True
+
+
+class _Tail(NamedTuple):
+    """A layer whose output goes, through views alone, to one user."""
+
+    layer: Node
+    views: list[Node]
+    channel_dim: int | None  # Where the output channels are after the views, unless a reshape has mixed them in.
+    user: Node
+
+    @property
+    def output(self) -> Node:
+        return self.views[-1] if self.views else self.layer
+
+    @property
+    def fused(self) -> Fused:
+        return Fused.of(self.layer)
+
+    @property
+    def is_affine(self) -> bool:
+        return self.fused.residual is None and not self.fused.activation.code
+
+    def other_operand(self) -> Any:
+        """What the user combines with the output, or None if it has no such operand or broadcasts the output."""
+        others = [operand for operand in self.user.args[:2] if operand is not self.output]
+        if len(others) != 1 or self.user.kwargs.get("alpha", 1) != 1:
+            return None
+        return others[0] if same_shape_and_type(self.user, self.output) else None
+
+    def absorb(self, name: str, result: Node | None = None) -> None:
+        """Removes the user. The layer moves to its place, where all of the user's operands exist."""
+        for node in (self.layer, *self.views):
+            self.user.prepend(node)
+        replace(result or self.user, self.output)
+        if result is not None:
+            self.user.graph.erase_node(self.user)
+        note(self.layer).fused.append(name)
+
+    def scale(self, scale: Node) -> None:
+        weight, bias = self.fused.weight, self.fused.bias
+        bias = bias and emit(self.layer, folding.scaled, bias, scale)
+        update(self.layer, weight=emit(self.layer, folding.scaled, weight, scale), bias=bias)
+
+    def shift(self, shift: Node, sign: float = 1.0) -> None:
+        update(self.layer, bias=emit(self.layer, folding.shifted, self.fused.bias, shift, sign))
+
+
+def _tail(layer: Node) -> _Tail | None:
+    views: list[Node] = []
+    channel_dim: int | None = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
+    user = _only_reader(layer)
+    while user is not None and calls(user, aten.permute.default, aten.squeeze.dim, aten.reshape.default):
+        channel_dim = None if channel_dim is None else _dim_after(user, channel_dim)
+        views.append(user)
+        user = _only_reader(user)
+    # Fusing moves the layer to the user's place, which must not pass anything that reads its size.
+    if user is None or any(other < user and other not in views for node in (layer, *views) for other in node.users):
+        return None
+    return _Tail(layer, views, channel_dim, user)
+
+
+def _only_reader(node: Node) -> Node | None:
+    """The one user of the node's values. No fusion changes its size."""
+    readers = [user for user in node.users if not calls(user, aten.sym_size.int)]
+    return readers[0] if len(readers) == 1 else None
+
+
+def _dim_after(view: Node, dim: int) -> int | None:
+    """Where a dimension of fixed size is after a view, if it is still whole."""
+    before, after = value(first_input(view)).shape, value(view).shape
+    if calls(view, aten.permute.default):
+        order: Any = view.args[1]
+        return [each % len(before) for each in order].index(dim)
+    # A reshape keeps a dimension if it keeps the number of elements that one step along it skips.
+    inner = math.prod(before[dim + 1 :])
+    for new in reversed(range(len(after))):
+        if statically_known_true(after[new] == before[dim]) and statically_known_true(
+            math.prod(after[new + 1 :]) == inner
+        ):
+            return new
+    return None
+
+
+def _batch_norm(tail: _Tail) -> bool:
+    result = _normalised(tail.user)
+    if result is None or tail.channel_dim != 1 or not tail.is_affine or is_quantized_weight(tail.fused.weight):
+        return False
+    call = arguments(tail.user)
+    tail.absorb("batch_norm", result)
+    tail.shift(call["running_mean"], -1.0)
+    tail.scale(emit(tail.layer, folding.batch_norm_scale, call["weight"], call["running_var"], call["eps"]))
+    if call["bias"] is not None:
+        tail.shift(call["bias"])
+    return True
+
+
+def _varies_by_channel_alone(constant: object, tail: _Tail) -> bool:
+    if not isinstance(constant, Node):
+        return isinstance(constant, (int, float)) and math.isfinite(constant)
+    if not is_constant(constant) or not isinstance(value(constant), Tensor):
+        return False
+    first_dim = value(tail.output).dim() - value(constant).dim()
+    return all(size == 1 or dim == tail.channel_dim for dim, size in enumerate(value(constant).shape, first_dim))
+
+
+def _constant_scale_or_shift(tail: _Tail) -> bool:
+    """Layer scales, separate biases, and batch norms that are written out by hand."""
+    scales = calls(tail.user, aten.mul.Tensor, aten.div.Tensor)
+    if not (scales or calls(tail.user, aten.add.Tensor, aten.sub.Tensor)) or not tail.is_affine:
+        return False
+    inverse = calls(tail.user, aten.div.Tensor, aten.sub.Tensor)
+    if (inverse and tail.user.args[0] is not tail.output) or (scales and is_quantized_weight(tail.fused.weight)):
+        return False
+    if scales and value(tail.layer).dtype == torch.float16:  # Scaled weights could leave its narrow range.
+        return False
+    constant = tail.other_operand()
+    if not _varies_by_channel_alone(constant, tail):
+        return False
+    tail.absorb("scale" if scales else "shift")
+    vector = emit(tail.layer, folding.per_channel, constant, tail.fused.weight)
+    if scales:
+        tail.scale(emit(tail.layer, aten.reciprocal.default, vector) if inverse else vector)
+    else:
+        tail.shift(vector, -1.0 if inverse else 1.0)
+    return True
+
+
+def _residual(tail: _Tail) -> bool:
+    if not calls(tail.user, aten.add.Tensor) or not tail.is_affine:
+        return False
+    residual = tail.other_operand()
+    if not isinstance(residual, Node) or not same_shape_and_type(residual, tail.output):
+        return False
+    # Undoing a reshape takes the layer's output shape before it has run. Only a linear layer's is that of its input.
+    reshapes = [view for view in tail.views if calls(view, aten.reshape.default)]
+    if reshapes and (tail.fused.geometry or reshapes != tail.views[: len(reshapes)]):
+        return False
+    tail.absorb("add")
+    for view in reversed(tail.views[len(reshapes) :]):
+        rank = value(first_input(view)).dim()
+        dims: Any = view.args[1]
+        if calls(view, aten.permute.default):
+            order = [dim % rank for dim in dims]
+            residual = emit(tail.layer, aten.permute.default, residual, [order.index(dim) for dim in range(rank)])
+        elif value(view).dim() < rank:
+            residual = emit(tail.layer, aten.unsqueeze.default, residual, dims % rank)
+    if reshapes:
+        residual = reshaped_to_rows(tail.layer, residual, tail.fused.input, like=tail.layer)
+    update(tail.layer, residual=residual)
+    return True
+
+
+def _activation(tail: _Tail) -> bool:
+    activation = activation_of(tail.user)
+    if activation is None or tail.fused.activation.code:
+        return False
+    tail.absorb(activations.NAMES[activation.code])
+    update(tail.layer, activation=activation)
+    return True
+
+
+_BEFORE = (_zero_padding, _input_scale)
+_AFTER = (_batch_norm, _constant_scale_or_shift, _residual, _activation)

@@ -1,0 +1,196 @@
+"""Finds the convolutions and linear layers that our kernels can run, and gives them all one form."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import SOURCE, arguments, aten, become, emit, find, is_constant, note, replace, value
+from ..._ops.activations import Activation
+from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES, Layer, conv_layer
+from ..._ops.planning import plan_layer
+from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
+
+
+def fused_layer(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    geometry: Sequence[int] | None,
+    activation: Sequence[Any],
+) -> Tensor:
+    """activation(layer(input) + bias + residual): a convolution, or with no geometry a linear layer.
+
+    Lowering replaces every call, so this runs only to calibrate.
+    """
+    weight, bias = weight.to(input.dtype), None if bias is None else bias.to(input.dtype)
+    if geometry is None:
+        prepared, operand = arm._prepare_gemm(weight.t()), [DTYPE_CODES[input.dtype], *weight.t().shape]
+        output: Tensor = arm._gemm_prepared(input, prepared, operand, bias, residual, 1, 1, *activation)
+    else:
+        layer = Layer(*geometry)._replace(activation=activation[0])
+        prepared = arm._prepare_conv2d(weight, layer, plan_layer(input, weight, layer).form)
+        output = arm._conv2d_prepared(input, prepared, layer, bias, residual, *activation[1:])
+    return output
+
+
+class Fused(NamedTuple):
+    """The arguments of a `fused_layer` node."""
+
+    input: Node
+    weight: Node
+    bias: Node | None = None
+    residual: Node | None = None
+    geometry: Layer | None = None
+    activation: Activation = Activation()
+
+    @classmethod
+    def of(cls, node: Node) -> "Fused":
+        args: Any = node.args
+        return cls(args[0], args[1], args[2], args[3], args[4] and Layer(*args[4]), Activation(*args[5]))
+
+    def args(self) -> tuple[Any, ...]:
+        return (*self[:4], self.geometry and list(self.geometry), list(self.activation))
+
+
+def update(node: Node, **changes: Any) -> None:
+    node.args = Fused.of(node)._replace(**changes).args()
+
+
+def reshaped_to_rows(before: Node, tensor: Node, input: Node, like: Node) -> Node:
+    """`tensor` in the shape of the linear layer `like`, whose sizes that vary are read from its `input`."""
+    *rows, columns = value(like).shape
+    if len(rows) == 1:
+        rows = [-1]
+    sizes = [n if isinstance(n, int) else emit(before, aten.sym_size.int, input, dim) for dim, n in enumerate(rows)]
+    return emit(before, aten.reshape.default, tensor, [*sizes, columns], like=like)
+
+
+_TORCH_CONVOLUTIONS = (
+    aten.conv1d.default,
+    aten.conv1d.padding,
+    aten.conv2d.default,
+    aten.conv2d.padding,
+    aten.convolution.default,
+)
+_UNSUPPORTED: dict[Any, str] = {
+    aten.conv3d.default: "3-D convolutions are not supported",
+    aten.conv3d.padding: "3-D convolutions are not supported",
+    aten.conv_transpose1d.default: "transposed convolutions are not supported",
+    aten.conv_transpose2d.input: "transposed convolutions are not supported",
+    aten.conv_transpose3d.input: "transposed convolutions are not supported",
+}
+# The names of each one's input, weight and bias.
+_PRODUCTS: dict[Any, tuple[str, ...]] = {
+    aten.mm.default: ("self", "mat2", ""),
+    aten.matmul.default: ("self", "other", ""),
+    aten.addmm.default: ("mat1", "mat2", "self"),
+    arm.gemm.default: ("a", "b", "c"),
+}
+
+
+def recognise_layers(graph: Graph) -> None:
+    for node in find(graph, *_UNSUPPORTED):
+        note(node).reason = _UNSUPPORTED[node.target]
+    for node in find(graph, *_TORCH_CONVOLUTIONS, *CONVOLUTIONS, arm._conv2d_live.default):
+        if not is_constant(node):
+            note(node).reason = _recognise_convolution(node, arguments(node))
+    for node in find(graph, aten.linear.default, arm._linear_live.default, *_PRODUCTS):
+        if not is_constant(node):
+            note(node).reason = _recognise_linear(node, arguments(node))
+
+
+def _why_not(node: Node, input: Node, weight: Node, bias: Node | None) -> str:
+    tensors = [value(operand) for operand in (node, input, weight, bias) if operand is not None]
+    if not is_constant(weight) or not is_constant(bias):
+        return "its weight or bias is computed from the input"
+    for tensor in tensors:
+        if tensor.device.type != "cpu":
+            return f"the device is {tensor.device.type}"
+        if tensor.dtype not in FLOAT_TYPES:
+            return f"the type is {tensor.dtype}"
+        if tensor.layout != torch.strided:
+            return "a tensor is sparse"
+    if value(input).dtype != value(node).dtype:
+        return "its input and output differ in type"
+    if not all(isinstance(size, int) and size > 0 for size in value(weight).shape):
+        return "its weight is empty or has no fixed shape"
+    return ""
+
+
+def _name_after_weight(node: Node, weight: Node) -> None:
+    """Graphs that were traced before have lost their module paths."""
+    while SOURCE not in weight.meta and weight.all_input_nodes:
+        weight = weight.all_input_nodes[0]
+    note(node).name = note(node).name or weight.meta.get(SOURCE, "").removesuffix(".weight")
+
+
+def _activation(call: Arguments) -> Activation:
+    return Activation(call.get("activation", 0), call.get("activation_a", 0.0), call.get("activation_b", 0.0))
+
+
+def _geometry(op: Operator, call: Arguments, weight_shape: Sequence[int]) -> Layer:
+    if op.namespace == "arm":
+        layer = layer_of(op, {name: value(x) if isinstance(x, Node) else x for name, x in call.items()})
+        algorithm = ALGORITHMS.index("winograd") if op is arm.winograd_conv2d.default else layer.algorithm
+        fast_math = int(call.get("fast_math", layer.fast_math))
+        return layer._replace(algorithm=call.get("algorithm", algorithm), fast_math=fast_math, groups=int(layer.groups))
+    stride, padding, dilation = call["stride"], call["padding"], call["dilation"]
+    if value(call["weight"]).dim() == 3:
+        stride, dilation = [1, *stride], [1, *dilation]
+        padding = padding if isinstance(padding, str) else [0, *padding]
+    return conv_layer(weight_shape, stride, padding, dilation, call["groups"])
+
+
+def _recognise_convolution(node: Node, call: Arguments) -> str:
+    """Returns the reason that the node was left alone, if it was."""
+    input, weight, bias = call["input"], call["weight"], call["bias"]
+    if call.get("transposed"):
+        return _UNSUPPORTED[aten.conv_transpose2d.input]
+    if value(weight).dim() == 5:
+        return _UNSUPPORTED[aten.conv3d.default]
+    if call.get("tile") or call.get("ceil_mode"):
+        return "a fixed tile or ceil_mode cannot be prepared"
+    if not set(node.all_input_nodes) <= {input, weight, bias}:
+        return "its stride, padding or groups depend on the input's size"
+    if reason := _why_not(node, input, weight, bias):
+        return reason
+    _name_after_weight(node, weight)
+    # Everything becomes a batch of images: a 1-D signal gets a height of 1.
+    added = [0] if value(input).dim() < value(weight).dim() else []
+    if value(weight).dim() == 3:
+        added.append(2)
+        weight = emit(node, aten.unsqueeze.default, weight, 2)
+    assert isinstance(node.target, Operator)
+    geometry = _geometry(node.target, call, value(weight).shape)._replace(layout=CHANNELS_LAST)
+    fake = value(node)
+    for dim in added:
+        input = emit(node, aten.unsqueeze.default, input, dim)
+        fake = fake.unsqueeze(dim)
+    output = emit(node, fused_layer, *Fused(input, weight, bias, None, geometry, _activation(call)).args(), like=node)
+    output.meta["val"] = fake
+    note(output).kind = "conv1d" if 2 in added else "conv2d"
+    for dim in reversed(added):
+        output = emit(node, aten.squeeze.dim, output, dim)
+    replace(node, output)
+    return ""
+
+
+def _recognise_linear(node: Node, call: Arguments) -> str:
+    if call.get("alpha", 1) != 1 or call.get("beta", 1) != 1:
+        return "it scales by alpha or beta"
+    names = _PRODUCTS.get(node.target, ("input", "weight", "bias"))
+    input, weight, bias = call[names[0]], call[names[1]], call.get(names[2])
+    if reason := _why_not(node, input, weight, bias):
+        return reason
+    if value(weight).dim() != 2 or (bias is not None and value(bias).shape != value(node).shape[-1:]):
+        return "its weight is not a matrix, or its bias not a vector"
+    _name_after_weight(node, weight)
+    note(node).kind = "linear"
+    if node.target in _PRODUCTS:
+        weight = emit(node, aten.t.default, weight)
+    become(node, fused_layer, *Fused(input, weight, bias, activation=_activation(call)).args())
+    return ""

@@ -1,0 +1,96 @@
+"""Gives eager's strides back wherever they can be seen: at the outputs, and by operators that read strides."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ... import _torch
+from ..._capture.layouts import REAL_ORDER, dense, memory_order
+from ..._capture.nodes import (
+    aten,
+    become,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_constant,
+    is_view,
+    mark_constants,
+    mark_variable,
+    only_user,
+    replace,
+    value,
+)
+from ..._ops.encoding import CONTIGUOUS, Layer
+from ..._ops.schema import Operator, arm
+
+_READS_STRIDES = ("as_strided", "_scaled_dot_product", "view_as_complex", "_reshape_alias")
+
+
+def _sees_strides(node: Node) -> bool:
+    if isinstance(node.target, Operator):
+        if node.target.namespace == "aten":
+            return node.target is aten.view.dtype or _torch.name_of(node.target).startswith(_READS_STRIDES)
+        return node.target.namespace not in ("arm", "prims", "quantized_decomposed", "torchao")
+    return node.op == "output" or isinstance(node.target, _torch.HigherOrderOperator)
+
+
+def pin_strides(graph: Graph) -> None:
+    """Runs first, while the graph's strides are still eager's."""
+    mark_constants(graph)
+    pins: dict[Node, Node] = {}
+    for reader in filter(_sees_strides, list(graph.nodes)):
+        for tensor in reader.all_input_nodes:
+            # Pinning what a view is taken from gets gaps and offsets right too.
+            user, base = reader, tensor
+            while is_view(base):
+                user, base = base, first_input(base)
+            fake = value(base)
+            if not isinstance(fake, Tensor) or fake.layout != torch.strided or calls(base, dense):
+                continue
+            # A caller may write to an output, so it must not be an input that the model copied, or a constant.
+            copy = reader.op == "output" and (
+                is_constant(base) or calls(base, aten.clone.default, aten._to_copy.default)
+            )
+            if copy or (base.op != "placeholder" and fake.dim() > 1):
+                if base not in pins:
+                    order = base.meta.get(REAL_ORDER) or memory_order(fake)
+                    place = graph.find_nodes(op="placeholder")[-1] if base.op == "placeholder" else base
+                    pins[base] = emit(place.next, dense, base, order, copy, like=base)
+                if copy:
+                    pins[base].update_arg(2, True)
+                user.replace_input_with(base, pins[base])
+    mark_constants(graph)  # A pinned constant, and every view of it, is now computed on each call.
+
+
+def restore_strides(graph: Graph) -> None:
+    """Runs last, and turns the marks into operators."""
+    for node in find(graph, dense):
+        args: Any = node.args
+        source, order, copy = args[0], list(args[1]), args[2]
+        in_order = order == sorted(order)
+        if in_order and not copy and _make_contiguous(source):
+            replace(node, source)
+            continue
+        ordered = source if in_order else emit(node, aten.permute.default, source, order, like=source)
+        packed = emit(node, aten.clone.default if copy else aten.contiguous.default, ordered, like=ordered)
+        if copy:
+            packed.kwargs = {"memory_format": torch.contiguous_format}
+            mark_variable(packed)
+        # A dimension of size 1 keeps whatever stride it had, until the tensor is flattened.
+        flat = emit(node, aten.reshape.default, packed, [-1], like=packed)
+        if in_order:
+            become(node, aten.view_as.default, flat, packed)
+        else:
+            shaped = emit(node, aten.view_as.default, flat, packed, like=packed)
+            become(node, aten.permute.default, shaped, [order.index(dim) for dim in range(len(order))])
+
+
+def _make_contiguous(node: Node) -> bool:
+    """Has a layer write a contiguous output itself, if it can."""
+    if calls(node, arm._conv2d_prepared.default, arm._conv2d_int8.default) and only_user(node):
+        node.update_arg(2, list(Layer(*node.args[2])._replace(layout=CONTIGUOUS)))  # type: ignore[misc]
+        return True
+    return calls(node, arm._gemm_prepared.default, arm._linear_dynamic.default)

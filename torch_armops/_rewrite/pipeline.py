@@ -1,0 +1,41 @@
+"""The one rewrite behind `optimize`, `quantize` and the compile backend.
+
+It takes a functional ATen graph whose weights are placeholders marked with `nodes.SOURCE`. It never touches their
+values: folding and preparing become nodes that depend on constants alone, for the caller to evaluate.
+"""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from .lowering.layers import Target, lower_layers
+from .lowering.pooling import lower_max_pools
+from .passes.fusions import fuse
+from .passes.layers import recognise_layers
+from .passes.simplify import simplify
+from .passes.strides import pin_strides, restore_strides
+from .quantization.grids import read_pt2e
+from .quantization.lower import lower_8bit
+
+# Evaluates a constant. 8-bit operators take scales and zero points as literals, so without it layers stay float.
+Reader = Callable[[Node], Tensor] | None
+
+
+def fuse_graph(graph: Graph, read: Reader = None) -> None:
+    """The first half, after which `quantize` chooses what to make 8-bit."""
+    pin_strides(graph)
+    simplify(graph)
+    if read is not None:
+        read_pt2e(graph, read)
+    recognise_layers(graph)
+    fuse(graph)
+    lower_max_pools(graph)
+
+
+def lower_graph(graph: Graph, target: Target, read: Reader = None) -> None:
+    if read is not None:
+        lower_8bit(graph, target, read)
+    lower_layers(graph, target)
+    restore_strides(graph)
+    graph.eliminate_dead_code()

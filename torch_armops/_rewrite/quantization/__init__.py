@@ -1,0 +1,1 @@
+"""Chooses what becomes 8-bit, calibrates it and lowers it."""

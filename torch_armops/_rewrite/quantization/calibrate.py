@@ -1,0 +1,137 @@
+"""Measures the range of each site with torchao's PT2E observers."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx import Graph, GraphModule, Node
+from torchao.quantization.pt2e.observer import HistogramObserver
+from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
+from tqdm.auto import tqdm
+
+from ..._capture.nodes import is_constant, note, value
+from ..._capture.trace import Trace
+from ..._runtime.structure import Structure
+from ..build import traced_and_fused
+from ..constants import Constants, needed_constants
+from .sites import OUTPUT, Site, choose_sites
+
+_ACTIVATIONS = QuantizationSpec(
+    dtype=torch.int8,
+    quant_min=-128,
+    quant_max=127,
+    qscheme=torch.per_tensor_affine,
+    observer_or_fake_quant_ctr=HistogramObserver,
+)
+
+
+class _SiteQuantizer(Quantizer):  # type: ignore[misc]
+    def __init__(self, sites: Sequence[Site]) -> None:
+        super().__init__()
+        self._sites = sites
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        for node, position in self._sites:
+            annotation = node.meta.setdefault("quantization_annotation", QuantizationAnnotation(_annotated=True))
+            if position == OUTPUT:
+                annotation.output_qspec = _ACTIVATIONS
+            else:
+                annotation.input_qspec_map[node.args[position]] = _ACTIVATIONS
+        return model
+
+    def validate(self, model: GraphModule) -> None:
+        """Sites are chosen from the graph itself, so there is nothing to check."""
+
+
+def _runnable(traced: Trace, constants: Constants) -> tuple[GraphModule, dict[Node, Node]]:
+    """A copy of the graph with its constants evaluated, and the copy of each node."""
+    root, graph, copies = nn.Module(), Graph(), {}
+    for name, child in traced.module.named_children():
+        root.add_module(name, child)
+    for node in traced.inputs:
+        copies[node] = graph.node_copy(node)
+    for node in needed_constants(traced.graph):
+        # Parameters, because torchao does not observe buffers.
+        setattr(root, constants.name(node), nn.Parameter(constants.value(node), requires_grad=False))
+        copies[node] = graph.get_attr(constants.name(node))
+        copies[node].meta["val"] = value(node)
+
+    def copy(node: Node) -> Node:
+        if node not in copies:
+            copies[node] = graph.node_copy(node, copy)
+        return copies[node]
+
+    for node in traced.graph.nodes:
+        if not is_constant(node):
+            copy(node)
+    return GraphModule(root, graph), copies
+
+
+def _require_finite(layer: str, observer: nn.Module, args: tuple[Tensor]) -> None:
+    if not args[0].isfinite().all():
+        raise ValueError(f"on these batches, {layer or 'a layer'} sees NaN or infinity; mend that, or name it in skip")
+
+
+class _Calibration:
+    """Observers that any number of traces of one model can feed."""
+
+    def __init__(self, skip: Sequence[str]) -> None:
+        self._skip = skip
+        self._observers: dict[str, Any] | None = None
+        self._observed: list[tuple[Trace, GraphModule]] = []
+
+    def add_trace(self, traced: Trace, constants: Constants) -> None:
+        module, copies = _runnable(traced, constants)
+        sites = {name: (copies[node], i) for name, (node, i) in choose_sites(traced.graph, self._skip).items()}
+        module = prepare_pt2e(module, _SiteQuantizer(list(sites.values())))
+        attributes = {}
+        for name, (node, position) in sites.items():
+            observer: Any = next(iter(node.users)) if position == OUTPUT else node.args[position]
+            attributes[name] = observer.target
+        if self._observers is None:
+            self._observers = {name: getattr(module, attribute) for name, attribute in attributes.items()}
+            for observer, name in {observer: name for name, observer in self._observers.items()}.items():
+                observer.register_forward_pre_hook(functools.partial(_require_finite, note(sites[name][0]).name))
+        if self._observers.keys() != attributes.keys():
+            raise ValueError("batches make the model run different layers; they must all run the same ones")
+        for name, attribute in attributes.items():
+            setattr(module, attribute, self._observers[name])
+        self._observed.append((traced, module))
+
+    def observe(self, tensors: Sequence[Tensor]) -> bool:
+        """Returns False if no trace accepts the tensors."""
+        for traced, module in self._observed:
+            if traced.accepts(tensors):
+                with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                    module(*tensors)
+                return True
+        return False
+
+    def grids(self) -> dict[str, tuple[float, int]]:
+        observers = self._observers or {}
+        chosen = {observer: observer.calculate_qparams() for observer in set(observers.values())}
+        return {name: (float(chosen[observer][0]), int(chosen[observer][1])) for name, observer in observers.items()}
+
+
+def calibrate(
+    model: nn.Module,
+    inputs: Structure,
+    first: tuple[Trace, Constants],
+    calls: Iterable[tuple[list[Tensor], Structure]],
+    total: int | None,
+    skip: Sequence[str],
+) -> dict[str, tuple[float, int]]:
+    """The scale and zero point of each site. `first` is the model's fused graph for the first call."""
+    calibration = _Calibration(skip)
+    calibration.add_trace(*first)
+    with tqdm(calls, "Calibrating", total, unit="batch") as progress:
+        for tensors, structure in progress:
+            if structure != inputs:
+                raise ValueError("batches differ in their arguments; only the tensors may change between them")
+            if not calibration.observe(tensors):
+                calibration.add_trace(*traced_and_fused(model, inputs, tensors))
+                calibration.observe(tensors)
+    return calibration.grids()

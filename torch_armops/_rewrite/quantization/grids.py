@@ -1,0 +1,115 @@
+"""How a graph says that a tensor is 8-bit, and how torchao's PT2E operators are read into that form."""
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ... import _torch
+from ..._capture.nodes import arguments, aten, become, calls, first_input, is_constant, is_view, replace, value
+from ..._ops.schema import Operator
+from ..lowering.pooling import is_max_pool
+
+EIGHT_BIT = (torch.int8, torch.uint8)
+
+# Keys of a layer's Node.meta.
+QUANTIZE_WEIGHT = "armops_quantize_weight"  # Its float weight is to be rounded to 8 bits.
+DYNAMIC = "armops_dynamic"  # Its input is quantised on each call, to a scale of its own.
+
+NEAREST_UPSAMPLING = (aten.upsample_nearest2d.vec, aten.upsample_nearest2d.default)
+
+
+class Grid(NamedTuple):
+    """The values that an 8-bit tensor can stand for: scale * (q - zero_point), for q from low to high."""
+
+    scale: float
+    zero_point: int
+    low: int = -128
+    high: int = 127
+    dtype: torch.dtype = torch.int8
+
+    @classmethod
+    def of(cls, node: Node) -> "Grid":
+        """The grid of a `quantize` or `dequantize` node."""
+        fields: Any = node.args[1:]
+        return cls(*fields)
+
+    @classmethod
+    def covering(cls, grids: Collection["Grid"]) -> "Grid":
+        """The int8 grid whose range holds all of theirs."""
+        if len(grids) == 1:
+            return next(iter(grids))
+        low = min(grid.scale * (grid.low - grid.zero_point) for grid in grids)
+        high = max(grid.scale * (grid.high - grid.zero_point) for grid in grids)
+        scale = (high - low) / 255
+        return cls(scale, -128 - round(low / scale))
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.high - self.low < 255
+
+
+def quantize(tensor: Tensor, scale: float, zero_point: int, low: int, high: int, dtype: torch.dtype) -> Tensor:
+    return ((tensor / scale).round() + zero_point).clamp(low, high).to(dtype)
+
+
+def dequantize(tensor: Tensor, scale: float, zero_point: int, low: int, high: int, dtype: torch.dtype) -> Tensor:
+    return (tensor.float() - zero_point) * scale
+
+
+def pt2e_name(node: object) -> str:
+    """Read by name, because the operators exist only once something has imported them."""
+    target = getattr(node, "target", None)
+    return _torch.name_of(target) if isinstance(target, Operator) and target.namespace == "quantized_decomposed" else ""
+
+
+def is_quantized_weight(weight: Node) -> bool:
+    return pt2e_name(stored_weight(weight)).startswith("dequantize_per")
+
+
+def stored_weight(weight: Node) -> Node:
+    """Looks through the height that a 1-D layer's weight was given."""
+    return first_input(weight) if calls(weight, aten.unsqueeze.default) and weight.args[1] == 2 else weight
+
+
+def moves_values(node: Node) -> bool:
+    """Whether it only selects among its inputs' values, so that quantising before it or after gives the same."""
+    if is_view(node):
+        return isinstance(value(node), Tensor) and not calls(
+            node, operator.getitem, aten.view.dtype, aten.as_strided.default, aten.view_as_complex.default
+        )
+    return is_max_pool(node) or calls(node, aten.cat.default, *NEAREST_UPSAMPLING)
+
+
+def read_pt2e(graph: Graph, read: Callable[[Node], Tensor]) -> None:
+    """Turns the operators on 8-bit activations into `quantize` and `dequantize`. `read` evaluates a constant."""
+    targets = {"quantize_per_tensor": quantize, "dequantize_per_tensor": dequantize}
+    for node in list(graph.nodes):
+        if pt2e_name(node) not in targets or is_constant(node):
+            continue
+        call = arguments(node)
+        fields = [call[name] for name in ("scale", "zero_point", "quant_min", "quant_max", "dtype")]
+        types = {value(node).dtype, value(call["input"]).dtype}
+        if call["dtype"] in EIGHT_BIT and types == {call["dtype"], torch.float32} and all(map(is_constant, fields)):
+            grid = [read(field).item() if isinstance(field, Node) else field for field in fields]
+            become(node, targets[pt2e_name(node)], call["input"], *grid)
+    merge_duplicates(graph)
+
+
+def merge_duplicates(graph: Graph) -> None:
+    seen: dict[Any, Node] = {}
+    for node in list(graph.nodes):
+        if calls(node, quantize, dequantize) and seen.setdefault((node.target, node.args), node) is not node:
+            replace(node, seen[node.target, node.args])
+
+
+def dynamically_quantized(node: Node) -> Node | None:
+    """The float tensor that `node` is, after a round trip through a scale that was chosen from its own values."""
+    if pt2e_name(node) != "dequantize_per_tensor" or pt2e_name(node.args[0]) != "quantize_per_tensor":
+        return None
+    call = arguments(first_input(node))
+    chosen = calls(call["scale"], operator.getitem) and pt2e_name(call["scale"].args[0]).startswith("choose_qparams")
+    return call["input"] if chosen and call["dtype"] in EIGHT_BIT else None

@@ -1,0 +1,284 @@
+"""Turns the layers, sums and pools that sit between `dequantize` and `quantize` nodes into 8-bit operators."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_view,
+    note,
+    only_user,
+    replace,
+    retype,
+    same_shape_and_type,
+    value,
+)
+from ..._ops import activations
+from ..._ops.activations import Activation
+from ..._ops.encoding import CHANNELS_LAST, DTYPE_CODES, Layer
+from ..._ops.schema import arm
+from ..lowering.layers import Target, operand, prepared_convolution
+from ..lowering.pooling import mean_of, overhangs
+from ..passes import folding
+from ..passes.activations import activation_of, bounds_of, is_clamp
+from ..passes.layers import Fused, fused_layer, reshaped_to_rows
+from .grids import (
+    DYNAMIC,
+    EIGHT_BIT,
+    NEAREST_UPSAMPLING,
+    QUANTIZE_WEIGHT,
+    Grid,
+    dequantize,
+    dynamically_quantized,
+    is_quantized_weight,
+    merge_duplicates,
+    moves_values,
+    quantize,
+    stored_weight,
+)
+
+_FLOAT = Grid(1.0, 0, dtype=torch.float32)
+
+
+class _Values(NamedTuple):
+    """An activation as it is stored, and what its values stand for."""
+
+    node: Node
+    grid: Grid
+
+
+class _Weight(NamedTuple):
+    values: Node  # int8
+    scales: Node  # One for each output channel.
+    zero_point: int
+
+
+def lower_8bit(graph: Graph, target: Target, read: Callable[[Node], Tensor]) -> None:
+    """`read` evaluates a constant."""
+    while any([_quantize_earlier(node) for node in reversed(find(graph, quantize))]):  # noqa: C419
+        merge_duplicates(graph)
+        graph.eliminate_dead_code()
+    for node in find(graph, fused_layer):
+        _lower_layer(node, target, read)
+    for node in list(graph.nodes):
+        _lower_mean(node)
+    for node in find(graph, quantize):
+        _lower_quantize(node)
+    for node in find(graph, dequantize):
+        _rescale(node, _stored(node), None, _FLOAT, Activation())
+    graph.eliminate_dead_code()
+
+
+def _move(before: Node, mover: Node, inputs: Any, dtype: torch.dtype) -> Node:
+    """Repeats a `moves_values` node on 8-bit inputs."""
+    # torch upsamples bytes only when they are unsigned.
+    as_unsigned = calls(mover, *NEAREST_UPSAMPLING) and dtype != torch.uint8
+    if as_unsigned:
+        inputs = emit(before, aten.view.dtype, inputs, torch.uint8, like=inputs)
+    moved = emit(before, mover.target, inputs, *mover.args[1:], like=mover)  # type: ignore[arg-type]
+    moved.kwargs = mover.kwargs
+    note(moved).name = note(mover).name
+    if as_unsigned:
+        moved = emit(before, aten.view.dtype, retype(moved, torch.uint8), dtype, like=mover)
+    return retype(moved, dtype)
+
+
+def _quantize_earlier(node: Node) -> bool:
+    """Moves a `quantize` node one step towards the layer that can write 8 bits itself."""
+    source, grid = first_input(node), Grid.of(node)
+    if calls(source, dequantize) and Grid.of(source) == grid:
+        stored = first_input(source)
+        if not grid.is_narrow or (calls(stored, quantize) and Grid.of(stored) == grid):
+            replace(node, stored)
+            return True
+    if not moves_values(source) or only_user(source) is not node:
+        return False
+    operands: Any = source.args[0]
+    if any(value(x).dtype != torch.float32 for x in (operands if isinstance(operands, list) else [operands])):
+        return False
+    inputs = torch.fx.map_arg(operands, lambda x: retype(emit(node, quantize, x, *grid, like=x), grid.dtype))
+    replace(node, _move(node, source, inputs, grid.dtype))
+    return True
+
+
+def _stored(node: Node) -> _Values:
+    """The 8-bit tensor behind a float one, if there is one; otherwise the float one."""
+    if calls(node, dequantize):
+        return _Values(first_input(node), Grid.of(node))
+    if moves_values(node) and isinstance(node.args[0], Node):
+        source, grid = _stored(node.args[0])
+        if grid is not _FLOAT:
+            return _Values(_move(node, node, source, grid.dtype), grid)
+    return _Values(node, _FLOAT)
+
+
+def _within(clamp: Activation, grid: Grid) -> Activation:
+    """The clamp that also keeps to a grid that is narrower than its type."""
+    bounds = bounds_of(clamp)
+    if bounds is None or not grid.is_narrow:
+        return clamp
+    low, high = [(q - grid.zero_point) * grid.scale for q in (grid.low, grid.high)]
+    return activations.parse(("hardtanh", *[min(max(bound, low), high) for bound in bounds]))
+
+
+def _weight(node: Node, read: Callable[[Node], Tensor]) -> _Weight | None:
+    weight = Fused.of(node).weight
+    if not is_quantized_weight(weight):
+        if not node.meta.get(QUANTIZE_WEIGHT):
+            return None
+        scales = emit(node, folding.symmetric_scales, weight)
+        return _Weight(emit(node, folding.to_int8, weight, scales), scales, 0)
+    call = arguments(stored_weight(weight))
+    values, zero_point = call["input"], call.get("zero_points", call.get("zero_point")) or 0
+    if value(values).dtype not in EIGHT_BIT or call.get("axis", 0) != 0 or "group_size" in call:
+        note(node).reason = "float: its weight is not 8-bit with a scale for each output channel or for all"
+        return None
+    if isinstance(zero_point, Node):
+        zero_point, highest = map(int, read(emit(node, folding.extremes, zero_point)).tolist())
+        if zero_point != highest:
+            note(node).reason = "float: its weight's zero points differ between channels"
+            return None
+    if value(values).dtype == torch.uint8:
+        values, zero_point = emit(node, folding.signed, values), zero_point - 128
+    values = emit(node, aten.reshape.default, values, list(value(weight).shape))
+    return _Weight(values, emit(node, folding.per_channel, call.get("scales", call.get("scale")), values), zero_point)
+
+
+def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> None:
+    fused = Fused.of(node)
+    weight = _weight(node, read) if value(node).dtype == torch.float32 else None
+    if weight is None:
+        return
+    unrounded = fused.input if node.meta.get(DYNAMIC) else dynamically_quantized(fused.input)
+    if unrounded is not None and fused.geometry is None and weight.zero_point == 0:
+        prepared = operand(node, arm._prepare_gemm.default, emit(node, aten.t.default, weight.values))
+        scales, bias = [x and operand(node, folding.packed, x, torch.float32) for x in (weight.scales, fused.bias)]
+        become(node, arm._linear_dynamic.default, unrounded, prepared, scales, bias, fused.residual, *fused.activation)
+        return
+    input, residual = _stored(fused.input), _stored(fused.residual) if fused.residual else None
+    if input.grid is _FLOAT:
+        note(node).reason = "float: its input is not quantised to a fixed 8-bit scale"
+    elif residual is None or residual.grid.dtype == input.grid.dtype:
+        user = only_user(node)
+        if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and is_clamp(fused.activation):
+            grid = Grid.of(user)
+            replace(user, _layer(node, input, weight, residual, _within(fused.activation, grid), grid, target))
+        else:
+            replace(node, _layer(node, input, weight, residual, fused.activation, _FLOAT, target))
+    elif is_clamp(fused.activation):
+        # The epilogue adds only a residual of the input's type.
+        fusions = note(node).fused
+        split = fusions.index("add")
+        note(node).fused = fusions[:split]
+        product = _layer(node, input, weight, None, Activation(), _FLOAT, target)
+        note(node).fused = fusions[split + 1 :]
+        _rescale(node, _Values(product, _FLOAT), residual, _FLOAT, fused.activation)
+    else:
+        note(node).reason = "float: it adds a residual that is not 8-bit before an activation that is not a clamp"
+
+
+def _layer(
+    node: Node,
+    input: _Values,
+    weight: _Weight,
+    residual: _Values | None,
+    activation: Activation,
+    output: Grid,
+    target: Target,
+) -> Node:
+    values, scales, zero_point = weight
+    bias, geometry = Fused.of(node).bias, Fused.of(node).geometry
+    if bias is not None:
+        bias = emit(node, folding.finite, bias)
+        coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale)
+        values, scales = emit(node, folding.requantized, values, zero_point, scales, coarser), coarser
+        bias = operand(node, folding.int32_bias, bias, scales, input.grid.scale)
+    image, added = input.node, residual and residual.node
+    if geometry is None:  # Each row of a linear layer's input is an image of one pixel.
+        columns, depth = value(values).shape
+        values = emit(node, aten.reshape.default, values, [columns, depth, 1, 1])
+        image = emit(node, aten.reshape.default, image, [-1, depth, 1, 1])
+        added = added and emit(node, aten.reshape.default, added, [-1, columns, 1, 1])
+    layer = geometry or Layer(*value(values).shape)
+    layer = layer._replace(activation=activation.code, algorithm=0, fast_math=0, layout=CHANNELS_LAST)
+    grids = (input.grid, Grid(1.0, zero_point), output, residual.grid if residual else _FLOAT)
+    result = emit(
+        node,
+        arm._conv2d_int8.default,
+        image,
+        prepared_convolution(node, image, values, layer, target),
+        list(layer),
+        [grid.scale for grid in grids],
+        [grid.zero_point for grid in grids],
+        operand(node, folding.packed, scales, torch.float32),
+        bias,
+        added,
+        *activation[1:],
+        output is _FLOAT,
+        like=node,
+    )
+    note(result).kind, note(result).fused = note(node).kind, list(note(node).fused)
+    if geometry is None:
+        result = reshaped_to_rows(node, retype(result, output.dtype), input.node, like=node)
+    return retype(result, output.dtype)
+
+
+def _lower_mean(node: Node) -> None:
+    mean = mean_of(node)
+    input = mean and _stored(first_input(node))
+    if mean is None or input is None or input.grid is _FLOAT or overhangs(node, mean.window):
+        return
+    result, output, user = node, _FLOAT, only_user(node)
+    if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and not Grid.of(user).is_narrow:
+        result, output = user, Grid.of(user)
+    quantization = [input.grid.scale, output.scale], [input.grid.zero_point, output.zero_point]
+    pooled = emit(node, arm._pool2d.default, input.node, *mean, *quantization, output is _FLOAT, like=result)
+    if value(node).dim() == 2:
+        pooled = emit(node, aten.flatten.using_ints, pooled, 1, like=result)
+    replace(result, pooled)
+
+
+def _lower_quantize(node: Node) -> None:
+    """Takes in a clamp and a sum that nothing else uses."""
+    source, clamp = first_input(node), Activation()
+    activation = activation_of(source)
+    if activation is not None and is_clamp(activation) and only_user(source):
+        source, clamp = first_input(source), activation
+        note(node).fused.append(activations.NAMES[clamp.code])
+    terms: Any = [source]
+    is_sum = calls(source, aten.add.Tensor) and source.kwargs.get("alpha", 1) == 1 and only_user(source)
+    if is_sum and all(isinstance(term, Node) and same_shape_and_type(term, source) for term in source.args):
+        terms = source.args
+    input, other = [*map(_stored, terms), None][:2]
+    assert input is not None
+    _rescale(node, input, other, Grid.of(node), _within(clamp, Grid.of(node)))
+
+
+def _rescale(node: Node, input: _Values, other: _Values | None, output: Grid, clamp: Activation) -> None:
+    grids = (input.grid, other.grid if other else _FLOAT, output)
+    quantization = [grid.scale for grid in grids], [grid.zero_point for grid in grids]
+    options = DTYPE_CODES[output.dtype], _is_image(node), *clamp
+    become(node, arm._rescale.default, input.node, other and other.node, *quantization, *options)
+
+
+def _is_image(node: Node) -> bool:
+    """A guess at whether dimension 1 of 4 is the channels. It decides a layout, so a wrong one costs only time."""
+    if not isinstance(value(node), Tensor) or value(node).dim() != 4:
+        return False
+    if any(calls(user, arm._conv2d_int8.default) for user in node.users):
+        return True
+    while isinstance(node.args[0] if node.args else None, Node) and not is_view(node):
+        if calls(node, arm._conv2d_int8.default) or (calls(node, fused_layer) and Fused.of(node).geometry):
+            return True
+        node = first_input(node)
+    return node.args[1] == [0, 3, 1, 2] if calls(node, aten.permute.default) else not is_view(node)

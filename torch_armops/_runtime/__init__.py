@@ -1,0 +1,1 @@
+"""The frozen module, the programs that it runs, and the files that hold them."""

@@ -1,0 +1,206 @@
+"""The module that `optimize` and `quantize` return."""
+
+import contextlib
+import copy
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from .. import _torch
+from . import version1
+from .program import Program
+from .structure import flatten_call
+
+FORMAT_VERSION = 2
+MAX_PROGRAMS = 8
+_MAX_RECENT_CALLS = 64
+
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_tracing = threading.RLock()  # torch.export sets process-wide state.
+
+
+class Origin:
+    """What tracing the model again takes: the model without its weights, and how it was rewritten.
+
+    Files hold the model as a pickle of its own, so they open without its code.
+    """
+
+    # The package sets this, since loading and running a saved module needs none of the rewrite.
+    trace_again: ClassVar[Callable[..., dict[str, Any]]]
+
+    def __init__(self, model: nn.Module | bytes | None, spares: dict[str, Tensor], options: dict[str, Any]) -> None:
+        self._model, self.spares, self.options = model, spares, options
+
+    def model(self) -> nn.Module:
+        if isinstance(self._model, bytes):
+            self._model = pickle.loads(self._model)
+        if not isinstance(self._model, nn.Module):
+            raise RuntimeError("the model could not be copied or pickled")
+        return self._model
+
+    def state(self) -> dict[str, Any]:
+        model = self._model
+        if isinstance(model, nn.Module):
+            try:
+                model = pickle.dumps(model)
+            except Exception:  # A local class or a lambda: the sizes that are already traced still work.
+                model = None
+        return {"model": model, "spares": self.spares, "options": self.options}
+
+
+class _Programs:
+    """Not a list or dict, which torch.export would search for tensors and restore."""
+
+    def __init__(self, programs: Sequence[Program]) -> None:
+        self.all = list(programs)
+        self.recent: dict[Any, Program] = {}
+
+
+class FrozenModule(nn.Module):
+    """A model for inference, with its layers fused and its weights prepared."""
+
+    _buffers: dict[str, Tensor]  # type: ignore[assignment]
+
+    def __init__(self, programs: Sequence[dict[str, Any]], buffers: dict[str, Tensor], origin: Origin) -> None:
+        super().__init__()
+        self.training = False
+        self._programs = _Programs([Program(data) for data in programs])
+        self._origin = origin
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not (_is_dynamo_compiling() or kwargs or _torch.any_autocast_enabled() or _torch.takes_tangents()):
+            program = self._programs.recent.get(_signature(args))
+            if program is not None:
+                return program.package(program.run(self._buffers, *args))
+        program, tensors = self._choose(args, kwargs)
+        run = program.traceable if _is_dynamo_compiling() else program.run
+        # The weights' type is fixed, so torch's operators between the layers must not change the activations'.
+        with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else contextlib.nullcontext():
+            return program.package(run(self._buffers, *tensors))
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Tensor]]:
+        """The program for a call, traced now if there is none, and the call's tensors."""
+        tensors, inputs = flatten_call(args, kwargs)
+        for tensor in tensors:
+            _check_input(tensor)
+        valid = [program for program in self._programs.all if program.accepts(inputs, tensors)]
+        suited = [program for program in valid if program.suits_layout(tensors)]
+        if suited or (valid and _is_dynamo_compiling()):
+            program = (suited or valid)[0]
+        else:
+            if _is_dynamo_compiling():
+                _torch.graph_break("call this optimized module once at this size before compiling it")
+            program = self._trace_again(inputs, tensors, valid)
+        if not _is_dynamo_compiling() and not kwargs and (signature := _signature(args)) is not None:
+            if len(self._programs.recent) >= _MAX_RECENT_CALLS:
+                self._programs.recent = {}
+            self._programs.recent[signature] = program
+        return program, tensors
+
+    @_torch.disable_dynamo
+    def _trace_again(self, inputs: Any, tensors: list[Tensor], valid: list[Program]) -> Program:
+        """`valid` programs differ only in their outputs' strides, so they are better than an error."""
+        first = self._programs.all[0].data
+        given, traced = [tensor.dtype for tensor in tensors], [dtype for dtype, _, _ in first["tensors"]]
+        if inputs == first["inputs"] and given != traced:
+            raise TypeError(f"the inputs' types are {given}; this module was frozen for {traced}")
+        try:
+            if _torch.dispatch_modes():  # Unlike is_exporting(), this is the thread's own.
+                raise RuntimeError("it is itself being traced; call it once at this size first")
+            with _tracing:
+                known = [p for p in self._programs.all if p.accepts(inputs, tensors) and p.suits_layout(tensors)]
+                if known:
+                    return known[0]
+                program = Program(Origin.trace_again(self._origin, self._buffers, inputs, tensors))
+                kept = self._programs.all
+                self._programs = _Programs([kept[0], *kept[1:][2 - MAX_PROGRAMS :], program])
+                return program
+        except Exception as error:
+            if valid:
+                return valid[0]
+            raise RuntimeError(
+                f"the inputs have the shapes {[list(tensor.shape) for tensor in tensors]}, for which this module has "
+                f"no graph, and it could not trace one: {str(error).strip().splitlines()[0] if str(error) else ''}\n"
+                "If the original model takes such inputs, optimize it with them as the example."
+            ) from error
+
+    def train(self, mode: bool = True) -> "FrozenModule":
+        """Does nothing, so that a model that holds this one can still be trained around it."""
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenModule":
+        floats = {dtype for dtype, _, _ in self._programs.all[0].data["tensors"] if dtype.is_floating_point}
+        for dtype in floats | {tensor.dtype for tensor in self._buffers.values()}:
+            result = fn(torch.empty(0, dtype=dtype))
+            if result.dtype != dtype or not result.is_cpu:
+                raise RuntimeError(
+                    f"a frozen module's {dtype} tensors on the CPU cannot become {result.dtype} on {result.device}; "
+                    "convert the original model, then optimize it"
+                )
+        # Other conversions cannot change values, but `to_empty` would drop them.
+        if "to_empty" in getattr(fn, "__qualname__", ""):
+            raise RuntimeError("a frozen module cannot be emptied, because it cannot load weights")
+        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # Scales are in the programs and weights in the origin, so new buffers alone would give a mixture of models.
+        for name, tensor in self._buffers.items():
+            given = state_dict.get(prefix + name, tensor)
+            if given.shape != tensor.shape or not torch.allclose(given, tensor, 0, 0, equal_nan=True):
+                raise RuntimeError(
+                    f"state_dict changes {prefix + name}, but a frozen module's weights are fixed; "
+                    "load them into the original model and optimize that, or save the whole module with torch.save"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModule":
+        programs = [program.data for program in self._programs.all]
+        return FrozenModule(programs, copy.deepcopy(dict(self._buffers), memo), self._origin)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        programs = [program.data for program in self._programs.all]
+        return load, (FORMAT_VERSION, {"programs": programs, "buffers": dict(self._buffers), **self._origin.state()})
+
+    def extra_repr(self) -> str:
+        steps = len(self._programs.all[0].data["body"].steps)
+        return f"{steps} steps, {sum(tensor.nbytes for tensor in self._buffers.values()) / 1e6:.1f} MB of weights"
+
+
+def load(version: int, state: dict[str, Any]) -> FrozenModule:
+    """Pickles name this function, and nothing else of ours."""
+    if version == 1:
+        state = state | {"programs": [version1.program(each) for each in state["programs"]]}
+    elif version != FORMAT_VERSION:
+        raise RuntimeError(
+            f"the saved module has format version {version}; this torch_armops reads up to {FORMAT_VERSION}. "
+            "Upgrade it, or optimize the original model again"
+        )
+    return FrozenModule(state["programs"], state["buffers"], Origin(state["model"], state["spares"], state["options"]))
+
+
+def _signature(args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """All that choosing a program depends on, for a call with plain tensors that need no gradient."""
+    signature: tuple[Any, ...] = ()
+    for tensor in args:
+        if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu:
+            return None
+        signature += (tensor.shape, tensor.stride(), tensor.dtype)
+    return signature
+
+
+def _check_input(tensor: Tensor) -> None:
+    if not tensor.is_cpu:
+        raise RuntimeError(f"an input is on {tensor.device}; a frozen module needs it on the CPU")
+    has_tangent = _torch.takes_tangents() and forward_ad.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
+        raise RuntimeError(
+            "an input requires a gradient, which a frozen module cannot give; "
+            "call it under torch.no_grad(), or use torch_armops.convert to train"
+        )
