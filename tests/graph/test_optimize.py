@@ -25,7 +25,7 @@ from torch import nn
 
 import torch_armops as armops
 from torch_armops._runtime import frozen
-from torch_armops._runtime.program import compile_guards
+from torch_armops._runtime.acceptance import compile_guards
 
 
 def programs(fast):

@@ -16,7 +16,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Interpreter, Node
 
 from .. import _torch
-from .._runtime.program import compile_guards
+from .._runtime.acceptance import compile_guards
 from .._runtime.structure import Structure, flatten, unflatten
 from .guards import size_guards, size_symbols
 from .layouts import OrderRecorder, memory_order, pin_output

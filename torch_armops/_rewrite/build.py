@@ -1,16 +1,16 @@
 """From a model to a frozen module, and from a frozen module's origin to another of its programs."""
 
-import copy
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._capture.capture import capture
+from .._capture.copies import hollow_copy
 from .._capture.layouts import memory_order
 from .._capture.nodes import value
-from .._capture.trace import Trace, remembers, trace
+from .._capture.trace import Trace, trace
 from .._runtime.frozen import FrozenModule, Origin
 from .._runtime.steps import Buffer
 from .._runtime.structure import Structure
@@ -21,54 +21,8 @@ from .pipeline import fuse_graph, lower_graph
 from .quantization.sites import apply_quantization
 
 
-def _weights(model: nn.Module) -> Iterator[Tensor]:
-    return itertools.chain(model.parameters(), model.buffers())
-
-
-def _copy(model: nn.Module, replacements: Mapping[int, Tensor]) -> nn.Module:
-    """A deep copy in which the tensors with these ids are replaced."""
-    memo: dict[int, Any] = dict(replacements)
-    for module in model.modules():
-        # Such as the weight that weight_norm leaves behind, which deepcopy refuses.
-        computed = [x for x in vars(module).values() if isinstance(x, Tensor) and not x.is_leaf]
-        memo |= {id(x): x.detach().clone() for x in computed}
-    return copy.deepcopy(model, memo)
-
-
-def _hollow(model: nn.Module, device: str) -> nn.Module:
-    """A copy whose weights hold no values. On the CPU they are address space that is never touched."""
-
-    def hollow(tensor: Tensor) -> Tensor:
-        empty = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
-        return nn.Parameter(empty, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else empty
-
-    return _copy(model, {id(tensor): hollow(tensor) for tensor in _weights(model)})
-
-
-def private_copy(model: nn.Module) -> nn.Module:
-    """Tracing runs the model's Python, which may set attributes. The weights are shared: nothing writes to them."""
-    try:
-        return _copy(model, {id(tensor): tensor for tensor in _weights(model)})
-    except Exception:  # It holds a lock, a file or the like.
-        return model
-
-
 def traced_and_fused(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor]) -> tuple[Trace, Constants]:
-    try:
-        traced = trace(private_copy(model), inputs, tensors)
-    except Exception as error:
-        summary = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise RuntimeError(
-            f"torch.export could not trace the model on the example inputs: {summary}\n"
-            "If the model runs on them, use torch.compile(model, backend='armops') or torch_armops.convert(model), "
-            "which need no whole graph, or optimize its parts one by one."
-        ) from error
-    # After tracing, which refuses a model that would write to the weights it shares with its copy.
-    if remembers(private_copy(model), inputs, tensors):
-        raise RuntimeError(
-            "the model gives different results for the same inputs, so it keeps state that a frozen copy would lose; "
-            "pass the state in and out as arguments, or use torch.compile(model, backend='armops')"
-        )
+    traced = capture(model, inputs, tensors)
     constants = Constants(traced.graph, traced.weights)
     fuse_graph(traced.graph, constants.read)
     return traced, constants
@@ -112,7 +66,7 @@ def freeze(
     buffers = {name: constants.value(node) for node, name in names.items()}
     spares = constants.spares(traced.graph)
     try:
-        hollow = _hollow(model, "meta")
+        hollow = hollow_copy(model, "meta")
     except Exception:
         hollow = None
     origin = Origin(hollow, {name: owned(tensor) for name, tensor in spares.items()}, options)
@@ -125,7 +79,7 @@ def trace_again(
 ) -> dict[str, Any]:
     """A program for inputs that the others' guards refuse. It shares their prepared weights."""
     with torch.inference_mode(False):
-        model = _hollow(origin.model(), "cpu")
+        model = hollow_copy(origin.model(), "cpu")
         hollow = {
             name
             for name, _ in (

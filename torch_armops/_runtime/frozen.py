@@ -90,8 +90,8 @@ class FrozenModule(nn.Module):
         tensors, inputs = flatten_call(args, kwargs)
         for tensor in tensors:
             _check_input(tensor)
-        valid = [program for program in self._programs.all if program.accepts(inputs, tensors)]
-        suited = [program for program in valid if program.suits_layout(tensors)]
+        valid = [program for program in self._programs.all if program.acceptance.accepts(inputs, tensors)]
+        suited = [program for program in valid if program.acceptance.suits_layout(tensors)]
         if suited or (valid and _is_dynamo_compiling()):
             program = (suited or valid)[0]
         else:
@@ -115,7 +115,11 @@ class FrozenModule(nn.Module):
             if _torch.dispatch_modes():  # Unlike is_exporting(), this is the thread's own.
                 raise RuntimeError("it is itself being traced; call it once at this size first")
             with _tracing:
-                known = [p for p in self._programs.all if p.accepts(inputs, tensors) and p.suits_layout(tensors)]
+                known = [
+                    p
+                    for p in self._programs.all
+                    if p.acceptance.accepts(inputs, tensors) and p.acceptance.suits_layout(tensors)
+                ]
                 if known:
                     return known[0]
                 program = Program(Origin.trace_again(self._origin, self._buffers, inputs, tensors))

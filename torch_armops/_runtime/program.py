@@ -7,9 +7,8 @@ A program is a dict:
     body              a Body, as in steps.py
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from .. import _torch
 from .._ops.schema import Operator
+from .acceptance import Acceptance
 from .steps import Body, Buffer, Callee, Value, find_operator, values_in
 from .structure import unflatten
 
@@ -63,20 +63,6 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
     return run
 
 
-def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]], bool]:
-    # The built-in max and min would add guards of their own when this module is itself traced.
-    names: dict[str, Any] = {
-        "math": math,
-        "torch": torch,
-        "max": lambda *sizes: functools.reduce(torch.sym_max, sizes),
-        "min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
-    }
-    lines = ["def hold(shapes):", *[f"if not ({guard}): return False" for guard in guards], "return True"]
-    exec(compile("\n    ".join(lines), "<torch_armops guards>", "exec"), names)
-    hold: Callable[[Sequence[Sequence[int]]], bool] = names["hold"]
-    return hold
-
-
 def _quickest(operator: Any) -> Any:
     """An overload's C++ entry point saves a Python frame, but Dynamo cannot trace it."""
     if operator is torch.ops.aten.sym_size.int:
@@ -88,27 +74,9 @@ class Program:
     def __init__(self, data: dict[str, Any]) -> None:
         self.data = data
         self.outputs = data["outputs"]
-        self._guards_hold = compile_guards(data["guards"])
+        self.acceptance = Acceptance(data)
         self.traceable = compile_body(data["body"], lambda operator, index: operator)
         self.run = compile_body(data["body"], lambda operator, index: _quickest(operator))
-
-    def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
-        """Whether the steps give the model's values for this call."""
-        if inputs != self.data["inputs"]:
-            return False
-        for tensor, (dtype, rank, _) in zip(tensors, self.data["tensors"], strict=True):
-            if tensor.dtype != dtype or tensor.dim() != rank:
-                return False
-        return self._guards_hold([tensor.shape for tensor in tensors])
-
-    def suits_layout(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether the outputs also get the model's strides."""
-        for tensor, (_, _, order) in zip(tensors, self.data["tensors"], strict=True):
-            strides = [tensor.stride(dim) for dim in order or () if tensor.shape[dim] > 1 and tensor.stride(dim) > 0]
-            for i in range(1, len(strides)):
-                if strides[i - 1] < strides[i]:
-                    return False
-        return True
 
     def package(self, results: list[Any]) -> Any:
         return results[0] if self.outputs is None else unflatten(self.outputs, iter(results))
