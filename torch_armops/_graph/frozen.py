@@ -1,3 +1,3 @@
-from .._runtime.frozen import load
+from .._runtime.saving.pickles import load
 
 __all__ = ["load"]

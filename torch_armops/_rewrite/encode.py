@@ -10,6 +10,7 @@ from .. import _torch
 from .._capture.nodes import SOURCE, is_constant, note
 from .._ops.schema import Operator
 from .._runtime.steps import Body, Callee, Note, Step, Value, operator_name
+from .lowering.layers import TUNED_FOR
 
 _LITERALS = (bool, int, float, complex, str, torch.dtype, torch.layout, torch.memory_format, torch.device)
 
@@ -41,9 +42,9 @@ def encode_body(graph: Graph, constants: Mapping[Node, Any]) -> Body:
         args, kwargs = encode(_without_defaults(node)), {key: encode(item) for key, item in node.kwargs.items()}
         references[node] = Value(len(inputs) + len(steps))
         said = note(node)
-        steps.append(
-            Step(operator_name(node.target), args, kwargs, Note(said.name, said.kind, tuple(said.fused), said.reason))
-        )
+        remarks = Note(said.name, said.kind, tuple(said.fused), said.reason)
+        tuned_for = next((input.meta[TUNED_FOR] for input in node.all_input_nodes if TUNED_FOR in input.meta), ())
+        steps.append(Step(operator_name(node.target), args, kwargs, remarks, tuned_for))
 
     for node in graph.nodes:
         if node.op == "call_function" and not is_constant(node):

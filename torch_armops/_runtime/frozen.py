@@ -12,11 +12,9 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from .. import _torch
-from . import version1
 from .program import Program
 from .structure import flatten_call
 
-FORMAT_VERSION = 2
 MAX_PROGRAMS = 8
 _MAX_RECENT_CALLS = 64
 
@@ -169,24 +167,13 @@ class FrozenModule(nn.Module):
         return FrozenModule(programs, copy.deepcopy(dict(self._buffers), memo), self._origin)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        programs = [program.data for program in self._programs.all]
-        return load, (FORMAT_VERSION, {"programs": programs, "buffers": dict(self._buffers), **self._origin.state()})
+        from .saving import pickles  # It imports this file.
+
+        return pickles.reduce(self)
 
     def extra_repr(self) -> str:
         steps = len(self._programs.all[0].data["body"].steps)
         return f"{steps} steps, {sum(tensor.nbytes for tensor in self._buffers.values()) / 1e6:.1f} MB of weights"
-
-
-def load(version: int, state: dict[str, Any]) -> FrozenModule:
-    """Pickles name this function, and nothing else of ours."""
-    if version == 1:
-        state = state | {"programs": [version1.program(each) for each in state["programs"]]}
-    elif version != FORMAT_VERSION:
-        raise RuntimeError(
-            f"the saved module has format version {version}; this torch_armops reads up to {FORMAT_VERSION}. "
-            "Upgrade it, or optimize the original model again"
-        )
-    return FrozenModule(state["programs"], state["buffers"], Origin(state["model"], state["spares"], state["options"]))
 
 
 def _signature(args: tuple[Any, ...]) -> tuple[Any, ...] | None:

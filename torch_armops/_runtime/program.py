@@ -52,7 +52,7 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
     for index, i in last_use.items():
         dying.setdefault(i, []).append(f"v{index}")
     lines = [f"def run(buffers, {', '.join(f'v{index}' for index in range(inputs))}):"]
-    for i, (operator, args, kwargs, _) in enumerate(steps):
+    for i, (operator, args, kwargs, *_) in enumerate(steps):
         spelt = [*map(spell, args), *[f"{key}={spell(argument)}" for key, argument in kwargs.items()]]
         lines.append(f"v{inputs + i} = {name(wrap(find_operator(operator), i))}({', '.join(spelt)})")
         if i in dying:  # Freed memory is reused while it is still in the cache.

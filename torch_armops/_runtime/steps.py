@@ -50,6 +50,7 @@ class Step(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
     note: Note = Note()
+    tuned_for: tuple[int, ...] = ()  # The input shape that its weights' form was chosen for. Loading chooses again.
 
     def reads(self) -> list[int]:
         return list(values_in([self.args, list(self.kwargs.values())]))

@@ -16,6 +16,7 @@ from ..passes import folding
 from ..passes.layers import Fused, fused_layer
 
 OPERAND = "armops_operand"  # In Node.meta: a constant made for one layer, whose sources need not be kept.
+TUNED_FOR = "armops_tuned_for"  # In Node.meta of prepared weights: the input shape that their form was chosen for.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,9 @@ def operand(before: Node, target: Callable[..., Tensor], *args: Any) -> Node:
 def prepared_convolution(node: Node, input: Node, weight: Node, layer: Layer, target: Target) -> Node:
     example = torch.empty([target.size(size) for size in value(input).shape], dtype=value(input).dtype, device="meta")
     form = plan_layer(example, value(weight), layer).form
-    return operand(node, arm._prepare_conv2d.default, weight, list(layer), form)
+    prepared = operand(node, arm._prepare_conv2d.default, weight, list(layer), form)
+    prepared.meta[TUNED_FOR] = tuple(example.shape)
+    return prepared
 
 
 def lower_layers(graph: Graph, target: Target) -> None:

@@ -1,0 +1,1 @@
+"""The stored form of a frozen module, and the files and pickles that hold it."""
