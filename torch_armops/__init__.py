@@ -8,6 +8,7 @@ from ._native import available_isas
 from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepare_gemm, winograd_conv2d
 from ._ops.planning import plan
 from ._runtime.frozen import Origin
+from ._runtime.saving.files import load, save
 from .nn._convert import convert
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ __all__ = [
     "depthwise_native",
     "explain",
     "gemm",
+    "load",
     "nn",
     "optimize",
     "plan",
     "prepare_gemm",
     "quantize",
+    "save",
     "winograd_conv2d",
 ]
 

@@ -38,6 +38,11 @@ def entry_point(op: Operator) -> Callable[..., Any]:
     return op._op
 
 
+def is_dispatched(op: Operator) -> bool:
+    """False for the overloads that only TorchScript has, which work on lists, strings and numbers."""
+    return bool(torch._C._dispatch_has_kernel(op.name()))
+
+
 def define_quantized_operators() -> None:
     importlib.import_module("torch.ao.quantization.fx._decomposed")
 
@@ -95,6 +100,7 @@ EXPORT_LOGGERS = (
     "torch._export.non_strict_utils",
     "torch._subclasses.fake_tensor",
 )
+PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root.
 
 
 def example_of(size: torch.SymInt | torch.SymFloat) -> int | float | None:

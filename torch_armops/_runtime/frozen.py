@@ -38,7 +38,7 @@ class Origin:
         if isinstance(self._model, bytes):
             self._model = pickle.loads(self._model)
         if not isinstance(self._model, nn.Module):
-            raise RuntimeError("the model could not be copied or pickled")
+            raise RuntimeError("it came from armops.load, or else the model could not be copied or pickled")
         return self._model
 
     def state(self) -> dict[str, Any]:

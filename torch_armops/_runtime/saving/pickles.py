@@ -1,25 +1,33 @@
-"""What `torch.save` and `pickle` hold of a frozen module."""
+"""What `torch.save` and `pickle` hold of a frozen module: its stored form, and its origin."""
 
 from typing import Any
 
 from .. import version1
 from ..frozen import FrozenModule, Origin
+from . import document
 
 FORMAT_VERSION = 2
 
 
 def reduce(module: FrozenModule) -> tuple[Any, ...]:
     programs = [program.data for program in module._programs.all]
-    return load, (FORMAT_VERSION, {"programs": programs, "buffers": dict(module._buffers), **module._origin.state()})
+    contents = document.Contents(programs, dict(module._buffers), {"origin": module._origin.state()})
+    objects: list[Any] = []
+    stored, blocks = document.on_a_thread_of_its_own(lambda: document.write(contents, objects))
+    return load, (FORMAT_VERSION, {"document": stored, "blocks": blocks, "objects": objects})
 
 
 def load(version: int, state: dict[str, Any]) -> FrozenModule:
-    """Pickles name this function, and nothing else of ours."""
+    """Pickles name this function."""
     if version == 1:
-        state = state | {"programs": [version1.program(each) for each in state["programs"]]}
-    elif version != FORMAT_VERSION:
+        programs = [version1.program(each) for each in state["programs"]]
+        return FrozenModule(programs, state["buffers"], Origin(state["model"], state["spares"], state["options"]))
+    if version != FORMAT_VERSION:
         raise RuntimeError(
             f"the saved module has format version {version}; this torch_armops reads up to {FORMAT_VERSION}. "
             "Upgrade it, or optimize the original model again"
         )
-    return FrozenModule(state["programs"], state["buffers"], Origin(state["model"], state["spares"], state["options"]))
+    contents = document.on_a_thread_of_its_own(
+        lambda: document.read(state["document"], state["blocks"].__getitem__, state["objects"])
+    )
+    return FrozenModule(contents.programs, contents.buffers, Origin(**contents.extras["origin"]))

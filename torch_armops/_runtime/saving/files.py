@@ -1,0 +1,114 @@
+"""`save` and `load`: the stored form in one safetensors file, with the document among its metadata."""
+
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from ..frozen import FrozenModule, Origin
+from . import document
+from .errors import MalformedError
+from .pickles import FORMAT_VERSION
+from .tensors import bytes_of
+
+_VERSION, _DOCUMENT, _CHECKSUM = "torch_armops.version", "torch_armops.document", "torch_armops.checksum"
+
+
+def save(module: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Writes a module from `optimize`, `quantize` or `load` to a file that holds no code and opens on any CPU.
+
+    If it fails, a file that was already at `path` is left as it was.
+    """
+    if not isinstance(module, FrozenModule):
+        raise TypeError(f"module is a {type(module).__name__}; it must be what optimize, quantize or load returned")
+    target = Path(os.path.realpath(_checked_path(path)))
+    if target.exists() and not target.is_file():
+        raise ValueError(f"path is {os.fspath(path)!r}, which is a directory or a device; it must name a file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"path is {os.fspath(path)!r}, but there is no directory {str(target.parent)!r}")
+    contents = document.Contents([program.data for program in module._programs.all], dict(module._buffers), {})
+    stored, blocks = document.on_a_thread_of_its_own(lambda: document.write(contents, None))
+    stored["checksums"] = {key: _block_checksum(block) for key, block in blocks.items()}
+    text = json.dumps(stored, separators=(",", ":"), allow_nan=False)
+    metadata = {_VERSION: str(FORMAT_VERSION), _DOCUMENT: text, _CHECKSUM: _checksum(text.encode())}
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as directory:
+        draft, blank = Path(directory, "draft"), Path(directory, "blank")
+        try:
+            safetensors.torch.save_file(blocks, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"could not write {os.fspath(path)!r}: {error}") from error
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        blank.touch()  # It has the permissions of an ordinary new file.
+        shutil.copymode(target if target.exists() else blank, draft)
+        draft.replace(target)
+
+
+def load(path: str | os.PathLike[str]) -> nn.Module:
+    """Opens a file from `save`, and prepares its weights for this CPU. Nothing in the file is run as code."""
+    name = _checked_path(path)
+    with open(name, "rb") as file:  # Python's errors for a missing or unreadable file are the clearest.
+        is_archive = file.read(4) == b"PK\x03\x04"
+    if is_archive:
+        raise ValueError(f"{name!r} is a zip archive, not a file from armops.save; try torch.load or torch.export.load")
+    try:
+        return document.on_a_thread_of_its_own(lambda: _read(name))
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{name!r} is truncated, damaged or not a file from armops.save: {error}") from None
+    except MalformedError as error:
+        raise ValueError(f"cannot load {name!r}: {error}") from None
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"cannot load {name!r}: its contents are not valid ({type(error).__name__}: {error})"
+        ) from error
+
+
+def _read(name: str) -> FrozenModule:
+    # A mapped file could change under the module, and would count twice towards its memory.
+    with safetensors.safe_open(name, "pt", backend="pread") as file:
+        stored = _checked_document(file.metadata() or {})
+
+        def read_block(key: str) -> Tensor:
+            block: Tensor = file.get_tensor(key)
+            if _block_checksum(block) != stored["checksums"][key]:
+                raise MalformedError(f"the checksum of tensor {key} does not match, so the file is damaged")
+            return block
+
+        if set(file.keys()) != set(stored["checksums"]):
+            raise MalformedError("its tensors are not those that were saved, so the file is damaged")
+        contents = document.read(stored, read_block, None)
+    return FrozenModule(contents.programs, contents.buffers, Origin(None, {}, {}))
+
+
+def _checked_document(metadata: dict[str, str]) -> Any:
+    if not metadata.keys() >= {_VERSION, _DOCUMENT, _CHECKSUM}:
+        raise MalformedError("it holds tensors but no program, so it is damaged or not a file from armops.save")
+    if metadata[_VERSION] != str(FORMAT_VERSION):
+        raise MalformedError(
+            f"it has format version {metadata[_VERSION][:20]}; this torch_armops reads version {FORMAT_VERSION}. "
+            "Upgrade it, or optimize the original model again"
+        )
+    if _checksum(metadata[_DOCUMENT].encode()) != metadata[_CHECKSUM]:
+        raise MalformedError("the checksum of its program does not match, so the file is damaged")
+    return json.loads(metadata[_DOCUMENT])
+
+
+def _checksum(data: Any, start: int = 0) -> str:
+    """It finds damage, not forgery. CRC-32 is quick even on a CPU with no instructions for hashing."""
+    return f"{zlib.crc32(data, start):08x}"
+
+
+def _block_checksum(block: Tensor) -> str:
+    return _checksum(bytes_of(block), zlib.crc32(f"{block.dtype}{list(block.shape)}".encode()))
+
+
+def _checked_path(path: object) -> str:
+    if not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"path is a {type(path).__name__}; it must be a str or a pathlib.Path")
+    return os.fsdecode(path)
