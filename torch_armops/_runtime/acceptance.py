@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .plain import plain
+
 
 def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]], bool]:
     # The built-in max and min would add guards of their own when this module is itself traced.
@@ -30,7 +32,7 @@ class Acceptance:
 
     def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
         """Whether the steps give the model's values for this call."""
-        if inputs != self.data["inputs"]:
+        if (plain(inputs) if self.data.get("takes_any_classes") else inputs) != self.data["inputs"]:
             return False
         for tensor, (dtype, rank, _) in zip(tensors, self.data["tensors"], strict=True):
             if tensor.dtype != dtype or tensor.dim() != rank:

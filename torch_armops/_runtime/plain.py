@@ -33,5 +33,3 @@ def _keys(kind: Any, context: Any, count: int) -> list[Any] | None:
             if isinstance(keys, (list, tuple)) and len(keys) == count and all(type(key) in (str, int) for key in keys):
                 return list(keys)
     return None
-
-

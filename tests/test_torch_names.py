@@ -1,0 +1,296 @@
+"""Each private name of torch's that torch_armops/_torch.py uses still means what it did."""
+
+import collections
+import logging
+
+import pytest
+import torch
+import torch.nn.functional as F
+from functorch.compile import aot_function, nop
+from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torch_armops import _torch
+
+aten = torch.ops.aten
+
+
+@pytest.fixture
+def fresh_dynamo():
+    torch.compiler.reset()
+    yield
+    torch.compiler.reset()
+
+
+def graphs_of(function, *args):
+    """The names of the calls in each graph that Dynamo makes of a function."""
+    graphs = []
+
+    def backend(module, examples):
+        graphs.append([node.target.__name__ for node in module.graph.nodes if node.op == "call_function"])
+        return module
+
+    torch.compile(function, backend=backend)(*args)
+    return graphs
+
+
+def traced_sizes(read, *examples):
+    """Calls `read` with tensors whose sizes are symbolic."""
+
+    def function(*tensors):
+        read(*tensors)
+        return tensors[0] + 1
+
+    make_fx(function, tracing_mode="symbolic")(*examples)
+
+
+# Operators
+
+
+def test_operator_classes():
+    assert isinstance(aten.add.Tensor, _torch.Operator) and not isinstance(aten.add, _torch.Operator)
+    assert isinstance(torch.ops.higher_order.cond, _torch.HigherOrderOperator)
+    assert not isinstance(aten.add.Tensor, _torch.HigherOrderOperator)
+
+
+def test_name_and_schema():
+    assert _torch.name_of(aten.add.Tensor) == "add"
+    schema = _torch.schema_of(aten.add.Tensor)
+    arguments = [(each.name, each.kwarg_only, each.default_value) for each in schema.arguments]
+    assert arguments == [("self", False, None), ("other", False, None), ("alpha", True, 1)]
+    assert not schema.is_mutable and _torch.schema_of(aten.add.out).is_mutable
+
+
+def test_entry_point():
+    entry = _torch.entry_point(aten.add.Tensor)
+    assert not isinstance(entry, _torch.Operator)
+    assert entry(torch.ones(()), torch.ones(()), alpha=2) == 3
+
+
+def test_is_dispatched():
+    assert all(map(_torch.is_dispatched, (aten.add.Tensor, aten.linear.default, torch.ops.arm.gemm.default)))
+    assert not any(map(_torch.is_dispatched, (aten.add.t, aten.add.int)))
+
+
+def test_define_quantized_operators():
+    _torch.define_quantized_operators()
+    assert torch.ops.quantized_decomposed.quantize_per_tensor(torch.ones(1), 0.5, 3, 0, 255, torch.uint8) == 5
+
+
+# What is active on this thread
+
+
+def test_autocast():
+    matrix = torch.ones(2, 2)
+    assert not _torch.any_autocast_enabled()
+    with torch.autocast("cpu"):
+        assert _torch.any_autocast_enabled()
+        with _torch.below_autocast():
+            assert (matrix @ matrix).dtype == torch.float32
+        assert (matrix @ matrix).dtype == torch.bfloat16
+
+
+def test_transforms():
+    seen = []
+
+    def function(x):
+        seen.append((_torch.transforms_active(), _torch.only_vmap_active()))
+        return x.sum()
+
+    for transform in (torch.vmap, torch.func.grad, lambda f: torch.vmap(torch.func.grad(f))):
+        transform(function)(torch.ones(2))
+    assert seen == [(True, True), (True, False), (True, False)] and not _torch.transforms_active()
+
+
+def test_dispatch_modes():
+    class Passes(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            return function(*args, **(kwargs or {}))
+
+    assert _torch.dispatch_modes() == 0
+    with Passes():
+        assert _torch.dispatch_modes() == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_jit_is_tracing():
+    seen = []
+    torch.jit.trace(lambda x: (seen.append(_torch.jit_is_tracing()), x + 1)[1], torch.ones(1), check_trace=False)
+    assert seen == [True] and not _torch.jit_is_tracing()
+
+
+def test_takes_tangents():
+    with forward_ad.dual_level():
+        assert _torch.takes_tangents()
+    assert not _torch.takes_tangents()
+
+
+# Tensors and modules
+
+
+def test_suggest_memory_format():
+    image = torch.ones(2, 3, 4, 5)
+    assert _torch.suggest_memory_format(image) == torch.contiguous_format
+    assert _torch.suggest_memory_format(image.to(memory_format=torch.channels_last)[:, :2]) == torch.channels_last
+
+
+def test_tracing_tensors():
+    seen = set()
+
+    class Looks(nn.Module):
+        def forward(self, x):
+            seen.add(type(x))
+            return x + 1
+
+    torch.export.export(Looks(), (torch.ones(2),), strict=False)
+    aot_function(Looks().forward, nop)(torch.ones(2))
+    assert seen == set(_torch.TRACING_TENSORS)
+
+
+def test_pytree():
+    point = collections.namedtuple("Point", "x y")(1, [2])
+    node = _torch.pytree.SUPPORTED_NODES[_torch.pytree_type(point)]
+    children, context = node.flatten_fn(point)
+    assert children == [1, [2]] and type(node.unflatten_fn(children, context)) is type(point)
+    assert _torch.pytree.tree_leaves(_torch.pytree.tree_map_only(int, str, point)) == ["1", "2"]
+
+
+def test_version_of():
+    tensor = torch.ones(3)
+    before = _torch.version_of(tensor)
+    tensor.data.add_(1)
+    assert _torch.version_of(tensor) == before
+    tensor[:1].add_(1)
+    assert _torch.version_of(tensor) > before
+    with torch.inference_mode():
+        assert _torch.version_of(torch.ones(3).add_(1)) == 0
+
+
+def test_shares_memory():
+    tensor = torch.ones(4)
+    assert _torch.shares_memory(tensor[:2], tensor[2:]) and not _torch.shares_memory(tensor, tensor.clone())
+
+
+@pytest.mark.parametrize("padding", [(1, 2), "same"])
+def test_padding_by_side(padding):
+    layer, x = nn.Conv2d(1, 1, (2, 5), padding=padding, padding_mode="reflect"), torch.randn(1, 1, 6, 7)
+    assert torch.equal(F.conv2d(F.pad(x, _torch.padding_by_side(layer), "reflect"), layer.weight, layer.bias), layer(x))
+
+
+# Symbolic sizes
+
+
+def test_fake_mode_of():
+    def read(x):
+        assert _torch.fake_mode_of([1, [x]]) is x.fake_mode
+
+    traced_sizes(read, torch.ones(5))
+    assert _torch.fake_mode_of([torch.ones(5)]) is None
+
+
+def test_export_loggers():
+    import torch._export.non_strict_utils  # noqa: F401
+
+    assert all(isinstance(logging.root.manager.loggerDict[name], logging.Logger) for name in _torch.EXPORT_LOGGERS)
+
+
+def test_example_of_adds_no_guard():
+    def read(x):
+        assert _torch.example_of(x.shape[0] * 2) == 10 and _torch.example_of(x.shape[0] / 2) == 2.5
+        assert _torch.example_of(x.nonzero().shape[0]) is None
+        assert _torch.shape_env_of(x.shape[0]).guards == []
+
+    traced_sizes(read, torch.ones(5))
+
+
+def test_expression_and_symbol():
+    def read(x):
+        size = x.shape[0]
+        symbol = _torch.symbol_of(size)
+        assert symbol.is_Symbol and _torch.expression_of(size + 1) == symbol + 1
+        assert size == 5
+        assert _torch.expression_of(size) == 5 and _torch.symbol_of(size) == symbol
+        assert [guard.expr.free_symbols for guard in _torch.shape_env_of(size).guards] == [{symbol}]
+
+    traced_sizes(read, torch.ones(5))
+
+
+def test_python_printer():
+    def read(x):
+        size, spell = x.shape[0], _torch.python_printer()().doprint
+        source = spell(_torch.expression_of(torch.sym_max(size // 2, 3) + size % 4))
+        assert eval(source, {str(_torch.symbol_of(size)): 11}) == 8
+        assert spell(_torch.expression_of(torch.sym_sqrt(size))).startswith(f"{_torch.PRINTED_SQRT}(")
+
+    traced_sizes(read, torch.ones(5))
+
+
+# Dynamo and Inductor
+
+
+def test_disable_dynamo_and_graph_break(fresh_dynamo):
+    hidden = _torch.disable_dynamo(lambda x: torch.tan(x))
+
+    def function(x):
+        x = torch.sin(x)
+        _torch.graph_break("here")
+        return torch.exp(hidden(torch.cos(x)))
+
+    assert graphs_of(function, torch.ones(2)) == [["sin"], ["cos"], ["exp"]]
+
+
+def test_transform_modules(fresh_dynamo):
+    modules = []
+
+    def backend(module, examples):
+        modules.append([getattr(node.target, "__module__", None) or "" for node in module.graph.nodes])
+        return module
+
+    for function in (torch.func.grad(lambda x: x.sum()), lambda x: torch.func.jvp(torch.sin, (x,), (x,)), torch.sin):
+        torch.compile(lambda x, function=function: function(x), backend=backend, fullgraph=True)(torch.ones(2))
+    assert [any(name.startswith(_torch.TRANSFORM_MODULES) for name in names) for names in modules] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_is_compiled():
+    model = nn.ReLU()
+    assert _torch.is_compiled(torch.compile(model, backend="eager")) and not _torch.is_compiled(model)
+
+
+def test_compile_functional_and_weight_positions(fresh_dynamo):
+    model, x, seen = nn.Sequential(nn.Linear(3, 2), nn.ReLU(inplace=True)), torch.randn(4, 3), {}
+
+    def compiler(module, examples):
+        seen["weights"] = sorted(tuple(examples[index].shape) for index in _torch.weight_positions())
+        seen["calls"] = [node.target for node in module.graph.nodes]
+        return lambda *args: [result + 1 for result in module(*args)]
+
+    with torch.no_grad():
+        compiled = torch.compile(model, backend=lambda *graph: _torch.compile_functional(*graph, compiler))
+        assert torch.equal(compiled(x), model(x) + 1)
+    assert seen["weights"] == [(2,), (2, 3)]
+    assert aten.relu.default in seen["calls"] and aten.relu_.default not in seen["calls"]
+
+
+def test_compile_with_inductor(fresh_dynamo):
+    seen, x = [], torch.randn(4, 4)
+    options = {"post_grad_custom_post_pass": seen.append, "fx_graph_cache": False}
+
+    def backend(module, examples):
+        return _torch.compile_with_inductor(module, examples, options)
+
+    # A lone product is a library call, so no C++ is compiled.
+    torch.testing.assert_close(torch.compile(lambda x: x @ x, backend=backend)(x), x @ x)
+    assert len(seen) == 1
+
+
+def test_inductor_settings():
+    assert _torch.inductor_options("default") == {} and _torch.inductor_options("max-autotune")["max_autotune"]
+    for freezing in (True, False):
+        with torch._inductor.config.patch(freezing=freezing):
+            assert _torch.inductor_freezes() is freezing
