@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv. docs/development.md describes them.
 PYTHON ?= python3
 TORCH := torch==2.13.0
+TORCHVISION := torchvision==0.28.0
 PY := .venv/bin/python
 PIP := $(PY) -m pip install --quiet
 export CLANG ?= clang++-22
@@ -18,7 +19,7 @@ EMULATED_TESTS = $(shell grep -rlw emulated tests --include='test_*.py' | sort)
 CPP_FILES = $(shell find csrc tests tools benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.c')
 
 .NOTPARALLEL:
-.PHONY: build build-arm lane cycle-model demo demo-arm test test-python test-arm test-arm-python test-full \
+.PHONY: build build-arm lane cycle-model arm-peers demo demo-arm test test-python test-arm test-arm-python test-full \
 	test-cpp-aarch64 test-cpp-clang-aarch64 test-cpp-nehalem clang lint format bench bench-arm baselines report clean
 
 build: .venv/done/package
@@ -85,13 +86,13 @@ format: .venv/done/lint
 	.venv/bin/ruff format
 	@.venv/bin/clang-format -i $(CPP_FILES)
 
-bench: build .venv/done/bench
+bench: build .venv/done/bench .venv/done/torchvision
 	$(PY) -m benchmarks.host $(ARGS)
 
-bench-arm: build cycle-model build-arm .venv/done/models
+bench-arm: build cycle-model build-arm .venv/done/models .venv/done/torchvision
 	$(PY) -m benchmarks.arm $(ARGS)
 
-baselines: build cycle-model build-arm .venv/done/models
+baselines: build arm-peers build-arm .venv/done/baselines .venv/done/torchvision
 	$(PY) -m benchmarks.arm --peers $(ARGS)
 
 report: .venv/done/package .venv/done/bench
@@ -102,6 +103,9 @@ lane: .venv/done/build
 
 cycle-model: .venv/done/build
 	@PYTHON=$(PY) tools/aarch64/setup --cycle-model
+
+arm-peers: .venv/done/build
+	@PYTHON=$(PY) tools/aarch64/setup --peers
 
 clang:
 	@command -v $(CLANG) >/dev/null || tools/apt-install clang-22
@@ -117,6 +121,11 @@ clean:
 		$(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu $(TORCH)
 	$(PIP) $(TORCH)
 	@mkdir -p $(@D) && touch $@
+
+# Beside the CPU torch, PyPI's torchvision fails to import, and transformers with it. So it gets a folder off the path.
+.venv/done/torchvision: .venv/done/models
+	$(PIP) --no-deps --upgrade --target .venv/torchvision $(TORCHVISION)
+	@touch $@
 
 .venv/done/package: .venv/done/build
 	$(PY) setup.py --quiet build_ext --inplace  # pip would hide the compiler's progress.

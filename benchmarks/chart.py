@@ -5,7 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-Series = Mapping[str, Mapping[str, float]]  # Speed-ups by the series' label, then by case.
+from .summary import Series
+
 _COLOURS = ("#1f6fb2", "#e69f00")
 
 

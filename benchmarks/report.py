@@ -1,18 +1,20 @@
-"""Rewrites the tables and the chart of docs/performance.md from the stored results."""
+"""Rewrites the figures of docs/performance.md, its chart and benchmarks/results/README.md from the stored results."""
 
 import re
 from pathlib import Path
 
-from torch_armops._cli.contenders import OURS
-from torch_armops._cli.workloads import KINDS, TINY
-
-from . import chart, results
+from . import results, summary
 from .arm import scorecards as arm_cards
 from .host import scorecards as host_cards
 from .results import Results
-from .scorecard import Scorecard, render, shortfalls
+from .scorecard import render, shortfalls
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+ALL_TABLES = results.DIRECTORY / "README.md"
+_INTRODUCTION = """# Every stored result
+
+`make report` writes this page from the JSON files beside it. [Performance](../../docs/performance.md) has the summary
+and the method. Under each table are the targets that the project holds itself to."""
 
 
 def replace_section(page: str, name: str, text: str) -> str:
@@ -22,45 +24,41 @@ def replace_section(page: str, name: str, text: str) -> str:
     return pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page)
 
 
-def panels(host: Results, arm: Results, peers: Results) -> dict[str, chart.Series]:
-    def kernels(card: Scorecard) -> dict[str, float]:
-        return {name: speedup for name, speedup in card.speedups.items() if name != TINY.name}
-
-    cpu = host.machine.get("CPU")
-    drawn: dict[str, chart.Series] = {}
-    for setting in host.settings("models")[:1]:
-        models = host.cases("models", setting)
-        drawn[f"Whole models, measured on {cpu} ({setting})"] = {
-            "over eager PyTorch": {
-                name: each["eager"]["seconds"] / each[OURS]["seconds"] for name, each in models.items()
-            },
-            "over the fastest of ONNX Runtime, OpenVINO and Inductor": host_cards.models(host, setting).speedups,
-        }
-    drawn["Arm layers over the faster of ACL and PyTorch, in modelled cycles"] = {
-        name: kernels(arm_cards.layers(arm, peers, core)) for core, name in arm_cards.NAMES.items()
-    }
-    unforced = [setting for setting in host.settings(*KINDS) if "both sides" not in setting]
-    drawn[f"Layers over PyTorch's fastest path, measured on {cpu}"] = {
-        setting: kernels(host_cards.layers(host, setting)) for setting in unforced[:2]
-    }
-    return {title: series for title, series in drawn.items() if any(series.values())}
-
-
-def write(page: Path, host: Results, arm: Results, peers: Results) -> None:
+def all_tables(host: Results, arm: Results, peers: Results) -> str:
     modelled, measured = arm_cards.scorecards(arm, arm, peers), host_cards.scorecards(host)
     machine = "; ".join(f"{name}: {value}" for name, value in host.machine.items())
+    parts = [
+        _INTRODUCTION,
+        "## Missed targets, and every case in which a peer is faster",
+        shortfalls([*modelled, *measured]),
+        "## Arm, modelled",
+        render(modelled) or "Run `make bench-arm`.",
+        "## Wall clock",
+        f"{machine}.\n\n{render(measured)}" if host.figures else "Run `make bench`.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def summarised(page: str, host: Results, arm: Results, peers: Results) -> str:
     sections = {
-        "arm": render(modelled) or "Run `make bench-arm`.",
-        "host": f"{machine}.\n\n{render(measured)}" if host.figures else "Run `make bench`.",
-        "shortfalls": shortfalls([*modelled, *measured]),
+        "arm": summary.arm_families(arm, peers),
+        "host": summary.host_families(host),
+        "losses": summary.losses(host, arm, peers),
     }
-    text = page.read_text()
     for name, section in sections.items():
-        text = replace_section(text, name, section)
-    page.write_text(text)
-    if drawn := panels(host, arm, peers):
-        chart.draw(drawn, page.with_suffix(".png"))
+        page = replace_section(page, name, section)
+    return page
+
+
+def main() -> None:
+    from . import chart  # Only the chart needs matplotlib.
+
+    host, arm, peers = map(Results.load, (results.HOST, results.ARM, results.ARM_PEERS))
+    ALL_TABLES.write_text(all_tables(host, arm, peers))
+    PAGE.write_text(summarised(PAGE.read_text(), host, arm, peers))
+    if panels := summary.panels(host, arm, peers):
+        chart.draw(panels, PAGE.with_suffix(".png"))
 
 
 if __name__ == "__main__":
-    write(PAGE, *map(Results.load, (results.HOST, results.ARM, results.ARM_PEERS)))
+    main()

@@ -46,10 +46,12 @@ class Scorecard:
                 Target(f"{kind}, mean of {len(ratios)}", statistics.geometric_mean(ratios.values()), goal)
             )
 
-    def target_worst(self, what: str, ratios: Mapping[str, float], goal: float, at_most: bool = False) -> None:
+    def target_worst(
+        self, what: str, ratios: Mapping[str, float], goal: float, at_most: bool = False, unit: str = "x"
+    ) -> None:
         if ratios:
             case = (max if at_most else min)(ratios, key=ratios.__getitem__)
-            self.targets.append(Target(f"{what} (`{case}`)", ratios[case], goal, at_most=at_most))
+            self.targets.append(Target(f"{what} (`{case}`)", ratios[case], goal, unit, at_most))
 
     def shortfalls(self) -> list[str]:
         return [*(f"Missed: {target}" for target in self.targets if not target.met), *self.losses]

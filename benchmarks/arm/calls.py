@@ -1,7 +1,9 @@
 """What runs inside the lane. Each function prepares its weights there, and returns the call to be priced."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +25,8 @@ class Job(NamedTuple):
     prepare: Callable[[], Callable[[], Any]]
     expected: Tensor
     tolerance: float
+    cores: tuple[str, ...] = ()  # The only cores that it is modelled on, if any are named.
+    variables: tuple[tuple[str, str], ...] = ()  # For the emulator's environment.
 
 
 class Int8Layer(NamedTuple):
@@ -38,6 +42,14 @@ class Int8Layer(NamedTuple):
 
 def bound(function: Callable[..., Tensor], *arguments: Any) -> Call:
     return partial(function, *arguments)
+
+
+def saved_model(contents: bytes, input: Tensor) -> Call:
+    """Loading chooses the algorithms, so they are those of the emulated core."""
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "model.safetensors")
+        path.write_bytes(contents)
+        return partial(armops.load(path), input)
 
 
 def torch_path(path: str, layer: nn.Conv2d | nn.Linear, input: Tensor) -> Call:

@@ -1,27 +1,35 @@
 """Builds the jobs of each suite on the host, where references, exports and calibration are cheap."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
 
 import torch_armops as armops
 from torch_armops._cli import contenders
-from torch_armops._cli.bench import TOLERANCE
+from torch_armops._cli.bench import MODEL_TOLERANCE, TOLERANCE
 from torch_armops._cli.contenders import OURS
-from torch_armops._cli.workloads import KINDS, WORKLOADS, Convolution, Gemm
+from torch_armops._cli.timing import reference
+from torch_armops._cli.workloads import WORKLOADS, Convolution, Gemm
 
-from . import acl_peer, calls
+from .. import exports, families
+from . import acl_peer, calls, runtimes
 from .calls import Job
+from .cases import KINDS, V1, family_peers
 
 Jobs = dict[str, Job]  # By contender.
+# In 16 bits the peers are off by up to 0.4 on these random networks, and a wrong graph by 1 or more.
+_HALF_MODEL_TOLERANCE = 0.6
 
 
 def _float_layer(name: str, peers: bool) -> Jobs:
     workload = WORKLOADS[name]
     layer, input = workload.build()
-    expected = layer(input).detach()
+    expected = reference(layer, input)
     if not peers:
         return {OURS: Job(partial(contenders.ours, layer, input), expected, TOLERANCE)}
     bias = torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias.detach()
@@ -32,9 +40,24 @@ def _float_layer(name: str, peers: bool) -> Jobs:
     }
 
 
+def _bfloat16_mode(name: str, peers: bool) -> Jobs:
+    """Stock torch as AWS recommends running it on Graviton 3."""
+    if not peers:
+        return {}
+    layer, input = WORKLOADS[name].build()
+    job = Job(
+        partial(calls.torch_path, "linear" if isinstance(layer, nn.Linear) else "prepacked", layer, input),
+        reference(layer, input),
+        2e-2,
+        cores=(V1,),
+        variables=(("DNNL_DEFAULT_FPMATH_MODE", "BF16"),),
+    )
+    return {"torch-bf16": job}
+
+
 def _half_layer(name: str, peers: bool) -> Jobs:
     layer, input = WORKLOADS[name].build()
-    expected = layer.half().float()(input.half().float()).detach()
+    expected = reference(layer.half(), input.half())
     return {} if peers else {OURS: Job(partial(contenders.ours, layer.half(), input.half(), True), expected, 2e-2)}
 
 
@@ -67,12 +90,38 @@ def _int8_depthwise(name: str, peers: bool) -> Jobs:
     return {OURS: Job(partial(calls.int8_convolution, case), expected, one_step)}
 
 
+def _frozen(module: nn.Module, input: Tensor, expected: Tensor) -> Jobs:
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "model.safetensors")
+        armops.save(module, path)
+        return {OURS: Job(partial(calls.saved_model, path.read_bytes(), input), expected, MODEL_TOLERANCE)}
+
+
+def _family(name: str, peers: bool) -> Jobs:
+    model, input = families.load(name)
+    expected = reference(model, input)
+    if not peers:
+        return _frozen(armops.optimize(model, (input,)), input, expected)
+    path, jobs = exports.onnx(exports.family_name(name), model, input), {}
+    for peer, cores in family_peers(name).items():
+        runtime, precision = peer.split("-")
+        if runtime == "ncnn":
+            prepare = partial(runtimes.ncnn, *exports.ncnn(path), precision, input, expected.shape)
+        else:
+            prepare = partial(runtimes.onnx_runtime, path, precision, input)
+        tolerance = MODEL_TOLERANCE if precision == "float32" else _HALF_MODEL_TOLERANCE
+        jobs[peer] = Job(prepare, expected, tolerance, cores, variables=(("ARM_CPUINFO", "1"),))
+    return jobs
+
+
 def _float_model(name: str, peers: bool) -> Jobs:
     from .. import models  # Importing transformers is slow, and layers do without it.
 
     model, input = models.load(name)
-    who, contender = ("torch-eager", model) if peers else (OURS, armops.optimize(model, (input,)))
-    return {who: Job(partial(calls.bound, contender, input), model(input).detach(), 1e-3)}
+    expected = reference(model, input)
+    if peers:
+        return {"torch-eager": Job(partial(calls.bound, model, input), expected, MODEL_TOLERANCE)}
+    return _frozen(armops.optimize(model, (input,)), input, expected)
 
 
 def _int8_model(name: str, peers: bool) -> Jobs:
@@ -83,7 +132,7 @@ def _int8_model(name: str, peers: bool) -> Jobs:
     small = armops.quantize(models.load(name)[0], photographs.batches(photographs.CALIBRATION))
     input = photographs.load(photographs.CAT)
     # 8-bit results are the same on every instruction set, so the host's are the reference.
-    return {OURS: Job(partial(calls.bound, small, input), small(input).detach(), 1e-3)}
+    return _frozen(small, input, small(input).detach())
 
 
 BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
@@ -91,6 +140,8 @@ BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     "float16": _half_layer,
     "int8-gemm": _int8_gemm,
     "int8-depthwise": _int8_depthwise,
+    "bfloat16-mode": _bfloat16_mode,
+    "families": _family,
     "models": _float_model,
     "int8": _int8_model,
 }

@@ -1,13 +1,18 @@
 """The targets in modelled cycles, and the tables that show them."""
 
+from operator import itemgetter
+
+from tools.aarch64.cyclemodel import board_cycles
 from torch_armops._cli.contenders import OURS
-from torch_armops._cli.workloads import KINDS, TINY, WORKLOADS
+from torch_armops._cli.workloads import TINY, WORKLOADS
 
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
+from .cases import FAMILIES, KINDS, N1, V1
 
-N1, V1 = "neoverse-n1", "neoverse-v1"
 NAMES = {N1: "Neoverse N1", V1: "Neoverse V1"}
+FAMILY_MEAN_GOAL, FAMILY_WORST_GOAL = 1.3, 1.05
+# The goals of layers are in core cycles, and those of whole models in board cycles.
 LAYER_GOALS = {
     N1: {"winograd": 1.1, "depthwise": 1.8, "gemm": 1.05},
     V1: {"winograd": 1.1, "depthwise": 1.4, "gemm": 1.05},
@@ -19,6 +24,19 @@ INT8_MODEL_GOALS = {(N1, "resnet50"): 2.2, (N1, "mobilenetv2"): 1.8}
 
 def _ours(run: Results, suite: str, core: str) -> dict[str, dict[str, float]]:
     return {name: figures[OURS] for name, figures in run.cases(suite, core).items()}
+
+
+def board(figures: dict[str, float]) -> float:
+    return board_cycles(figures["cycles"], figures["missed_bytes"])
+
+
+def fastest(peers: Figures) -> tuple[float, str]:
+    """The fewest board cycles, and whose they are."""
+    return min((board(figures), who) for who, figures in peers.items())
+
+
+def _millions(cycles: float) -> str:
+    return f"{cycles / 1e6:.1f}"
 
 
 def _thousands(cycles: float) -> str:
@@ -34,33 +52,49 @@ def _against(card: Scorecard, name: str, cycles: float, peers: Figures | None) -
 
 
 def layers(run: Results, peers: Results, core: str) -> Scorecard:
-    header = ["Layer", "Ours", "ACL", "torch's fastest", "Speed-up", "MACs a cycle", "Missed MB", "ACL's missed MB"]
-    card = Scorecard(f"float32 layers, thousands of modelled cycles: {NAMES[core]}", header)
+    # QEMU does not report SVE's accesses, so on V1 torch's traffic is unknown, and with it torch's board cycles.
+    unit, cost = ("board", board) if core == N1 else ("core", itemgetter("cycles"))
+    header = ["Layer", "Ours", "ACL", "torch's fastest", "Speed-up", "In core cycles", "MACs a core cycle"]
+    header += ["Missed MB", "ACL's missed MB"]
+    card = Scorecard(f"float32 layers, thousands of modelled {unit} cycles: {NAMES[core]}", header)
     for kind in KINDS:
         cases, theirs = _ours(run, kind, core), peers.cases(kind, core)
+        ratios = {}
         for name in filter(cases.__contains__, WORKLOADS):
-            cycles, peer = cases[name]["cycles"], theirs.get(name)
-            costs = (
-                [_thousands(peer["acl"]["cycles"]), _thousands(best(peer, "cycles", "acl")[0])] if peer else ["", ""]
-            )
-            speed = [_against(card, name, cycles, peer), f"{WORKLOADS[name].macs / cycles:.2f}"]
-            traffic = [_megabytes(cases[name]), _megabytes(peer["acl"]) if peer else ""]
-            card.rows.append([name, _thousands(cycles), *costs, *speed, *traffic])
-        ratios = {name: card.speedups[name] for name in cases if name in theirs and name != TINY.name}
-        card.target_mean(kind, ratios, LAYER_GOALS[core][kind])
+            ours, comparison, acl_traffic = cases[name], ["", "", "", ""], ""
+            if peer := theirs.get(name):
+                ratios[name] = best(peer, "cycles")[0] / ours["cycles"]
+                costs = {who: {"cost": cost(figures)} for who, figures in peer.items()}
+                comparison = [_thousands(cost(peer["acl"])), _thousands(best(costs, "cost", "acl")[0])]
+                comparison += [card.speedup(name, cost(ours), *best(costs, "cost")), f"{ratios[name]:.2f}x"]
+                acl_traffic = _megabytes(peer["acl"])
+            rate = WORKLOADS[name].macs / ours["cycles"]
+            card.rows.append([name, _thousands(cost(ours)), *comparison, f"{rate:.2f}", _megabytes(ours), acl_traffic])
+        ratios.pop(TINY.name, None)
+        card.target_mean(f"{kind} in core cycles", ratios, LAYER_GOALS[core][kind])
         if kind == "winograd":
             missed = {name: cases[name]["missed_bytes"] / theirs[name]["acl"]["missed_bytes"] for name in ratios}
             card.target_worst("winograd, most missed bytes over ACL's", missed, 1, at_most=True)
         if kind == "depthwise":
-            card.target_worst("depthwise, slowest layer", ratios, 0.9)
+            card.target_worst("depthwise in core cycles, slowest layer", ratios, 0.9)
         if core == N1 and "pointwise-56" in cases:
             rate = WORKLOADS["pointwise-56"].macs / cases["pointwise-56"]["cycles"]
             card.targets.append(Target("`pointwise-56`", rate, 7, " MACs a cycle"))
     return card
 
 
+def bfloat16_mode(run: Results, peers: Results, core: str) -> Scorecard:
+    title = f"Our float32 beside torch's bfloat16 mode, thousands of modelled core cycles: {NAMES[core]}"
+    card = Scorecard(title, ["Layer", "Ours", "torch", "Speed-up"])
+    for name, figures in peers.cases("bfloat16-mode", core).items():
+        if ours := _ours(run, WORKLOADS[name].kind, core).get(name):
+            costs = [_thousands(ours["cycles"]), _thousands(best(figures, "cycles")[0])]
+            card.rows.append([name, *costs, _against(card, name, ours["cycles"], figures)])
+    return card
+
+
 def float16(run: Results, stored: Results, core: str) -> Scorecard:
-    title = f"float16 with `fast_math`, thousands of modelled cycles: {NAMES[core]}"
+    title = f"float16 with `fast_math`, thousands of modelled core cycles: {NAMES[core]}"
     card = Scorecard(title, ["Layer", "float16", "Our float32", "Speed-up"])
     for name, ours in _ours(run, "float16", core).items():
         single = _ours(stored, WORKLOADS[name].kind, core).get(name)
@@ -74,7 +108,7 @@ def float16(run: Results, stored: Results, core: str) -> Scorecard:
 
 
 def int8_layers(run: Results, peers: Results, core: str) -> Scorecard:
-    title = f"8-bit layers, thousands of modelled cycles: {NAMES[core]}"
+    title = f"8-bit layers, thousands of modelled core cycles: {NAMES[core]}"
     card = Scorecard(title, ["Layer", "Ours", "Peer", "Which", "Speed-up", "MACs a cycle"])
     for suite in ("int8-gemm", "int8-depthwise"):
         for name, ours in _ours(run, suite, core).items():
@@ -89,8 +123,45 @@ def int8_layers(run: Results, peers: Results, core: str) -> Scorecard:
     return card
 
 
+def _family_peers(peers: Results, core: str, name: str, sixteen_bits: bool) -> Figures:
+    figures = peers.cases("families", core).get(name, {})
+    return {who: each for who, each in figures.items() if who.endswith("float16") == sixteen_bits}
+
+
+def family_speedups(run: Results, peers: Results, core: str, sixteen_bits: bool) -> dict[str, float]:
+    """Our float32 over the fastest peer of that width."""
+    cases = _ours(run, "families", core)
+    rivals = {name: _family_peers(peers, core, name, sixteen_bits) for name in FAMILIES if name in cases}
+    return {name: fastest(each)[0] / board(cases[name]) for name, each in rivals.items() if each}
+
+
+def families(run: Results, peers: Results, core: str) -> Scorecard:
+    header = ["Family", "Ours", "Core cycles", "Missed MB", "Fastest float32 peer", "Speed-up"]
+    header += ["Fastest 16-bit peer", "Our float32 over it"]
+    card = Scorecard(f"Model families, millions of modelled board cycles: {NAMES[core]}", header)
+    cases = _ours(run, "families", core)
+    for name in filter(cases.__contains__, FAMILIES):
+        ours = board(cases[name])
+        single, half = (_family_peers(peers, core, name, sixteen_bits) for sixteen_bits in (False, True))
+        against_single = against_half = ["", ""]
+        if single:
+            cycles, who = fastest(single)
+            against_single = [
+                f"{_millions(cycles)} {who.removesuffix('-float32')}",
+                card.speedup(name, ours, cycles, who),
+            ]
+        if half:
+            cycles, who = fastest(half)
+            against_half = [f"{_millions(cycles)} {who}", f"{cycles / ours:.2f}x"]
+        parts = [_millions(cases[name]["cycles"]), _megabytes(cases[name])]
+        card.rows.append([name, _millions(ours), *parts, *against_single, *against_half])
+    card.target_mean("Over the fastest float32 peer", card.speedups, FAMILY_MEAN_GOAL)
+    card.target_worst("Slowest family", card.speedups, FAMILY_WORST_GOAL)
+    return card
+
+
 def models(run: Results, stored: Results, peers: Results, core: str) -> Scorecard:
-    title = f"Whole models, millions of modelled cycles: {NAMES[core]}"
+    title = f"Other models, millions of modelled board cycles: {NAMES[core]}"
     card = Scorecard(title, ["Model", "Ours", "Compared with", "Its cycles", "Speed-up", "Missed MB"])
     for suite, suffix, goals, label, baselines, who in (
         ("models", "", MODEL_GOALS, "eager", peers, "torch-eager"),
@@ -99,19 +170,21 @@ def models(run: Results, stored: Results, peers: Results, core: str) -> Scorecar
         for name, ours in _ours(run, suite, core).items():
             case, comparison = name + suffix, ["", "", ""]
             if baseline := baselines.cases("models", core).get(name):
-                theirs = baseline[who]["cycles"]
-                comparison = [label, f"{theirs / 1e6:.1f}", card.speedup(case, ours["cycles"], theirs, label)]
+                theirs = board(baseline[who])
+                comparison = [label, _millions(theirs), card.speedup(case, board(ours), theirs, label)]
                 if (core, name) in goals:
                     card.targets.append(Target(f"`{case}` over {label}", card.speedups[case], goals[core, name]))
-            card.rows.append([case, f"{ours['cycles'] / 1e6:.1f}", *comparison, _megabytes(ours)])
+            card.rows.append([case, _millions(board(ours)), *comparison, _megabytes(ours)])
     return card
 
 
 def scorecards(run: Results, stored: Results, peers: Results) -> list[Scorecard]:
     """Tables of `run`. Where it is compared with our own float32, those figures come from `stored`."""
     return [
+        *(families(run, peers, core) for core in NAMES),
         *(models(run, stored, peers, core) for core in NAMES),
         *(layers(run, peers, core) for core in NAMES),
+        bfloat16_mode(run, peers, V1),
         *(float16(run, stored, core) for core in NAMES),
         *(int8_layers(run, peers, core) for core in NAMES),
     ]

@@ -5,7 +5,7 @@ import importlib.metadata
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -15,21 +15,33 @@ from torch_armops._cli.main import positive
 from torch_armops._cli.timing import progress
 from torch_armops._cli.workloads import KINDS, WORKLOADS
 
-from .. import results, selection
+from .. import families, results, selection
 from ..results import Figures, Results
 from ..scorecard import render
 from . import shapes
-from .scorecards import MODEL_GOALS, scorecards
+from .model_scorecards import MODEL_GOALS
+from .scorecards import scorecards
 
 CASES: dict[str, Sequence[str]] = {
     **{kind: [name for name, workload in WORKLOADS.items() if workload.kind == kind] for kind in KINDS},
     "scaling": shapes.LARGE_LAYERS,
     "overhead": list(shapes.SMALL_LAYERS),
     "growth": list(shapes.GROWTH),
+    "families": list(families.FAMILIES),
+    "family-growth": list(families.FAMILIES),
+    "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
+    "small-model": ["60-convolutions"],
+    "planning": ["mobilenetv2"],
+    "saving": ["resnet50"] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
+    "convert": ["resnet50"],
     "int8": ["resnet50"],
 }
 PEERS = ("onnxruntime", "openvino", "inductor")
+# The peers that each suite has. A run that leaves one out is not stored.
+SUITE_PEERS = {"families": PEERS[:2], "small-model": PEERS[:2], "models": PEERS, "int8": PEERS[:1]}
+FAMILY_SUITES = ("families", "family-growth", "family-memory")
+THREADED_SUITES = (*KINDS, "families")
 # Each library reads its limit once, so this takes a process of its own.
 AVX2_ON_BOTH_SIDES = {
     "TORCH_ARMOPS_ISA": "avx2",
@@ -48,9 +60,24 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
         return shapes.time_small_layer(case, seconds)
     if suite == "growth":
         return shapes.time_growth(case, seconds)
-    from . import whole_models  # Its imports take longer than timing a few layers does.
+    return measure_model(suite, case, 6 * seconds, peers)
 
-    return (whole_models.time_float if suite == "models" else whole_models.time_int8)(case, 6 * seconds, peers)
+
+def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
+    from . import fixed_costs, model_families, whole_models  # Their imports take longer than timing a few layers does.
+
+    suites: dict[str, Callable[[], Figures]] = {
+        "families": lambda: model_families.time_family(case, seconds, peers),
+        "family-growth": lambda: model_families.time_growth(case, seconds),
+        "family-memory": lambda: model_families.peak_memory(case),
+        "small-model": lambda: fixed_costs.time_small_model(case, seconds, peers),
+        "planning": lambda: fixed_costs.time_planning(case),
+        "saving": lambda: fixed_costs.time_loading(case),
+        "models": lambda: whole_models.time_float(case, seconds, peers),
+        "convert": lambda: whole_models.time_converted(case, seconds),
+        "int8": lambda: whole_models.time_int8(case, seconds, peers),
+    }
+    return suites[suite]()
 
 
 def time_with_avx2(layers: Sequence[str], options: argparse.Namespace) -> None:
@@ -62,7 +89,7 @@ def time_with_avx2(layers: Sequence[str], options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.host", description=__doc__)
     selection.add_options(parser, list(CASES))
-    parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2], help="for layers; the rest use one")
+    parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2], help="for layers and families")
     parser.add_argument("--seconds", type=float, default=1.0, help="to spend on a layer; a model gets six times that")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="for models; fewer are not saved")
     parser.set_defaults(output=results.HOST)
@@ -73,12 +100,15 @@ def main() -> None:
     run.machine |= {package: importlib.metadata.version(package) for package in ("onnxruntime", "openvino")}
     isa = info.describe()["kernels"]
     kernels = f"{isa} on both sides" if AVX2_ON_BOTH_SIDES.items() <= os.environ.items() else isa
-    steps = [(suite, case, n) for suite, case in pairs for n in (options.threads if suite in KINDS else [1])]
+    # The suites of one family run together, so that it is optimized once.
+    pairs.sort(key=lambda pair: pair[1] if pair[0] in FAMILY_SUITES else "")
+    steps = [(suite, case, n) for suite, case in pairs for n in (options.threads if suite in THREADED_SUITES else [1])]
     for suite, case, threads in progress(steps, lambda step: "{} {}, threads: {}".format(*step)):
         torch.set_num_threads(threads)
         key = (suite, f"{kernels}, {threads} thread{'s' * (threads > 1)}", case)
-        run.figures[key] = measure(suite, case, options.seconds, options.peers)
-        if suite not in ("models", "int8") or set(options.peers) == set(PEERS):
+        peers = [peer for peer in SUITE_PEERS.get(suite, ()) if peer in options.peers]
+        run.figures[key] = measure(suite, case, options.seconds, peers)
+        if len(peers) == len(SUITE_PEERS.get(suite, ())):
             Results(run.machine, {key: run.figures[key]}).merge_into(options.output)
     print(render(scorecards(run)), end="\n\n", flush=True)
 

@@ -1,10 +1,8 @@
-"""The peers for whole models, each on one thread."""
+"""The peers for whole models, each on as many threads as torch has."""
 
-import logging
 import os
 import platform
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -12,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 import torch_armops
+
+from .. import exports
 
 # Both runtimes would otherwise report usage over the network, starting at import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -22,25 +22,11 @@ import openvino
 from onnxruntime import quantization
 
 Model = Callable[[Tensor], Tensor]
-# Exports are kept between runs. A stale one would fail the check of its result.
-_CACHE = Path(__file__).resolve().parents[2] / "build" / "onnx"
-
-
-def exported(name: str, model: nn.Module, input: Tensor) -> Path:
-    path = _CACHE / f"{name}.onnx"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # The exporter warns about torchvision and about torch's own deprecations, in the middle of our progress.
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            torch.onnx.export(model, (input,), path, input_names=["image"], external_data=False, verbose=False)
-    return path
 
 
 def quantized(path: Path, batches: Iterable[tuple[Tensor]]) -> Path:
     """ONNX Runtime's static quantisation: uint8 activations, and int8 weights with a scale a channel."""
-    feeds = ({"image": image.numpy()} for (image,) in batches)
+    feeds = ({exports.INPUT: image.numpy()} for (image,) in batches)
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> object:
@@ -63,14 +49,16 @@ def quantized(path: Path, batches: Iterable[tuple[Tensor]]) -> Path:
 
 def onnx_runtime(path: Path) -> Model:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda image: torch.from_numpy(session.run(None, {"image": image.numpy()})[0])
+    return lambda image: torch.from_numpy(session.run(None, {exports.INPUT: image.numpy()})[0])
 
 
 def open_vino(path: Path) -> Model:
     # Where the CPU has 16-bit floats, OpenVINO would use them unasked.
-    config = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    # It would also leave a thread idle if two of the CPUs share a core.
+    config |= {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_HYPER_THREADING": True}
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda image: torch.from_numpy(request.infer(image.numpy(), share_inputs=True, share_outputs=True)[0])
 

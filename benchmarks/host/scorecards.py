@@ -1,13 +1,13 @@
-"""The wall-clock targets, and the tables that show them."""
+"""The wall-clock targets of layers, and the tables that show them."""
 
 from torch_armops._cli.contenders import OURS
 from torch_armops._cli.workloads import KINDS, TINY, WORKLOADS
 
 from ..results import Results, best
 from ..scorecard import Scorecard, Target
+from . import model_scorecards
 
-LAYER_GOALS = {"winograd": 1.7, "depthwise": 1.3, "gemm": 1.0}
-MODEL_GOALS = {"vgg16": 1.7, "unet": 1.7, "resnet18": 1.25, "resnet50": 1.05, "mobilenetv2": 1.0, "convnext-tiny": 1.0}
+LAYER_GOALS = {"winograd": 1.7, "depthwise": 1.3, "gemm": 1.0, "contiguous": 1.0}
 
 
 def layers(results: Results, setting: str) -> Scorecard:
@@ -23,6 +23,10 @@ def layers(results: Results, setting: str) -> Scorecard:
         ratios = {name: card.speedups[name] for name in cases if name != TINY.name}
         card.target_mean(kind, ratios, LAYER_GOALS[kind])
         kernels |= ratios
+        if kind == "contiguous":
+            card.target_worst("contiguous, slowest layer", ratios, 1)
+    if "linear-4096" in kernels:
+        card.targets.append(Target("`linear-4096`", kernels["linear-4096"], 0.95))
     card.target_worst("Slowest layer", kernels, 0.85)
     return card
 
@@ -57,52 +61,13 @@ def growth(results: Results, setting: str) -> Scorecard:
     return card
 
 
-def models(results: Results, setting: str) -> Scorecard:
-    columns = {
-        OURS: "optimize",
-        "eager": "Eager",
-        "onnxruntime": "ONNX Runtime",
-        "openvino": "OpenVINO",
-        "inductor": "Inductor",
-    }
-    card = Scorecard(
-        f"Whole models, ms: {setting}", ["Model", *columns.values(), "Over eager", "Over the fastest peer"]
-    )
-    for name, figures in results.cases("models", setting).items():
-        ours, (theirs, peer) = figures[OURS]["seconds"], best(figures, "seconds", OURS)
-        times = [f"{figures[who]['seconds'] * 1e3:.1f}" if who in figures else "" for who in columns]
-        over_eager = f"{figures['eager']['seconds'] / ours:.2f}x"
-        card.rows.append([name, *times, over_eager, card.speedup(name, ours, theirs, columns[peer])])
-        if figures.keys() == columns.keys():
-            card.targets.append(Target(f"`{name}`", theirs / ours, MODEL_GOALS[name]))
-    return card
-
-
-def int8(results: Results, setting: str) -> Scorecard:
-    labels = {OURS: "quantize", "float32": "our float32", "onnxruntime": "ONNX Runtime int8"}
-    header = ["Model", "Run by", "Time, ms", "Same top answer", "Cosine of logits", "Saved size"]
-    card = Scorecard(f"8-bit models: {setting}", header)
-    for name, figures in results.cases("int8", setting).items():
-        for who, each in figures.items():
-            accuracy = [f"{each['same_answer']} of {each['images']}", f"{each['cosine']:.3f}"]
-            card.rows.append([name, labels[who], f"{each['seconds'] * 1e3:.1f}", *accuracy, f"{each['size']:.0%}"])
-        ours = figures[OURS]
-        theirs, peer = best(figures, "seconds", OURS)
-        card.speedup(name, ours["seconds"], theirs, labels[peer])
-        if "vnni" in setting:  # The target is for that hardware alone.
-            card.targets.append(Target("Over our float32", figures["float32"]["seconds"] / ours["seconds"], 1.8))
-        card.targets += [
-            Target("Same top answer", 100 * ours["same_answer"] / ours["images"], 100, "%"),
-            Target("Cosine of centred logits", ours["cosine"], 0.95, ""),
-            Target("Saved size", 100 * ours["size"], 30, "%", at_most=True),
-        ]
-    return card
-
-
 def scorecards(results: Results) -> list[Scorecard]:
     return [
-        *(models(results, setting) for setting in results.settings("models")),
-        *(int8(results, setting) for setting in results.settings("int8")),
+        *(
+            table(results, setting)
+            for suite, table in model_scorecards.TABLES.items()
+            for setting in results.settings(suite)
+        ),
         *(layers(results, setting) for setting in results.settings(*KINDS)),
         *(two_threads(results, setting) for setting in results.settings("scaling")),
         *(overhead(results, setting) for setting in results.settings("overhead")),

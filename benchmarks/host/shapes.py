@@ -7,8 +7,8 @@ from functools import partial
 import torch
 
 from torch_armops._cli.bench import TOLERANCE
-from torch_armops._cli.contenders import OURS, ours, torch_paths
-from torch_armops._cli.timing import Call, check, checked_race, race
+from torch_armops._cli.contenders import OURS, check_torch, ours, torch_paths
+from torch_armops._cli.timing import Call, check_all, race, reference
 from torch_armops._cli.workloads import TINY, WORKLOADS, Convolution, Gemm, Workload
 
 from ..results import Figures
@@ -38,8 +38,11 @@ GROWTH: dict[str, dict[str, Workload]] = {
 def time_small_layer(name: str, seconds: float) -> Figures:
     """Module against module, as a model calls them."""
     layer, input = SMALL_LAYERS[name].build()
-    calls: dict[str, Call] = {OURS: ours(layer, input), "torch": partial(layer, input)}
-    return {who: {"seconds": time} for who, time in checked_race(calls, layer(input), TOLERANCE, seconds).items()}
+    mine, theirs = {OURS: ours(layer, input)}, {"torch": partial(layer, input)}
+    expected = reference(layer, input)
+    check_all(mine, expected, TOLERANCE)
+    check_torch(theirs, expected, TOLERANCE)
+    return {who: {"seconds": time} for who, time in race(mine | theirs, seconds).items()}
 
 
 def time_growth(name: str, seconds: float) -> Figures:
@@ -49,8 +52,7 @@ def time_growth(name: str, seconds: float) -> Figures:
     for size, workload in sizes.items():
         layer, input = workload.build()
         calls[f"{OURS}/{size}"], calls[f"torch/{size}"] = ours(layer, input), partial(layer, input)
-        with torch.inference_mode():
-            check(f"{name}, {size}", calls[f"{OURS}/{size}"](), layer(input), TOLERANCE)
+        check_all({f"{name}, {size}": calls[f"{OURS}/{size}"]}, reference(layer, input), TOLERANCE)
     times = race(calls, 2 * seconds)
     return {who: {size: times[f"{who}/{size}"] / sizes[size].macs for size in sizes} for who in (OURS, "torch")}
 
@@ -60,10 +62,15 @@ def _on_threads(threads: int, call: Call) -> torch.Tensor:
     return call()
 
 
+def _on_one_and_two(calls: dict[str, Call]) -> dict[str, Call]:
+    return {f"{who}/{threads}": partial(_on_threads, threads, calls[who]) for who in calls for threads in (1, 2)}
+
+
 def time_scaling(name: str, seconds: float) -> Figures:
     """One thread and two take turns, since a virtual machine's two cores are not always two real ones."""
     layer, input = WORKLOADS[name].build()
-    paths = {OURS: ours(layer, input), **torch_paths(layer, input)}
-    calls: dict[str, Call] = {f"{who}/{n}": partial(_on_threads, n, paths[who]) for who in paths for n in (1, 2)}
-    times = checked_race(calls, layer(input).detach(), TOLERANCE, 6 * seconds)
-    return {who: {"one": times[f"{who}/1"], "two": times[f"{who}/2"]} for who in paths}
+    mine, theirs, expected = {OURS: ours(layer, input)}, torch_paths(layer, input), reference(layer, input)
+    check_all(_on_one_and_two(mine), expected, TOLERANCE)
+    check_torch(_on_one_and_two(theirs), expected, TOLERANCE)
+    times = race(_on_one_and_two(mine | theirs), 6 * seconds)
+    return {who: {"one": times[f"{who}/1"], "two": times[f"{who}/2"]} for who in mine | theirs}

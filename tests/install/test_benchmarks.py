@@ -1,9 +1,14 @@
 """The benchmarks' bookkeeping, on made-up figures."""
 
+import torch
+
+from benchmarks import families, report, results, summary
+from benchmarks.arm import cases
 from benchmarks.arm import scorecards as arm
 from benchmarks.host import scorecards as host
 from benchmarks.results import Results
 from benchmarks.scorecard import shortfalls
+from tools.aarch64 import cyclemodel
 
 SETTING = "avx2, 1 thread"
 
@@ -40,7 +45,81 @@ def test_shortfalls_list_losses_to_the_fastest_peer_and_missed_targets():
 def test_more_memory_traffic_than_acl_misses_a_target():
     key = ("winograd", arm.N1, "resnet-7")
     ours = Results({}, {key: {"armops": {"cycles": 100, "missed_bytes": 30}}})
-    peers = Results({}, {key: {"acl": {"cycles": 200, "missed_bytes": 20}, "torch-eager": {"cycles": 900}}})
+    peers = Results({}, {key: {"acl": {"cycles": 200, "missed_bytes": 20}, "torch-eager": cycles(900, 0)}})
     assert arm.layers(ours, peers, arm.N1).shortfalls() == [
         "Missed: winograd, most missed bytes over ACL's (`resnet-7`): 1.50x, target at most 1x"
     ]
+
+
+def cycles(core, missed_bytes):
+    return {"cycles": core, "missed_bytes": missed_bytes}
+
+
+def test_a_family_is_judged_in_board_cycles_against_float32_peers():
+    key = ("families", arm.N1, "detector")
+    ours = Results({}, {key: {"armops": cycles(90, 80)}})
+    theirs = {"ncnn-float32": cycles(80, 800), "onnxruntime-float32": cycles(140, 80), "ncnn-float16": cycles(40, 80)}
+    peers = Results({}, {key: theirs})
+    assert arm.families(ours, peers, arm.N1).speedups == {"detector": 1.5}
+    assert arm.family_speedups(ours, peers, arm.N1, sixteen_bits=True) == {"detector": 0.5}
+
+
+def test_the_stored_arm_figures_share_todays_pricing_and_cover_every_familys_peers():
+    ours, peers = Results.load(results.ARM), Results.load(results.ARM_PEERS)
+    assert ours.machine == peers.machine == {"CPU": cyclemodel.DESCRIPTION}
+    stored = {
+        (name, who, core) for core in arm.NAMES for name, each in peers.cases("families", core).items() for who in each
+    }
+    assert stored == {
+        (name, who, core)
+        for name in cases.FAMILIES
+        for who, cores in cases.family_peers(name).items()
+        for core in cores
+    }
+
+
+def family_times(ours, **others):
+    return seconds(**others) | {"armops": {"seconds": ours, "torch_share": 0.05}}
+
+
+def test_a_family_without_both_peers_sets_no_speed_target():
+    figures = {
+        ("families", SETTING, "resnet18"): family_times(1, eager=4, onnxruntime=2, openvino=0.9),
+        ("families", SETTING, "vocoder"): family_times(1, eager=9),
+    }
+    assert [str(target) for target in host.scorecards(Results({}, figures))[0].targets] == [
+        "Over the fastest peer, mean of 1: 0.90x, target at least 1.2x",
+        "Slowest family (`resnet18`): 0.90x, target at least 0.95x",
+        "Most time in torch's operators (`resnet18`): 5.00%, target at most 3%",
+    ]
+
+
+def test_growth_is_judged_only_where_a_plain_copy_keeps_its_speed():
+    figures = {
+        "armops": {"as listed": 1, "10x batch": 3, "10x area": 1.1},
+        "copy": {"as listed": 1, "10x batch": 2, "10x area": 1},
+    }
+    (target,) = host.scorecards(Results({}, {("family-growth", SETTING, "resnet18"): figures}))[0].targets
+    assert (target.measured, target.met) == (1.1, True)
+
+
+def test_the_page_stays_short_when_every_family_loses():
+    measured, modelled, peers = map(Results.load, (results.HOST, results.ARM, results.ARM_PEERS))
+    kernels = measured.machine["available kernels"].split()[0]
+    for name in families.FAMILIES:
+        for threads in ("1 thread", "2 threads"):
+            measured.figures["families", f"{kernels}, {threads}", name] = family_times(2, eager=8, openvino=1)
+    for name in cases.FAMILIES:
+        modelled.figures["families", arm.N1, name] = {"armops": cycles(1e10, 0)}
+    page = report.summarised(report.PAGE.read_text(), measured, modelled, peers)
+    assert summary.host_families(measured).splitlines()[-1].split()[-6::2] == ["4.00x", "0.50x", "0.50x"]
+    assert "| 20 of 20" in " ".join(page.split())
+    assert len(page.splitlines()) <= 200
+
+
+def test_a_family_is_the_same_on_every_load_and_takes_its_larger_inputs():
+    (model, input), (again, _) = families.load("upscaler"), families.load("upscaler")
+    with torch.no_grad():
+        assert torch.equal(model(input), again(input))
+    sizes = {name: each.numel() / input.numel() for name, each in families.larger_inputs("upscaler", input).items()}
+    assert sizes == {"10x batch": 10, "10x area": 9}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_armops as armops
-from torch_armops._cli import bench, timing
+from torch_armops._cli import bench, networks, timing
 from torch_armops._cli.main import main
 from torch_armops._cli.workloads import WORKLOADS
 
@@ -37,7 +37,12 @@ def test_bench_prints_a_row_a_layer_and_leaves_tiny_out_of_the_means(capsys, mon
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "required"), (["bench", "--threads", "0"], "positive integer"), (["bench", "--only", "vgg"], "vgg-56")],
+    [
+        ([], "required"),
+        (["bench", "--threads", "0"], "positive integer"),
+        (["bench", "--only", "vgg"], "vgg-56"),
+        (["bench", "--models", "--only", "vgg-56"], "no model is named vgg-56; choose from resnet18"),
+    ],
 )
 def test_bad_arguments_are_explained(arguments, message, capsys):
     with pytest.raises(SystemExit):
@@ -46,12 +51,43 @@ def test_bad_arguments_are_explained(arguments, message, capsys):
 
 
 @pytest.mark.parametrize("wrong", [torch.full((2,), 1.01), torch.tensor([1, torch.nan]), torch.ones(1, 2)])
-def test_a_wrong_result_is_not_timed(wrong):
+def test_a_wrong_result_stops_the_run(wrong):
     with pytest.raises(RuntimeError, match="broken gives a wrong result"):
-        timing.checked_race({"right": lambda: torch.ones(2), "broken": lambda: wrong}, torch.ones(2), 1e-3, 0)
+        timing.check_all({"right": lambda: torch.ones(2), "broken": lambda: wrong}, torch.ones(2), 1e-3)
 
 
 @pytest.mark.parametrize("name", ["mobilenet-112-s2", "deeplab-dilated", "multiplier-4", "inception-5x5", "classifier"])
 def test_workloads_count_their_multiply_adds(name):
     layer, input = WORKLOADS[name].build()
     assert WORKLOADS[name].macs == layer(input).numel() * layer.weight[0].numel()
+
+
+def test_bench_times_whole_models(capsys, monkeypatch):
+    monkeypatch.setitem(networks.NETWORKS, "small", partial(networks.convolutions, 3, 8))
+    monkeypatch.setattr(bench, "time_model", partial(bench.time_model, seconds=0))
+    monkeypatch.setattr(timing, "_TURN_SECONDS", 1e-3)
+    main(["bench", "--models", "--only", "small"])
+    name, ours, eager, channels_last, speedup = capsys.readouterr().out.splitlines()[-1].strip("|x ").split("|")
+    assert name.strip() == "small"
+    assert min(map(float, (ours, eager, channels_last, speedup))) > 0
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("resnet18", 11_689_512), ("mobilenetv2", 3_504_872)])
+def test_the_networks_have_their_namesakes_sizes(name, parameters):
+    assert sum(each.numel() for each in networks.NETWORKS[name]().parameters()) == parameters
+
+
+def test_torch_may_be_inexact_only_when_the_user_asked_for_it(monkeypatch):
+    exact = torch.nn.functional.linear
+
+    def in_bfloat16(input, weight, bias=None):
+        rounded = [each.bfloat16().float() if each.dtype == torch.float32 else each for each in (input, weight)]
+        return exact(*rounded, bias)
+
+    monkeypatch.setattr(torch.nn.functional, "linear", in_bfloat16)
+    monkeypatch.delenv("ONEDNN_DEFAULT_FPMATH_MODE", raising=False)
+    monkeypatch.setenv("DNNL_DEFAULT_FPMATH_MODE", "STRICT")
+    with pytest.raises(RuntimeError, match="linear gives a wrong result"):
+        bench.time_layer(WORKLOADS["tiny"], 0)
+    monkeypatch.setenv("DNNL_DEFAULT_FPMATH_MODE", "BF16")
+    assert bench.time_layer(WORKLOADS["tiny"], 0).keys() >= {"armops", "linear"}

@@ -1,6 +1,6 @@
 // QEMU 7.2 plugin. For each marked region of a single-threaded guest it writes how often each basic
 // block ran, and how many lines missed a cold 1 MiB cache. The guest opens a region with
-// access("/cyclemodel/NAME") and closes it with access("/cyclemodel/").
+// access("/cyclemodel/NAME") and closes it with access("/cyclemodel/"). Code outside the regions runs uninstrumented.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +13,7 @@ void qemu_plugin_register_vcpu_tb_trans_cb(u64, void (*)(u64, void*));
 void qemu_plugin_register_vcpu_syscall_cb(u64, syscall_cb*);
 void qemu_plugin_register_vcpu_tb_exec_inline(void*, int, void*, u64);
 void qemu_plugin_register_vcpu_mem_cb(void*, void (*)(unsigned, uint32_t, u64, void*), int, int, void*);
+void qemu_plugin_reset(u64, void (*)(u64));
 size_t qemu_plugin_tb_n_insns(const void*);
 void* qemu_plugin_tb_get_insn(const void*, size_t);
 const void* qemu_plugin_insn_data(const void*);
@@ -30,11 +31,9 @@ typedef struct Block {
 
 static Block* blocks;
 static FILE* out;
-static int recording;
 static u64 cache[SETS][WAYS], misses;
 
 static void on_access(unsigned cpu, uint32_t info, u64 address, void* unused) {
-  if (!recording) return;
   u64 line = address / LINE;
   // Hashed, as physical page placement would scatter the sets.
   u64* set = cache[(line ^ line / SETS) % SETS];
@@ -60,15 +59,13 @@ static void on_translate(u64 id, void* tb) {
 }
 
 static void open_region(const char* name) {
-  for (Block* b = blocks; b; b = b->next) b->runs = 0;
+  blocks = NULL;
   memset(cache, 0, sizeof cache);
   misses = 0;
-  recording = 1;
   fprintf(out, "{\"name\":\"%s\",", name);
 }
 
 static void close_region(void) {
-  recording = 0;
   fprintf(out, "\"missed_bytes\":%lu,\"blocks\":[", misses * LINE);
   const char* separator = "";
   for (Block* b = blocks; b; b = b->next) {
@@ -82,16 +79,26 @@ static void close_region(void) {
   fflush(out);
 }
 
+static syscall_cb on_syscall;
+
+static void watch_marks(u64 id) { qemu_plugin_register_vcpu_syscall_cb(id, on_syscall); }
+
+static void count_blocks(u64 id) {
+  watch_marks(id);
+  qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
+}
+
 static void on_syscall(u64 id, unsigned cpu, int64_t number, u64 dir, u64 path, u64 c, u64 d, u64 e, u64 f, u64 g,
                        u64 h) {
   if (number != FACCESSAT || strncmp((const char*)path, MARK, strlen(MARK))) return;
   const char* name = (const char*)path + strlen(MARK);
   *name ? open_region(name) : close_region();
+  // Before the guest goes on, QEMU drops our callbacks and all translated code, and then calls this function.
+  qemu_plugin_reset(id, *name ? count_blocks : watch_marks);
 }
 
 int qemu_plugin_install(u64 id, const void* info, int argc, char** argv) {
   if (argc != 1 || strncmp(argv[0], "out=", 4) || !(out = fopen(argv[0] + 4, "w"))) return 1;
-  qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
-  qemu_plugin_register_vcpu_syscall_cb(id, on_syscall);
+  watch_marks(id);
   return 0;
 }

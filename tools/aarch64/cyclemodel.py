@@ -3,8 +3,8 @@
     python -m tools.aarch64.cyclemodel [--core neoverse-n1] [--hot 5] [--full] script.py [arguments]
 
 The script runs under QEMU on one thread and marks its work with `tools.aarch64.region.region(name)`. Every basic
-block that ran is priced with llvm-mca's model of the core. Loads are priced as L1 hits; the traffic past a cold
-1 MiB cache is reported beside the cycles, not added to them.
+block that ran is priced with llvm-mca's model of the core. That gives core cycles, in which every load hits L1. Board
+cycles add the time to fetch the bytes that missed a cold 1 MiB cache.
 """
 
 import argparse
@@ -12,11 +12,11 @@ import json
 import os
 import subprocess
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import lane
-from .pricing import Price, instruction_count, price
+from .pricing import DISPATCH_WIDTHS, Price, instruction_count, price
 
 # llvm-mca's name for a core, and the QEMU CPU that offers the same instructions.
 CORES = {
@@ -24,6 +24,9 @@ CORES = {
     "neoverse-v1": "max,pauth-impdef=on,sme=off,sve-default-vector-length=32",
     "neoverse-v2": "max,pauth-impdef=on,sme=off,sve-default-vector-length=16",
 }
+# Stored beside the figures, so that those of another pricing are never mixed in.
+DESCRIPTION = "llvm-mca 22, " + ", ".join(f"{core} at dispatch {width}" for core, width in DISPATCH_WIDTHS.items())
+_MISSED_BYTES_A_CYCLE = 8  # Fitted to published times of a Raspberry Pi 5; see docs/performance.md.
 _PRICED_SHARE = 0.995  # The coldest instructions beyond this share are priced at _COLD_IPC.
 _COLD_IPC = 2
 _BRIEF_INSTRUCTIONS = 4
@@ -46,6 +49,10 @@ class Region(NamedTuple):
     blocks: list[Block]  # The costliest first.
 
 
+def board_cycles(core_cycles: float, missed_bytes: float) -> float:
+    return core_cycles + missed_bytes / _MISSED_BYTES_A_CYCLE
+
+
 def _priced(record: dict[str, Any], core: str, prices: dict[str, Price]) -> Region:
     runs: Counter[str] = Counter()
     for count, code in record["blocks"]:
@@ -64,10 +71,11 @@ def _priced(record: dict[str, Any], core: str, prices: dict[str, Price]) -> Regi
     return Region(record["name"], round(cycles), total, record["missed_bytes"], blocks)
 
 
-def model(arguments: Sequence[str], core: str) -> Iterator[Region]:
-    """Runs the lane's Python with `arguments`, and yields each region as it ends."""
+def model(arguments: Sequence[str], core: str, variables: Mapping[str, str] | None = None) -> Iterator[Region]:
+    """Runs the lane's Python with `arguments` and extra environment `variables`, and yields each region as it ends."""
     reader, writer = os.pipe()
     environment = os.environ | {
+        **(variables or {}),
         "ARM_CPU": CORES[core],
         "QEMU_PLUGIN": f"{lane.DIRECTORY}/blockcount.so,out=/dev/fd/{writer}",
         "OMP_NUM_THREADS": "1",
@@ -114,9 +122,10 @@ def main() -> None:
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    print("region\tcore\tcycles\tinstructions\tmissed_bytes")
+    print("region\tcore\tcycles\tinstructions\tmissed_bytes\tboard_cycles")
     for region in model([options.script, *options.arguments], options.core):
         row = f"{region.name}\t{options.core}\t{region.cycles}\t{region.instructions}\t{region.missed_bytes}"
+        row += f"\t{board_cycles(region.cycles, region.missed_bytes):.0f}"
         print(row, *hot_blocks(region, options.hot, options.full), sep="\n", flush=True)
 
 

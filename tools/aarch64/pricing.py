@@ -9,6 +9,8 @@ from typing import NamedTuple
 _FEATURES = "-mattr=+v8.6a,+fullfp16,+fp16fml,+dotprod,+i8mm,+bf16,+sve2"
 _ITERATIONS = 50
 _DIGITS = 8
+# Instructions a cycle, where Arm's optimisation guide for the core differs from LLVM's model.
+DISPATCH_WIDTHS = {"neoverse-n1": 4}
 
 
 class Price(NamedTuple):
@@ -53,6 +55,8 @@ def price(codes: Sequence[str], core: str) -> dict[str, Price]:
         source += "# LLVM-MCA-BEGIN\n" + "\n".join(body) + "\n# LLVM-MCA-END\n"
     command = ["llvm-mca-22", "-mtriple=aarch64", f"-mcpu={core}", _FEATURES, f"-iterations={_ITERATIONS}", "--json"]
     command += ["--all-views=false", "--summary-view", "--skip-unsupported-instructions=lack-sched"]
+    if core in DISPATCH_WIDTHS:
+        command.append(f"-dispatch={DISPATCH_WIDTHS[core]}")
     summaries = [item["SummaryView"] for item in json.loads(_run(command, source))["CodeRegions"]]
     return {
         code: Price(

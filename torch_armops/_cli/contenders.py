@@ -1,6 +1,7 @@
 """The ways to run one layer: ours, and each that stock torch offers. Weights are prepared outside the call."""
 
 import copy
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -8,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..nn._convert import convert
-from .timing import Call
+from .info import torch_math_mode
+from .timing import Call, check_all
 
 OURS = "armops"
 
@@ -20,11 +22,11 @@ def ours(layer: nn.Module, input: Tensor, fast_math: bool = False) -> Call:
 def _convolution_paths(layer: nn.Conv2d, input: Tensor) -> dict[str, Call]:
     weight, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
     geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
+    paths: dict[str, Call] = {"eager": partial(F.conv2d, input.contiguous(), weight, bias, *geometry)}
+    if input.is_contiguous():  # The other paths would answer in another layout.
+        return paths
     weight_last = weight.contiguous(memory_format=torch.channels_last)
-    paths: dict[str, Call] = {
-        "eager": partial(F.conv2d, input.contiguous(), weight, bias, *geometry),
-        "channels_last": partial(F.conv2d, input, weight_last, bias, *geometry),
-    }
+    paths["channels_last"] = partial(F.conv2d, input, weight_last, bias, *geometry)
     if torch.backends.mkldnn.is_available():
         padding_first = (layer.padding, layer.stride, layer.dilation, layer.groups)
         packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *padding_first, input.shape)
@@ -51,3 +53,9 @@ def _linear_paths(layer: nn.Linear, input: Tensor) -> dict[str, Call]:
 def torch_paths(layer: nn.Conv2d | nn.Linear, input: Tensor) -> dict[str, Call]:
     """Operator calls, without a module's overhead. The prepacked ones are those that frozen Inductor emits."""
     return _convolution_paths(layer, input) if isinstance(layer, nn.Conv2d) else _linear_paths(layer, input)
+
+
+def check_torch(calls: Mapping[str, Call], expected: Tensor, tolerance: float) -> None:
+    """Checks contenders that run on torch's kernels, unless the user has traded their accuracy for speed."""
+    if torch_math_mode() == "strict":
+        check_all(calls, expected, tolerance)

@@ -1,5 +1,6 @@
 """What a bug report or a benchmark needs to say about this installation."""
 
+import os
 import platform
 import re
 import subprocess
@@ -21,10 +22,16 @@ def _cpu_name() -> str:
     return str(fields.get("model name", "unknown"))
 
 
+def torch_math_mode() -> str:
+    """What oneDNN may use for torch's float32 products. AWS recommends BF16 on Graviton."""
+    return os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", os.environ.get("DNNL_DEFAULT_FPMATH_MODE", "strict")).lower()
+
+
 def describe() -> dict[str, str]:
     return {
         "torch_armops": __version__,
         "torch": str(torch.__version__),
+        "torch's float32": torch_math_mode(),
         "Python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
         "CPU": _cpu_name(),

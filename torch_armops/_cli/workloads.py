@@ -19,9 +19,12 @@ class Convolution:
     dilation: int = 1
     groups: int = 1
     batch: int = 1
+    contiguous: bool = False
 
     @property
     def kind(self) -> str:
+        if self.contiguous:
+            return "contiguous"
         return "winograd" if self.groups == 1 else "depthwise"
 
     @property
@@ -38,10 +41,11 @@ class Convolution:
         return self.batch * self.output_size**2 * self.cout * self.cin // self.groups * self.kernel**2
 
     def build(self) -> tuple[nn.Conv2d, Tensor]:
-        """torch's layer, and a channels-last input."""
+        """torch's layer, and an input, which is channels-last unless `contiguous`."""
         torch.manual_seed(0)
         layer = nn.Conv2d(self.cin, self.cout, self.kernel, self.stride, self.padding, self.dilation, self.groups)
-        return layer, torch.randn(self.batch, self.size, self.size, self.cin).permute(0, 3, 1, 2)
+        input = torch.randn(self.batch, self.size, self.size, self.cin).permute(0, 3, 1, 2)
+        return layer, input.contiguous() if self.contiguous else input
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Gemm:
 
 
 Workload = Convolution | Gemm
-KINDS = ("winograd", "depthwise", "gemm")
+KINDS = ("winograd", "depthwise", "gemm", "contiguous")
 # It measures the cost of a call, not of a kernel, so means leave it out.
 TINY = Gemm("tiny", 32, 32, 32)
 
@@ -85,11 +89,15 @@ _ALL: list[Workload] = [
     Convolution("mobilenet-56", 144, 144, 56, groups=144),
     Convolution("mobilenet-14", 384, 384, 14, groups=384),
     Convolution("mobilenet-7", 960, 960, 7, groups=960),
+    # Pixels a power of two apart compete for the same few sets of the L1 cache.
+    Convolution("depthwise-512", 512, 512, 14, groups=512),
+    Convolution("depthwise-1024", 1024, 1024, 14, groups=1024),
     Convolution("efficientnet-5x5", 240, 240, 28, kernel=5, groups=240),
     Convolution("convnext-7x7", 96, 96, 56, kernel=7, groups=96),
     Convolution("deeplab-dilated", 256, 256, 33, dilation=6, groups=256),
     Convolution("multiplier-4", 32, 128, 56, groups=32),
     Gemm("square-1024", 1024, 1024, 1024),
+    Gemm("linear-4096", 256, 4096, 4096),
     Gemm("bert-ffn", 128, 3072, 768),
     Gemm("vit-qkv", 197, 2304, 768),
     Gemm("pointwise-56", 3136, 256, 64),
@@ -98,5 +106,10 @@ _ALL: list[Workload] = [
     Gemm("decode-8", 8, 2048, 2048),
     Gemm("classifier", 1, 1000, 2048),
     TINY,
+    Convolution("nchw-resnet-56", 64, 64, 56, contiguous=True),
+    Convolution("nchw-resnet-14", 256, 256, 14, contiguous=True),
+    Convolution("nchw-pointwise", 64, 256, 56, kernel=1, contiguous=True),
+    Convolution("nchw-depthwise", 384, 384, 56, groups=384, contiguous=True),
+    Convolution("nchw-depthwise-5x5", 240, 240, 28, kernel=5, groups=240, contiguous=True),
 ]
 WORKLOADS = {workload.name: workload for workload in _ALL}

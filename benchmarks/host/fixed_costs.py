@@ -1,0 +1,62 @@
+"""What a frozen model costs apart from its arithmetic: for each step, for each new size, and to load."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import torch_armops as armops
+from torch_armops._cli.bench import MODEL_TOLERANCE
+from torch_armops._cli.contenders import OURS
+from torch_armops._cli.timing import check, check_all, race, reference
+
+from ..results import Figures
+from . import footprint
+from .model_families import optimized, weight_bytes
+from .runtimes import Model
+from .whole_models import peer_models, time_contenders
+
+_NEW_SIZES = [(192, 256), (256, 192), (208, 240), (240, 208), (200, 200), (232, 232), (216, 248)]
+
+
+def time_small_model(name: str, seconds: float, peers: Sequence[str]) -> Figures:
+    torch.manual_seed(0)
+    model, input = nn.Sequential().eval(), torch.randn(1, 16, 4, 4)
+    for _ in range(60):
+        conv = nn.Conv2d(16, 16, 3, padding=1)
+        nn.init.kaiming_normal_(conv.weight)  # With the default's smaller weights, only the biases reach the output.
+        model.extend([conv.eval(), nn.ReLU().eval()])
+    contenders: dict[str, Model] = {OURS: armops.optimize(model, (input,)), **peer_models(name, model, input, peers)}
+    return time_contenders(contenders, input, seconds)
+
+
+@torch.inference_mode()
+def _first_call_beyond_later_ones(model: nn.Module, fast: nn.Module, input: Tensor) -> float:
+    start = time.perf_counter()
+    output = fast(input)
+    first = time.perf_counter() - start
+    check(f"the size {tuple(input.shape)}", output, reference(model, input), MODEL_TOLERANCE)
+    return first - race({OURS: partial(fast, input)}, 0)[OURS]
+
+
+def time_planning(name: str) -> Figures:
+    model, fast, input = optimized(name)
+    call = race({OURS: partial(fast, input)}, 1)[OURS]
+    extra = [_first_call_beyond_later_ones(model, fast, torch.randn(1, 3, *size)) for size in _NEW_SIZES]
+    return {OURS: {"seconds": call, "median": statistics.median(extra), "worst": max(extra)}}
+
+
+def time_loading(name: str) -> Figures:
+    model, fast, input = optimized(name)
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "model.safetensors")
+        armops.save(fast, path)
+        check_all({"the loaded model": partial(armops.load(path), input)}, reference(model, input), MODEL_TOLERANCE)
+        size, used = path.stat().st_size, footprint.measure(partial(armops.load, path), input)
+    memory = {"loaded": used.loaded, "peak": max(used.load_peak, used.loaded + used.call_peak)}
+    return {OURS: {"weights": weight_bytes(model), "file": size, "seconds": used.seconds, **memory}}

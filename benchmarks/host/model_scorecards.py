@@ -1,0 +1,170 @@
+"""The wall-clock targets of whole models, and the tables that show them."""
+
+from torch_armops._cli.contenders import OURS
+
+from ..families import FAMILIES
+from ..results import Figures, Results, best
+from ..scorecard import Scorecard, Target
+
+FAMILY_MEAN_GOALS = {"1 thread": 1.2, "2 threads": 1.15}
+LABELS = {
+    OURS: "optimize",
+    "eager": "Eager",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "inductor": "Inductor",
+}
+MODEL_GOALS = {"vgg16": 1.7, "unet": 1.7, "resnet18": 1.25, "resnet50": 1.05, "mobilenetv2": 1.0, "convnext-tiny": 1.0}
+_RACERS = (OURS, "eager", "onnxruntime", "openvino")
+_GROWTH_GOAL = 1.2
+
+
+def family_cases(results: Results, suite: str, setting: str) -> dict[str, Figures]:
+    cases = results.cases(suite, setting)
+    return {name: cases[name] for name in FAMILIES if name in cases}
+
+
+def _megabytes(count: float) -> str:
+    return f"{count / 1e6:,.1f}"
+
+
+def families(results: Results, setting: str) -> Scorecard:
+    header = ["Family", *(LABELS[who] for who in _RACERS), "Over eager", "Over the fastest peer", "Time in torch"]
+    card = Scorecard(f"Model families, ms: {setting}", header)
+    over_both, in_torch = {}, {}
+    for name, figures in family_cases(results, "families", setting).items():
+        ours, (theirs, peer) = figures[OURS]["seconds"], best(figures, "seconds", OURS)
+        times = [f"{figures[who]['seconds'] * 1e3:.2f}" if who in figures else "" for who in _RACERS]
+        ratios = [f"{figures['eager']['seconds'] / ours:.2f}x", card.speedup(name, ours, theirs, LABELS[peer])]
+        in_torch[name] = 100 * figures[OURS]["torch_share"]
+        card.rows.append([name, *times, *ratios, f"{in_torch[name]:.1f}%"])
+        if figures.keys() == set(_RACERS):
+            over_both[name] = theirs / ours
+    threads = setting.rpartition(", ")[2]
+    if threads in FAMILY_MEAN_GOALS:
+        card.target_mean("Over the fastest peer", over_both, FAMILY_MEAN_GOALS[threads])
+    if threads == "1 thread":
+        card.target_worst("Slowest family", over_both, 0.95)
+        card.target_worst("Most time in torch's operators", in_torch, 3, at_most=True, unit="%")
+    return card
+
+
+def family_growth(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"Time per output as a family grows: {setting}", ["Family", "Size", "Ours", "A plain copy"])
+    judged = {}
+    for name, figures in family_cases(results, "family-growth", setting).items():
+        first, *larger = figures[OURS]
+        for size in larger:
+            ours, copy = (figures[who][size] / figures[who][first] for who in (OURS, "copy"))
+            card.rows.append([name, size, f"{ours:.2f}x", f"{copy:.2f}x"])
+            if copy <= _GROWTH_GOAL:
+                judged[f"{name}, {size}"] = ours
+    card.target_worst("Worst where a copy stays within the target", judged, _GROWTH_GOAL, at_most=True)
+    return card
+
+
+def family_memory(results: Results, setting: str) -> Scorecard:
+    header = ["Family", "Our call's peak", "Eager's", "Ratio", "Our loaded model", "Eager's weights"]
+    card = Scorecard(f"Memory, MB: {setting}", header)
+    ratios = {}
+    for name, figures in family_cases(results, "family-memory", setting).items():
+        ours, eager = figures[OURS], figures["eager"]
+        ratios[name] = ours["call_peak"] / eager["call_peak"]
+        peaks = [_megabytes(ours["call_peak"]), _megabytes(eager["call_peak"]), f"{ratios[name]:.2f}x"]
+        card.rows.append([name, *peaks, _megabytes(ours["loaded"]), _megabytes(eager["weights"])])
+    card.target_worst("Highest peak over eager's", ratios, 1, at_most=True)
+    return card
+
+
+def small_model(results: Results, setting: str) -> Scorecard:
+    header = ["Model", *(LABELS[who] for who in _RACERS), "Over the fastest peer"]
+    card = Scorecard(f"Many small layers, us: {setting}", header)
+    for name, figures in results.cases("small-model", setting).items():
+        ours, (theirs, peer) = figures[OURS]["seconds"], best(figures, "seconds", OURS)
+        times = [f"{figures[who]['seconds'] * 1e6:.0f}" if who in figures else "" for who in _RACERS]
+        card.rows.append([name, *times, card.speedup(name, ours, theirs, LABELS[peer])])
+        if figures.keys() == set(_RACERS):
+            card.targets.append(Target(f"`{name}`", theirs / ours, 1))
+    return card
+
+
+def planning(results: Results, setting: str) -> Scorecard:
+    header = ["Model", "One call", "Planning, median", "Planning, worst"]
+    card = Scorecard(f"What a new input size costs, ms: {setting}", header)
+    for name, figures in results.cases("planning", setting).items():
+        ours = figures[OURS]
+        card.rows.append([name, *(f"{ours[each] * 1e3:.2f}" for each in ("seconds", "median", "worst"))])
+        card.targets.append(
+            Target(f"`{name}`, median over one call", ours["median"] / ours["seconds"], 1, at_most=True)
+        )
+    return card
+
+
+def saving(results: Results, setting: str) -> Scorecard:
+    header = ["Model", "Weights, MB", "File, MB", "Load and first call, s", "Loaded, MB", "Peak, MB"]
+    card = Scorecard(f"Saved files: {setting}", header)
+    for name, figures in results.cases("saving", setting).items():
+        ours = figures[OURS]
+        sizes = [_megabytes(ours[each]) for each in ("weights", "file")]
+        card.rows.append([name, *sizes, f"{ours['seconds']:.2f}", _megabytes(ours["loaded"]), _megabytes(ours["peak"])])
+        card.targets += [
+            Target(f"`{name}`, file over weights", ours["file"] / ours["weights"], 1.05, at_most=True),
+            Target(f"`{name}`, load and first call", ours["seconds"], 1, " s", at_most=True),
+        ]
+    return card
+
+
+def models(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"Six CNNs, ms: {setting}", ["Model", *LABELS.values(), "Over eager", "Over the fastest peer"])
+    for name, figures in results.cases("models", setting).items():
+        ours, (theirs, peer) = figures[OURS]["seconds"], best(figures, "seconds", OURS)
+        times = [f"{figures[who]['seconds'] * 1e3:.1f}" if who in figures else "" for who in LABELS]
+        over_eager = f"{figures['eager']['seconds'] / ours:.2f}x"
+        card.rows.append([name, *times, over_eager, card.speedup(name, ours, theirs, LABELS[peer])])
+        if figures.keys() == LABELS.keys():
+            card.targets.append(Target(f"`{name}`", theirs / ours, MODEL_GOALS[name]))
+    return card
+
+
+def converted(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"After `convert`, on NCHW input, ms: {setting}", ["Model", "convert", "Eager", "Speed-up"])
+    for name, figures in results.cases("convert", setting).items():
+        ours, eager = (figures[who]["seconds"] * 1e3 for who in (OURS, "eager"))
+        card.rows.append([name, f"{ours:.1f}", f"{eager:.1f}", card.speedup(name, ours, eager, "eager")])
+        card.targets.append(Target(f"`{name}`", eager / ours, 1.2))
+    return card
+
+
+def int8(results: Results, setting: str) -> Scorecard:
+    labels = {OURS: "quantize", "float32": "our float32", "onnxruntime": "ONNX Runtime int8"}
+    header = ["Model", "Run by", "Time, ms", "Same top answer", "Cosine of logits", "Saved size"]
+    card = Scorecard(f"8-bit models: {setting}", header)
+    for name, figures in results.cases("int8", setting).items():
+        for who, each in figures.items():
+            accuracy = [f"{each['same_answer']} of {each['images']}", f"{each['cosine']:.3f}"]
+            card.rows.append([name, labels[who], f"{each['seconds'] * 1e3:.1f}", *accuracy, f"{each['size']:.0%}"])
+        ours = figures[OURS]
+        theirs, peer = best(figures, "seconds", OURS)
+        card.speedup(name, ours["seconds"], theirs, labels[peer])
+        if "vnni" in setting:  # The target is for that hardware alone.
+            card.targets.append(Target("Over our float32", figures["float32"]["seconds"] / ours["seconds"], 1.8))
+        card.targets += [
+            Target("Same top answer", 100 * ours["same_answer"] / ours["images"], 100, "%"),
+            Target("Cosine of centred logits", ours["cosine"], 0.95, ""),
+            Target("Saved size", 100 * ours["size"], 30, "%", at_most=True),
+        ]
+    return card
+
+
+# By suite.
+TABLES = {
+    "families": families,
+    "family-growth": family_growth,
+    "family-memory": family_memory,
+    "small-model": small_model,
+    "planning": planning,
+    "saving": saving,
+    "models": models,
+    "convert": converted,
+    "int8": int8,
+}
