@@ -57,9 +57,9 @@ def family_growth(results: Results, setting: str) -> Scorecard:
         for size in larger:
             ours, copy = (figures[who][size] / figures[who][first] for who in (OURS, "copy"))
             card.rows.append([name, size, f"{ours:.2f}x", f"{copy:.2f}x"])
-            if copy <= _GROWTH_GOAL:
+            if min(ours, copy) <= _GROWTH_GOAL:
                 judged[f"{name}, {size}"] = ours
-    card.target_worst("Worst where a copy stays within the target", judged, _GROWTH_GOAL, at_most=True)
+    card.target_worst("Worst, but for those where a copy misses the target too", judged, _GROWTH_GOAL, at_most=True)
     return card
 
 
