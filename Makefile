@@ -1,5 +1,5 @@
 # Each target sets up what it needs in .venv. docs/development.md describes them.
-PYTHON ?= python3
+PYTHON ?= $(if $(realpath .venv/bin/python),.venv/bin/python,python3)
 TORCH := torch==2.13.0
 TORCHVISION := torchvision==0.28.0
 PY := .venv/bin/python
@@ -19,14 +19,18 @@ EMULATED_TESTS = $(shell grep -rlw emulated tests --include='test_*.py' | sort)
 CPP_FILES = $(shell find csrc tests tools benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.c')
 
 .NOTPARALLEL:
-.PHONY: build build-arm lane cycle-model arm-peers demo demo-arm test test-python test-arm test-arm-python test-full \
-	test-cpp-aarch64 test-cpp-clang-aarch64 test-cpp-nehalem clang lint format bench bench-arm baselines report clean
+.PHONY: always build build-arm wheel-arm lane cycle-model arm-peers demo demo-arm clang lint format clean \
+	test test-python test-arm test-arm-python test-full test-cpp-aarch64 test-cpp-clang-aarch64 test-cpp-nehalem \
+	bench bench-arm baselines report
 
 build: .venv/done/package
 	$(PY) setup.py --quiet build_ext --inplace
 
 build-arm: .venv/done/build $(if $(ON_ARM),,lane)
 	$(PY) -m tools.build arm-package
+
+wheel-arm: lane .venv/done/wheel
+	$(PY) -m tools.wheel_arm
 
 demo: build .venv/done/models
 	$(PY) -m tools.demo $(if $(IMAGE),"$(IMAGE)")
@@ -113,14 +117,17 @@ clang:
 clean:
 	rm -rf build dist torch_armops/*.so
 
+# Runs every time, since PYTHON may have changed. It first checks Python and the compiler.
+.venv/done/python: always
+	@$(PYTHON) -m tools.environment
+
 # PyPI's torch for Linux brings gigabytes of CUDA. Take a wheel from pip's local directories, else the CPU index's.
-.venv/done/torch:
-	$(PYTHON) -m venv .venv
+.venv/done/torch: .venv/done/python
 	$(PIP) 'pip>=25.1'
 	$(PIP) --no-deps --no-index $(TORCH) 2>/dev/null || \
 		$(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu $(TORCH)
 	$(PIP) $(TORCH)
-	@mkdir -p $(@D) && touch $@
+	@touch $@
 
 # Beside the CPU torch, PyPI's torchvision fails to import, and transformers with it. So it gets a folder off the path.
 .venv/done/torchvision: .venv/done/models

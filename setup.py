@@ -1,17 +1,22 @@
 """Builds torch_armops._C against the stable ABIs of Python and LibTorch. The metadata is in pyproject.toml."""
 
 import os
+import platform
 import shutil
 import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
 
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+from tools import prerequisites
+
+prerequisites.require_python()  # An older one would fail in the imports below.
+
 import torch
 from setuptools import Extension, setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension
-
-sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from tools.toolchain import host_toolchain
 
@@ -22,9 +27,20 @@ if torch.__version__ < "2.10":  # A TorchVersion compares as a version, not as t
 class BuildEachInstructionSet(BuildExtension):
     """torch's builder gives every file the same flags, so this one writes its own ninja file."""
 
+    def run(self) -> None:
+        # torch's own look at the compiler comes next, and ends in a traceback if there is none.
+        prerequisites.require_compiler(prerequisites.host_compiler())
+        super().run()
+
     def build_extension(self, extension: Extension) -> None:
-        headers = [*extension.include_dirs, sysconfig.get_path("include")]
-        library = host_toolchain().build_extension(headers, extension.library_dirs)
+        if sysconfig.get_platform() == "linux-aarch64" and platform.machine() != "aarch64":
+            from tools.build import arm_extension  # `make wheel-arm` crosses through the lane, which sdists lack.
+
+            library = arm_extension()
+        else:
+            prerequisites.require_python_headers()
+            headers = [*extension.include_dirs, sysconfig.get_path("include")]
+            library = host_toolchain().build_extension(headers, extension.library_dirs)
         self.copy_file(str(library), self.get_ext_fullpath(extension.name))
 
     def copy_file(self, infile: str, outfile: str, *args: Any, **kwargs: Any) -> tuple[str, bool]:

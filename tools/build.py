@@ -29,16 +29,22 @@ def toolchains() -> dict[str, Toolchain]:
     return {"host": host} | {each.name: dataclasses.replace(each, flags=[*each.flags, "-Werror"]) for each in strict}
 
 
-def build_arm_package(toolchain: Toolchain) -> None:
+def arm_extension() -> Path:
+    toolchain = toolchains()["aarch64"]
     spec = importlib.util.find_spec("torch")  # Importing it would take longer than most rebuilds.
     assert spec and spec.origin
     torch = Path(spec.origin).parent
     if ON_ARM:
-        library = toolchain.build_extension([torch / "include", sysconfig.get_path("include")], [torch / "lib"])
-    else:
-        # The stable headers are the same on every machine, and the newer ones serve the lane's older torch.
-        library = toolchain.build_extension([torch / "include", *lane.PYTHON_HEADERS], [lane.TORCH_LIBRARIES])
-    package = ROOT / "build" / "aarch64" / "torch_armops"
+        return toolchain.build_extension([torch / "include", sysconfig.get_path("include")], [torch / "lib"])
+    # The stable headers are the same on every machine, and the newer ones serve the lane's older torch.
+    return toolchain.build_extension([torch / "include", *lane.PYTHON_HEADERS], [lane.TORCH_LIBRARIES])
+
+
+def build_arm_package() -> None:
+    library, package = arm_extension(), ROOT / "build" / "aarch64" / "torch_armops"
+    for copied in package.rglob("*.py"):
+        if not (ROOT / copied.relative_to(package.parent)).exists():
+            copied.unlink()
     # Copying keeps modification times, so the package's bytecode stays valid.
     shutil.copytree(
         ROOT / package.name, package, ignore=shutil.ignore_patterns("*.so*", "__pycache__"), dirs_exist_ok=True
@@ -52,7 +58,7 @@ def main() -> None:
     parser.add_argument("target", choices=[*available, "arm-package"], help="a variant gives build/objects/*/run_tests")
     target = parser.parse_args().target
     if target == "arm-package":
-        build_arm_package(available["aarch64"])
+        build_arm_package()
     else:
         available[target].build_tests()
 

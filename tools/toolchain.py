@@ -13,6 +13,7 @@ from pathlib import Path
 import ninja
 
 from csrc import sources
+from tools import prerequisites
 
 ROOT = sources.ROOT.parent
 Sources = dict[Path, list[str]]
@@ -41,11 +42,9 @@ class Toolchain:
         drivers = [path for path in sources.driver_sources() if path != sources.ROOT / "core" / "scratch.cpp"]
         return self._build("run_tests", {path: [] for path in [*sorted(ROOT.glob("tests/cpp/*.cpp")), *drivers]}, [])
 
-    def _is_gcc(self) -> bool:
-        return "Free Software Foundation" in subprocess.check_output([*self.compiler, "--version"], text=True)
-
     def _build(self, output: str, own_sources: Sources, link_flags: list[str]) -> Path:
-        files = sources.kernel_sources(self.machine, self._is_gcc()) | own_sources
+        is_gcc = prerequisites.require_compiler(list(self.compiler)) == "GCC"
+        files = sources.kernel_sources(self.machine, is_gcc) | own_sources
         directory = ROOT / "build" / "objects" / self.name
         directory.mkdir(parents=True, exist_ok=True)
         with (directory / "lock").open("w") as lock:
@@ -75,8 +74,8 @@ class Toolchain:
 def host_toolchain() -> Toolchain:
     """What users build with. A newer compiler's warnings must not stop them, so -Werror comes only from CXXFLAGS."""
 
-    def setting(name: str, default: str = "") -> list[str]:
-        return shlex.split(os.environ.get(name, default))
+    def setting(name: str) -> list[str]:
+        return shlex.split(os.environ.get(name, ""))
 
     flags = [*setting("ARCHFLAGS"), *setting("CXXFLAGS")]
-    return Toolchain("host", setting("CXX", "c++"), flags=flags, link_flags=setting("LDFLAGS"))
+    return Toolchain("host", prerequisites.host_compiler(), flags=flags, link_flags=setting("LDFLAGS"))

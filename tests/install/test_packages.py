@@ -89,7 +89,11 @@ def test_the_wheel_is_abi3_typed_and_small(wheel):
     assert "torch_armops/py.typed" in sizes
     assert sizes["torch_armops/_C.abi3.so"] < 5_000_000
     assert all(name.startswith("torch_armops") for name in sizes)
-    assert set(re.findall(r"^Requires-Dist: ([^;\n]*)$", metadata, re.MULTILINE)) == {"torch>=2.10", "numpy"}
+    assert set(re.findall(r"^Requires-Dist: ([^;\n]*)$", metadata, re.MULTILINE)) == {
+        "torch>=2.10",
+        "numpy",
+        "safetensors",
+    }
 
 
 def test_an_old_torch_gets_a_clear_message():
