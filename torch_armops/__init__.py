@@ -7,7 +7,7 @@ from . import nn
 from ._native import available_isas
 from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepare_gemm, winograd_conv2d
 from ._ops.planning import plan
-from ._runtime.frozen import Origin
+from ._runtime.frozen import Origin, RetraceWarning
 from ._runtime.saving.files import load, save
 from .nn._convert import convert
 
@@ -20,6 +20,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Quantization",
+    "RetraceWarning",
     "available_isas",
     "conv2d",
     "convert",

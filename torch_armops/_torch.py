@@ -3,8 +3,10 @@
 Functions import Dynamo, Inductor and SymPy themselves, since those take longer to load than this whole package.
 """
 
+import contextlib
 import importlib
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,11 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch._guards import TracingContext, detect_fake_mode
 from torch._prims_common import suggest_memory_format as suggest_memory_format
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
+from torch._subclasses.fake_tensor import in_kernel_invocation_manager
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.fx import GraphModule
-from torch.utils import _pytree
+from torch.fx import GraphModule, Node
+from torch.utils import _python_dispatch, _pytree
 
 # Operators
 
@@ -47,13 +50,27 @@ def define_quantized_operators() -> None:
     importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 
+def decomposition_of(op: Operator) -> Callable[..., Any] | None:
+    """Its definition in terms of other operators, if that is all that it has."""
+    return op.decompose if op._can_decompose() else None
+
+
 # What is active on this thread
 
+LIBRARY_PATH = torch._C.__file__  # A search for a symbol from here finds torch's own OpenMP.
 any_autocast_enabled = torch._C._is_any_autocast_enabled
 transforms_active = torch._C._are_functorch_transforms_active
+DispatchMode = _python_dispatch.TorchDispatchMode
 dispatch_modes = torch._C._len_torch_dispatch_stack
 jit_is_tracing = torch._C._is_tracing
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+
+
+@contextlib.contextmanager
+def outside_tracing() -> Iterator[None]:
+    """Lets real tensors be computed in the middle of a trace."""
+    with torch._C.DisableTorchFunction(), _python_dispatch._disable_current_modes():
+        yield
 
 
 def takes_tangents() -> bool:
@@ -86,6 +103,17 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
+def memory_of(tensor: Tensor) -> int:
+    """Equal for tensors, real or fake, that share memory, for as long as they live."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def forget_hooks_that_calls_ignore(module: nn.Module) -> None:
+    module._state_dict_hooks, module._state_dict_pre_hooks = OrderedDict(), OrderedDict()
+    module._load_state_dict_pre_hooks, module._load_state_dict_post_hooks = OrderedDict(), OrderedDict()
+    module._backward_hooks, module._backward_pre_hooks = OrderedDict(), OrderedDict()
+
+
 def padding_by_side(convolution: nn.Module) -> list[int]:
     """A convolution module's padding, as `F.pad` takes it."""
     return convolution._reversed_padding_repeated_twice  # type: ignore[return-value]
@@ -113,13 +141,55 @@ def expression_of(size: torch.SymInt) -> Any:
     return size.node.expr
 
 
-def symbol_of(size: torch.SymInt) -> Any:
+def symbol_of(size: torch.SymInt | torch.SymFloat) -> Any:
     """The expression as it was made, before tracing found what else it equals."""
     return size.node._expr
 
 
 def shape_env_of(size: torch.SymInt) -> Any:
     return size.node.shape_env
+
+
+def fake_tensor(like: Tensor, sizes: Sequence[Any], strides: Sequence[Any]) -> Tensor:
+    """A new tensor with the type and the fake mode of `like`. Call it while that mode is dispatching."""
+    assert isinstance(like, FakeTensor) and like.fake_mode.shape_env is not None
+    with in_kernel_invocation_manager(like.fake_mode), like.fake_mode.shape_env.suppress_guards():
+        meta = torch.empty_strided(sizes, strides, dtype=like.dtype, device="meta")
+    return FakeTensor(like.fake_mode, meta, like.fake_device)
+
+
+def answer_first(fake_mode: Any, answer: Callable[..., Any]) -> None:
+    """Has this one fake mode ask `answer(operator, args, kwargs)` for a result, and work it out if that gives None."""
+    work_out = fake_mode.dispatch
+
+    def dispatch(op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = answer(op, args, kwargs or {})
+        return work_out(op, types, args, kwargs or {}) if result is None else result
+
+    fake_mode.dispatch = dispatch
+
+
+def traced_node(tensor: Tensor) -> Node | None:
+    """The node that stands for a tensor in the graph that this thread is tracing."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+
+    mode = get_proxy_mode()
+    return get_proxy_slot(tensor, mode.tracer, None, lambda slot: slot.proxy.node) if mode else None
+
+
+def traced_root() -> nn.Module:
+    """The module whose attributes that graph's get_attr nodes name."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    root: nn.Module = get_proxy_mode().tracer.root  # type: ignore[union-attr]
+    return root
+
+
+def decomposing(table: Any) -> AbstractContextManager[Any]:
+    """Has the trace in progress record what `table[operator]` calls, in place of the operator."""
+    from torch.fx.experimental.proxy_tensor import decompose
+
+    return decompose(table)
 
 
 def python_printer() -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _torch
-from .._capture.trace import quiet
+from .._capture.export import quiet
 from .._rewrite.build import freeze, traced_and_fused
 from .._runtime.frozen import FrozenModule
 from .._runtime.structure import Structure, flatten_call

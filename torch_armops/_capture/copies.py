@@ -1,41 +1,184 @@
 """Copies of a model that tracing may run and change."""
 
+import contextlib
 import copy
+import functools
 import itertools
+import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from .. import _torch
+from .state import reachable
+
+_HOLLOW = "armops_hollow"  # An attribute of the tensors that hold no values.
+_SMALL = 256  # Elements. An attribute with more is features or a table, and not a setting such as a detector's strides.
 
 
-def _weights(model: nn.Module) -> Iterator[Tensor]:
-    return itertools.chain(model.parameters(), model.buffers())
-
-
-def _copy(model: nn.Module, replacements: Mapping[int, Tensor]) -> nn.Module:
-    """A deep copy in which the tensors with these ids are replaced."""
-    memo: dict[int, Any] = dict(replacements)
-    for module in model.modules():
-        # Such as the weight that weight_norm leaves behind, which deepcopy refuses.
-        computed = [x for x in vars(module).values() if isinstance(x, Tensor) and not x.is_leaf]
-        memo |= {id(x): x.detach().clone() for x in computed}
-    return copy.deepcopy(model, memo)
-
-
-def hollow_copy(model: nn.Module, device: str) -> nn.Module:
-    """A copy whose weights hold no values. On the CPU they are address space that is never touched."""
-
-    def hollow(tensor: Tensor) -> Tensor:
-        empty = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
-        return nn.Parameter(empty, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else empty
-
-    return _copy(model, {id(tensor): hollow(tensor) for tensor in _weights(model)})
+def named_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Parameters and buffers, under each of their names."""
+    return itertools.chain(model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False))
 
 
 def private_copy(model: nn.Module) -> nn.Module:
     """Tracing runs the model's Python, which may set attributes. The weights are shared: nothing writes to them."""
     try:
-        return _copy(model, {id(tensor): tensor for tensor in _weights(model)})
+        return _copy(model, {id(tensor): tensor for _, tensor in named_weights(model)})
+    except MemoryError:
+        raise
     except Exception:  # It holds a lock, a file or the like.
         return model
+
+
+def hollow_copy(model: nn.Module, device: str, known: Mapping[str, Tensor] | None = None) -> nn.Module:
+    """A copy whose weights hold no values, except those in `known`. On the CPU they are untouched address space."""
+
+    def stand_in(name: str, tensor: Tensor) -> Tensor:
+        kept = (known or {}).get(name)
+        data = (
+            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+            if kept is None
+            else kept.detach()
+        )
+        weight = nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
+        if kept is None and device != "meta":
+            setattr(weight, _HOLLOW, True)
+        return weight
+
+    replacements: dict[int, Tensor] = {}
+    for name, tensor in named_weights(model):
+        if id(tensor) not in replacements or name in (known or {}):
+            replacements[id(tensor)] = stand_in(name, tensor)
+    hollow = _copy(model, replacements)
+    # Such a copy is pickled, which torch's parametrised classes and the hooks that come with them would prevent.
+    for module in hollow.modules():
+        _torch.forget_hooks_that_calls_ignore(module)
+        if parametrize.is_parametrized(module):
+            module.__class__ = _parametrized(type(module).__bases__[0], list(module.parametrizations))  # type: ignore[arg-type]
+    return hollow
+
+
+def is_hollow(tensor: Tensor) -> bool:
+    return hasattr(tensor, _HOLLOW)
+
+
+def _parametrized(base: type, names: list[str]) -> type:
+    def computed(name: str) -> property:
+        return property(lambda module: module.parametrizations[name]())
+
+    def reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return new_parametrized, (base, names), vars(module)
+
+    return type(f"Parametrized{base.__name__}", (base,), {"__reduce_ex__": reduce} | {n: computed(n) for n in names})
+
+
+def new_parametrized(base: type, names: list[str]) -> object:
+    """Pickles name this function."""
+    return object.__new__(_parametrized(base, names))
+
+
+def _copy(model: nn.Module, replacements: Mapping[int, Tensor]) -> nn.Module:
+    """A deep copy in which the tensors with these ids are replaced."""
+    everything = list(reachable(model).values())
+    # Such as the weight that weight_norm leaves behind, or features that a hook stored, which deepcopy refuses.
+    memo: dict[int, Any] = {id(x): x.detach().clone() for x in everything if isinstance(x, Tensor) and not x.is_leaf}
+    memo |= replacements
+    functions = _Functions(model, everything, memo)
+    copied = copy.deepcopy(model, memo)
+    functions.fill()
+    return copied
+
+
+class _Functions:
+    """Copies the hooks and wrappers that refer to the model. deepcopy would share them, and so the original's state.
+
+    What else they refer to stays shared, since code that is not copied may refer to it too.
+    """
+
+    def __init__(self, model: nn.Module, everything: list[Any], memo: dict[int, Any]) -> None:
+        owned = reachable(model, through_closures=False)
+        self._owned = {key for key, x in owned.items() if not isinstance(x, (tuple, types.FunctionType))}
+        self._memo = memo
+        self._cells: dict[int, tuple[types.CellType, types.CellType]] = {}
+        self._copies: list[tuple[types.FunctionType, types.FunctionType]] = []
+        self._methods: list[tuple[Any, Any]] = []
+        for thing in everything:
+            if isinstance(thing, types.FunctionType) and self._refers(thing):
+                self._begin(thing)
+        for thing in everything:
+            # deepcopy would keep a method's function, and share the likes of `self.seen.append` whole.
+            if isinstance(thing, types.MethodType) and id(thing.__func__) in memo:
+                memo[id(thing)] = self._bound(memo[id(thing.__func__)], thing)
+            elif isinstance(thing, types.BuiltinMethodType) and id(thing.__self__) in self._owned:
+                memo[id(thing)] = self._bound(getattr(type(thing.__self__), thing.__name__), thing)
+
+    def _bound(self, function: Any, method: Any) -> Any:
+        """Its object is copied only in `fill`, since that object may hold the method itself."""
+        bound = functools.partial(function)
+        self._methods.append((bound, method))
+        return bound
+
+    def _refers(self, thing: Any) -> bool:
+        found = reachable(thing)
+        functions = [x for x in found.values() if isinstance(x, types.FunctionType)]
+        return not self._owned.isdisjoint(found) or any(map(self._globals_of, functions))
+
+    def _globals_of(self, function: types.FunctionType) -> list[str]:
+        """The names that it reads from its module and that lead to the model, as in a script or a notebook."""
+        names = [name for name in _names_in(function.__code__) if name in function.__globals__]
+        return [name for name in names if not self._owned.isdisjoint(reachable(function.__globals__[name]))]
+
+    def _begin(self, function: types.FunctionType) -> None:
+        def own(cell: types.CellType) -> types.CellType:
+            return self._cells.setdefault(id(cell), (cell, types.CellType()))[1] if self._refers(cell) else cell
+
+        namespace = dict(function.__globals__) if self._globals_of(function) else function.__globals__
+        closure = tuple(map(own, function.__closure__ or ()))
+        copied = types.FunctionType(function.__code__, namespace, function.__name__, None, closure)
+        self._memo[id(function)] = copied
+        self._copies.append((function, copied))
+
+    def fill(self) -> None:
+        """Comes after the model's own copy, which the functions refer to and are part of."""
+
+        def own(thing: Any) -> Any:
+            return copy.deepcopy(thing, self._memo) if self._refers(thing) else thing
+
+        for cell, copied_cell in self._cells.values():
+            copied_cell.cell_contents = own(cell.cell_contents)
+        for bound, method in self._methods:
+            bound.__setstate__((bound.func, (own(method.__self__),), {}, None))
+        for function, copied in self._copies:
+            copied.__defaults__ = tuple(map(own, function.__defaults__ or ()))
+            copied.__kwdefaults__ = {name: own(x) for name, x in (function.__kwdefaults__ or {}).items()}
+            vars(copied).update({name: own(x) for name, x in vars(function).items()})
+            copied.__globals__.update({name: own(function.__globals__[name]) for name in self._globals_of(function)})
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return set(code.co_names).union(*inner)
+
+
+def plain_attributes(model: nn.Module) -> dict[str, Any]:
+    """Copies of the public data of the model and its class, and its `dtype`: nothing that computes or holds weights."""
+    weights = {id(tensor): tensor for _, tensor in named_weights(model)}
+    found: dict[str, Any] = {}
+    for owner in (*reversed(type(model).__mro__), model):
+        found |= vars(owner)
+    attributes = {}
+    for name, value in found.items():
+        if name.startswith("_") or name == "training" or hasattr(nn.Module, name) or hasattr(type(value), "__get__"):
+            continue
+        parts = reachable(value)
+        tensors = [x for x in parts.values() if isinstance(x, Tensor)]
+        computes = callable(value) or any(isinstance(x, nn.Module) for x in parts.values())
+        if not computes and weights.keys().isdisjoint(parts) and sum(x.numel() for x in tensors) <= _SMALL:
+            with contextlib.suppress(Exception):  # A lock, a file or the like.
+                attributes[name] = copy.deepcopy(value)
+    dtypes = [tensor.dtype for tensor in weights.values() if tensor.is_floating_point()]
+    return {"dtype": dtypes[0]} | attributes if dtypes else attributes

@@ -7,17 +7,25 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Interpreter, Node
 
-from .nodes import (
-    emit,
-    example_size,
-)
+from .. import _torch
+from .._ops.schema import Operator
+from .nodes import aten, emit, example_size
 
 REAL_ORDER = "armops_real_order"
+_READS_STRIDES = ("as_strided", "_scaled_dot_product", "view_as_complex", "_reshape_alias")
 
 
 def dense(tensor: Tensor, order: Sequence[int], copy: bool) -> Tensor:
     """Marks a tensor that must be dense, with its dimensions lying in memory in `order`."""
     return tensor
+
+
+def sees_strides(node: Node) -> bool:
+    if isinstance(node.target, Operator):
+        if node.target.namespace == "aten":
+            return node.target is aten.view.dtype or _torch.name_of(node.target).startswith(_READS_STRIDES)
+        return node.target.namespace not in ("arm", "prims", "quantized_decomposed", "torchao")
+    return node.op == "output" or isinstance(node.target, _torch.HigherOrderOperator)
 
 
 def memory_order(tensor: Tensor) -> list[int]:
@@ -27,7 +35,15 @@ def memory_order(tensor: Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=lambda dim: (-strides[dim], sizes[dim] == 1))
 
 
-class OrderRecorder(Interpreter):
+class Runner(Interpreter):
+    """Runs a graph on real tensors, whose strides may not allow a view that the fake ones did."""
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        is_view = target in (aten.view.default, aten._unsafe_view.default)
+        return (aten.reshape.default if is_view else target)(*args, **kwargs)
+
+
+class OrderRecorder(Runner):
     """Runs a graph, and leaves each result's memory order on its node for `pin_strides`."""
 
     def run_node(self, n: Node) -> Any:

@@ -100,14 +100,28 @@ def is_constant(argument: object) -> bool:
     return not isinstance(argument, Node) or SOURCE in argument.meta or argument.meta.get(_CONSTANT, False)
 
 
+def is_pure(node: Node) -> bool:
+    """Whether it is known to give the same result for the same arguments, and to do nothing else."""
+    return calls(node, operator.getitem) or (
+        isinstance(node.target, Operator)
+        and node.target.namespace in ("aten", "prims", "quantized_decomposed", "torchao")
+        and not _torch.schema_of(node.target).is_mutable
+        and torch.Tag.nondeterministic_seeded not in node.target.tags
+    )
+
+
+def is_random(node: Node) -> bool:
+    """Attention and recurrent layers carry the tag too, for a dropout that is off in eval mode."""
+    if not isinstance(node.target, Operator) or torch.Tag.nondeterministic_seeded not in node.target.tags:
+        return False
+    call = arguments(node)
+    return all(call.get(switch) not in (False, 0.0) for switch in ("dropout_p", "dropout", "train", "training"))
+
+
 def mark_constants(graph: Graph) -> None:
     for node in graph.nodes:
-        pure = calls(node, operator.getitem) or (
-            isinstance(node.target, Operator)
-            and node.target.namespace in ("aten", "prims", "quantized_decomposed", "torchao")
-            and not _torch.schema_of(node.target).is_mutable
-            and torch.Tag.nondeterministic_seeded not in node.target.tags
-        )
+        # A number, such as `item` gives, cannot be stored as a buffer.
+        pure = is_pure(node) and not isinstance(value(node), (torch.SymInt, torch.SymFloat, torch.SymBool))
         static = all(isinstance(size, int) for size in getattr(value(node), "shape", ()))
         node.meta[_CONSTANT] = pure and static and all(map(is_constant, node.all_input_nodes))
 

@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._capture.capture import capture
-from .._capture.copies import hollow_copy
-from .._capture.layouts import memory_order
-from .._capture.nodes import value
-from .._capture.trace import Trace, trace
+from .._capture.capture import capture, trace_hollow
+from .._capture.copies import hollow_copy, plain_attributes
+from .._capture.trace import Trace
 from .._runtime.frozen import FrozenModule, Origin
 from .._runtime.steps import Buffer
 from .._runtime.structure import Structure
@@ -21,8 +19,10 @@ from .pipeline import fuse_graph, lower_graph
 from .quantization.sites import apply_quantization
 
 
-def traced_and_fused(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor]) -> tuple[Trace, Constants]:
-    traced = capture(model, inputs, tensors)
+def traced_and_fused(
+    model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False
+) -> tuple[Trace, Constants]:
+    traced = capture(model, inputs, tensors, fixed_size)
     constants = Constants(traced.graph, traced.weights)
     fuse_graph(traced.graph, constants.read)
     return traced, constants
@@ -35,18 +35,8 @@ def _lower(traced: Trace, constants: Constants, options: dict[str, Any]) -> None
     traced.write_inputs_back()
 
 
-def _program(traced: Trace, inputs: Structure, references: Mapping[torch.fx.Node, Any]) -> dict[str, Any]:
-    fakes = [value(node) for node in traced.inputs]
-    results = [value(node) for node in traced.graph.output_node().all_input_nodes]
-    # An image's layout cannot show in logits, and tracing again for it would be a waste.
-    only_matrices = all(result.dim() <= 2 for result in results if isinstance(result, Tensor))
-    return {
-        "inputs": inputs,
-        "outputs": traced.outputs,
-        "tensors": [(x.dtype, x.dim(), None if only_matrices and x.dim() > 2 else memory_order(x)) for x in fakes],
-        "guards": traced.guards(),
-        "body": encode_body(traced.graph, references),
-    }
+def _program(traced: Trace, references: Mapping[torch.fx.Node, Any]) -> dict[str, Any]:
+    return traced.interface() | {"body": encode_body(traced.graph, references)}
 
 
 def freeze(
@@ -66,11 +56,13 @@ def freeze(
     buffers = {name: constants.value(node) for node, name in names.items()}
     spares = constants.spares(traced.graph)
     try:
-        hollow = hollow_copy(model, "meta")
+        hollow = None if traced.copies_differ else hollow_copy(model, "meta")
     except Exception:
         hollow = None
-    origin = Origin(hollow, {name: owned(tensor) for name, tensor in spares.items()}, options)
-    program = _program(traced, inputs, {node: Buffer(name) for node, name in names.items()})
+    origin = Origin(
+        hollow, {name: owned(tensor) for name, tensor in spares.items()}, options, {"values": plain_attributes(model)}
+    )
+    program = _program(traced, {node: Buffer(name) for node, name in names.items()})
     return FrozenModule([program], {name: owned(tensor) for name, tensor in buffers.items()}, origin)
 
 
@@ -79,7 +71,7 @@ def trace_again(
 ) -> dict[str, Any]:
     """A program for inputs that the others' guards refuse. It shares their prepared weights."""
     with torch.inference_mode(False):
-        model = hollow_copy(origin.model(), "cpu")
+        model = hollow_copy(origin.model(), "cpu", origin.spares)
         hollow = {
             name
             for name, _ in (
@@ -87,7 +79,7 @@ def trace_again(
                 *model.named_buffers(remove_duplicate=False),
             )
         }
-        traced = trace(model, inputs, tensors, has_weights=False)
+        traced = trace_hollow(model, inputs, tensors, origin.options.get("fixed_size", False))
         real = {name: tensor for name, tensor in traced.weights.items() if name not in hollow}
         constants = Constants(traced.graph, {**real, **origin.spares, **buffers})
         try:
@@ -101,4 +93,4 @@ def trace_again(
             raise RuntimeError(
                 f"the model now uses {error} in another way, and only its prepared form was kept"
             ) from None
-    return _program(traced, inputs, references)
+    return _program(traced, references)

@@ -1,6 +1,15 @@
-"""Which calls a program serves."""
+"""Which calls a program serves. These fields of its data say so:
+
+inputs     the call's structure
+tensors    for each input tensor, (dtype, number of dimensions, memory order or None for any)
+guards     Python conditions on `shapes`, the input tensors' shapes
+layouts    None, unless the values depend on how the inputs lie in memory. Then for each, (strides or None if it is
+           dense in its memory order, storage offset or None for any)
+written    the input tensors that the model writes to
+"""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _torch
 from .plain import plain
 
 
@@ -28,22 +38,103 @@ def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]],
 class Acceptance:
     def __init__(self, data: dict[str, Any]) -> None:
         self.data = data
-        self._guards_hold = compile_guards(data["guards"])
+        self.guards_hold = compile_guards(data["guards"])
+        self.layouts = data.get("layouts")
+        self.written = data.get("written", [])
+        # Otherwise a call like an earlier one may still differ in where its tensors are.
+        self.depends_on_strides_alone = not (self.written and len(data["tensors"]) > 1) and all(
+            offset is None for _, offset in self.layouts or ()
+        )
 
     def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
         """Whether the steps give the model's values for this call."""
-        if (plain(inputs) if self.data.get("takes_any_classes") else inputs) != self.data["inputs"]:
+        if not (self._takes_call(inputs) and self.takes_sizes(tensors)):
             return False
-        for tensor, (dtype, rank, _) in zip(tensors, self.data["tensors"], strict=True):
-            if tensor.dtype != dtype or tensor.dim() != rank:
+        for tensor, (dtype, _, _) in zip(tensors, self.data["tensors"], strict=True):
+            if tensor.dtype != dtype:
                 return False
-        return self._guards_hold([tensor.shape for tensor in tensors])
+        return self.layouts is None or self._has_exact_layouts(tensors)
+
+    def _takes_call(self, inputs: Any) -> bool:
+        return bool((plain(inputs) if self.data.get("takes_any_classes") else inputs) == self.data["inputs"])
+
+    def takes_sizes(self, tensors: Sequence[Tensor]) -> bool:
+        if [tensor.dim() for tensor in tensors] != [rank for _, rank, _ in self.data["tensors"]]:
+            return False
+        return self.guards_hold([tensor.shape for tensor in tensors])
 
     def suits_layout(self, tensors: Sequence[Tensor]) -> bool:
         """Whether the outputs also get the model's strides."""
         for tensor, (_, _, order) in zip(tensors, self.data["tensors"], strict=True):
-            strides = [tensor.stride(dim) for dim in order or () if tensor.shape[dim] > 1 and tensor.stride(dim) > 0]
-            for i in range(1, len(strides)):
-                if strides[i - 1] < strides[i]:
-                    return False
+            if order is not None and not _lies_in_order(tensor, list(order)):
+                return False
         return True
+
+    def _has_exact_layouts(self, tensors: Sequence[Tensor]) -> bool:
+        assert self.layouts is not None
+        for tensor, (_, _, order), (strides, offset) in zip(tensors, self.data["tensors"], self.layouts, strict=True):
+            if offset is not None and tensor.storage_offset() != offset:
+                return False
+            if strides is not None:
+                if list(tensor.stride()) != list(strides):
+                    return False
+            elif not (tensor.permute(order).is_contiguous() and _lies_in_order(tensor, list(order))):
+                return False
+        return True
+
+    def mismatch(self, inputs: Any, tensors: Sequence[Tensor]) -> str:
+        """How a call that this program does not serve differs from those that it does."""
+        if not self._takes_call(inputs):
+            return "the call's keywords, nesting or arguments other than tensors are new"
+        if not self.takes_sizes(tensors):
+            return f"the shapes {[list(tensor.shape) for tensor in tensors]} are new"
+        return f"the inputs' layout, with the strides {[list(tensor.stride()) for tensor in tensors]}, is new"
+
+
+def _lies_in_order(tensor: Tensor, order: list[int]) -> bool:
+    if tensor.numel() == 0:
+        return True
+    # Gaps and repeats are gone from these strides, as they are from those of anything computed from the tensor.
+    strides, sizes = torch.empty_like(tensor, device="meta").stride(), tensor.shape
+    # torch reads an image's memory format even from dimensions of size 1, but a contiguous one's not from its batch.
+    if tensor.dim() < 4:
+        order = [dim for dim in order if sizes[dim] > 1]
+    elif order == sorted(order) and sizes[0] == 1:
+        order = order[1:]
+    for outer, inner in zip(order, order[1:]):  # noqa: B905, RUF007 (Dynamo traces this, and not pairwise.)
+        if strides[outer] < strides[inner] or (strides[outer] == strides[inner] and sizes[outer] < sizes[inner]):
+            return False
+    return True
+
+
+def require_separate(tensors: Sequence[Tensor], written: Sequence[int]) -> None:
+    """A graph reads all of its inputs before it writes to any, so one would not see a write to another."""
+    for index, other in itertools.product(written, range(len(tensors))):
+        if index != other and _overlap(tensors[index], tensors[other]):
+            raise RuntimeError(
+                f"the model writes to input tensor {index}, which shares memory with input tensor {other}; "
+                "pass a clone of one of them"
+            )
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    if isinstance(a, _torch.TRACING_TENSORS):
+        return False
+    if a.layout != torch.strided or b.layout != torch.strided or a.numel() == 0 or b.numel() == 0:
+        return False
+    starts = [a.data_ptr(), b.data_ptr()]
+    ends = [
+        x.data_ptr() + (1 + sum(s * (n - 1) for s, n in zip(x.stride(), x.shape, strict=True))) * x.itemsize
+        for x in (a, b)
+    ]
+    if min(ends) <= max(starts):
+        return False
+    # They may still interleave, as two columns of a matrix do.
+    used = torch.zeros(max(ends) - min(starts), dtype=torch.bool)
+
+    def bytes_of(x: Tensor) -> Tensor:
+        strides = [stride * x.itemsize for stride in x.stride()]
+        return used.as_strided((*x.shape, x.itemsize), (*strides, 1), x.data_ptr() - min(starts))
+
+    bytes_of(a).fill_(True)
+    return bool(bytes_of(b).any())

@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import pickle
-import threading
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -12,14 +13,21 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from .. import _torch
+from . import forks
+from .acceptance import require_separate
+from .attributes import Attributes
 from .program import Program
-from .structure import flatten_call
+from .structure import flatten_call, in_order
+from .updates import apply_updates
 
 MAX_PROGRAMS = 8
 _MAX_RECENT_CALLS = 64
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
-_tracing = threading.RLock()  # torch.export sets process-wide state.
+
+
+class RetraceWarning(UserWarning):
+    """A frozen module is tracing its model again inside a call. Filter this to "error" to forbid that."""
 
 
 class Origin:
@@ -31,8 +39,16 @@ class Origin:
     # The package sets this, since loading and running a saved module needs none of the rewrite.
     trace_again: ClassVar[Callable[..., dict[str, Any]]]
 
-    def __init__(self, model: nn.Module | bytes | None, spares: dict[str, Tensor], options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        model: nn.Module | bytes | None,
+        spares: dict[str, Tensor],
+        options: dict[str, Any],
+        attributes: dict[str, Any] | None = None,
+    ) -> None:
+        """`attributes` holds the arguments of `Attributes`."""
         self._model, self.spares, self.options = model, spares, options
+        self.attributes = Attributes(**attributes or {})
 
     def model(self) -> nn.Module:
         if isinstance(self._model, bytes):
@@ -48,7 +64,7 @@ class Origin:
                 model = pickle.dumps(model)
             except Exception:  # A local class or a lambda: the sizes that are already traced still work.
                 model = None
-        return {"model": model, "spares": self.spares, "options": self.options}
+        return {"model": model, "spares": self.spares, "options": self.options, "attributes": self.attributes.state()}
 
 
 class _Programs:
@@ -81,7 +97,11 @@ class FrozenModule(nn.Module):
         run = program.traceable if _is_dynamo_compiling() else program.run
         # The weights' type is fixed, so torch's operators between the layers must not change the activations'.
         with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else contextlib.nullcontext():
-            return program.package(run(self._buffers, *tensors))
+            output = program.package(run(self._buffers, *tensors))
+        if program.data.get("updates"):
+            output, updates = output
+            apply_updates(in_order(args, kwargs), updates)
+        return output
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Tensor]]:
         """The program for a call, traced now if there is none, and the call's tensors."""
@@ -96,42 +116,75 @@ class FrozenModule(nn.Module):
             if _is_dynamo_compiling():
                 _torch.graph_break("call this optimized module once at this size before compiling it")
             program = self._trace_again(inputs, tensors, valid)
-        if not _is_dynamo_compiling() and not kwargs and (signature := _signature(args)) is not None:
-            if len(self._programs.recent) >= _MAX_RECENT_CALLS:
-                self._programs.recent = {}
-            self._programs.recent[signature] = program
+        if not _is_dynamo_compiling():
+            require_separate(tensors, program.acceptance.written)
+            if not kwargs and program.acceptance.depends_on_strides_alone and (signature := _signature(args)):
+                if len(self._programs.recent) >= _MAX_RECENT_CALLS:
+                    self._programs.recent = {}
+                self._programs.recent[signature] = program
         return program, tensors
 
     @_torch.disable_dynamo
     def _trace_again(self, inputs: Any, tensors: list[Tensor], valid: list[Program]) -> Program:
         """`valid` programs differ only in their outputs' strides, so they are better than an error."""
-        first = self._programs.all[0].data
-        given, traced = [tensor.dtype for tensor in tensors], [dtype for dtype, _, _ in first["tensors"]]
-        if inputs == first["inputs"] and given != traced:
+        first = self._programs.all[0]
+        shapes = [list(tensor.shape) for tensor in tensors]
+        given, traced = [tensor.dtype for tensor in tensors], [dtype for dtype, _, _ in first.data["tensors"]]
+        if inputs == first.data["inputs"] and given != traced:
             raise TypeError(f"the inputs' types are {given}; this module was frozen for {traced}")
+        if self._origin.options.get("fixed_size") and not first.acceptance.takes_sizes(tensors):
+            raise RuntimeError(
+                f"the inputs have the shapes {shapes}, but this module was made with fixed_size=True and takes only "
+                "those of its example; make it without that to take others"
+            )
         try:
             if _torch.dispatch_modes():  # Unlike is_exporting(), this is the thread's own.
                 raise RuntimeError("it is itself being traced; call it once at this size first")
-            with _tracing:
-                known = [
-                    p
-                    for p in self._programs.all
-                    if p.acceptance.accepts(inputs, tensors) and p.acceptance.suits_layout(tensors)
-                ]
-                if known:
-                    return known[0]
-                program = Program(Origin.trace_again(self._origin, self._buffers, inputs, tensors))
-                kept = self._programs.all
-                self._programs = _Programs([kept[0], *kept[1:][2 - MAX_PROGRAMS :], program])
-                return program
+            with forks.tracing:
+                return self._add_program(inputs, tensors)
+        except (RetraceWarning, torch.OutOfMemoryError):
+            raise
         except Exception as error:
             if valid:
                 return valid[0]
             raise RuntimeError(
-                f"the inputs have the shapes {[list(tensor.shape) for tensor in tensors]}, for which this module has "
-                f"no graph, and it could not trace one: {str(error).strip().splitlines()[0] if str(error) else ''}\n"
+                f"the inputs have the shapes {shapes}, for which this module has no graph "
+                f"({first.acceptance.mismatch(inputs, tensors)}), and it could not trace one: "
+                f"{str(error).strip().splitlines()[0] if str(error) else ''}\n"
                 "If the original model takes such inputs, optimize it with them as the example."
             ) from error
+
+    def _add_program(self, inputs: Any, tensors: list[Tensor]) -> Program:
+        first, *later = self._programs.all
+        for program in (first, *later):  # Another thread may have traced it while this one waited.
+            if program.acceptance.accepts(inputs, tensors) and program.acceptance.suits_layout(tensors):
+                return program
+        self._origin.model()  # Without one there is an error to raise, and nothing to warn of.
+        warnings.warn(
+            f"tracing the model again, which can take seconds, because {first.acceptance.mismatch(inputs, tensors)}",
+            RetraceWarning,
+            stacklevel=depth_of_the_call(),
+        )
+        program = Program(Origin.trace_again(self._origin, self._buffers, inputs, tensors))
+        if len(self._programs.all) >= MAX_PROGRAMS:
+            del later[0]
+        self._programs = _Programs([first, *later, program])
+        return program
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self._buffers or name in self._parameters or name in self._modules:
+            return super().__getattr__(name)
+        if name in self._origin.attributes:
+            return self._origin.attributes[name]
+        if name == "device":
+            return torch.device("cpu")
+        if name == "dtype":
+            dtypes = [dtype for dtype, _, _ in self._programs.all[0].data["tensors"] if dtype.is_floating_point]
+            return dtypes[0] if dtypes else torch.float32
+        raise AttributeError(
+            f"the frozen module has no attribute {name!r}. It keeps the model's plain attributes, but not its methods, "
+            "submodules or weights; torch_armops.accelerate(model) speeds a model up and keeps them all"
+        )
 
     def train(self, mode: bool = True) -> "FrozenModule":
         """Does nothing, so that a model that holds this one can still be trained around it."""
@@ -195,3 +248,11 @@ def _check_input(tensor: Tensor) -> None:
             "an input requires a gradient, which a frozen module cannot give; "
             "call it under torch.no_grad(), or use torch_armops.convert to train"
         )
+
+
+def depth_of_the_call() -> int:
+    """The `stacklevel` at which our caller's warning names the first line that is neither ours nor torch's."""
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "torch_armops"):
+        depth, frame = depth + 1, frame.f_back
+    return depth

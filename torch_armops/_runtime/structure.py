@@ -15,32 +15,72 @@ from .._torch import pytree, pytree_type
 
 Structure = Any
 
+_COMPUTED = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_TORCH_LITERALS = (torch.dtype, torch.device)
+
+
+class UnsupportedValueError(TypeError):
+    """An input or output that cannot be taken apart into tensors and literals."""
+
+    def __init__(self, name: str) -> None:
+        message = (
+            f"an input or output is a {name}; they must be tensors, numbers, strings or None, "
+            "in tuples, lists, dicts, dataclasses or types registered with torch's pytree"
+        )
+        if name.endswith("Cache"):
+            message += (
+                ". This is a decoder's cache, which a frozen module cannot keep: pass use_cache=False, "
+                "or use torch_armops.accelerate(model) to generate with the cache"
+            )
+        super().__init__(message)
+
+
+def is_leaf(tree: Any) -> bool:
+    return tree is None or type(tree) in (bool, int, float, str) or isinstance(tree, (*_COMPUTED, *_TORCH_LITERALS))
+
+
+def split(tree: Any) -> tuple[Any, Any, list[Any]]:
+    """A container's type, what else it takes to rebuild it, and its children."""
+    kind: Any = type(tree)
+    if kind in (tuple, list):
+        return kind, None, list(tree)
+    if kind is dict:
+        return kind, list(tree), list(tree.values())
+    if pytree_type(tree) in pytree.SUPPORTED_NODES:
+        children, context = pytree.SUPPORTED_NODES[pytree_type(tree)].flatten_fn(tree)
+        return pytree_type(tree), context, list(children)
+    if dataclasses.is_dataclass(tree):
+        attributes = attributes_of(tree)
+        return kind, list(attributes), list(attributes.values())
+    raise UnsupportedValueError(kind.__name__)
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """A dataclass's fields, then whatever else it was given, as by __post_init__, that can be described."""
+    fields = [field.name for field in dataclasses.fields(instance) if hasattr(instance, field.name)]
+    attributes = {name: getattr(instance, name) for name in fields}
+    for name, extra in getattr(instance, "__dict__", {}).items():
+        if name not in attributes and _can_flatten(extra):
+            attributes[name] = extra
+    return attributes
+
+
+def _can_flatten(tree: Any) -> bool:
+    try:
+        flatten(tree, [])
+    except UnsupportedValueError:
+        return False
+    return True
+
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
     """Appends the tensors to `leaves`."""
-    if isinstance(tree, (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)):
+    if isinstance(tree, _COMPUTED):
         leaves.append(tree)
         return None
-    kind: Any = type(tree)
-    if kind in (tuple, list):
-        children, context = tree, None
-    elif kind is dict:
-        children, context = list(tree.values()), list(tree)
-    elif tree is None or kind in (bool, int, float, str):
-        return "literal", tree, kind.__name__  # The name tells 1 from 1.0 and True.
-    elif pytree_type(tree) in pytree.SUPPORTED_NODES:
-        kind = pytree_type(tree)
-        children, context = pytree.SUPPORTED_NODES[kind].flatten_fn(tree)
-    elif dataclasses.is_dataclass(tree):
-        context = [field.name for field in dataclasses.fields(tree)]
-        children = [getattr(tree, name) for name in context]
-    elif isinstance(tree, (torch.dtype, torch.device)):
-        return "literal", tree, kind.__name__
-    else:
-        raise TypeError(
-            f"an input or output is a {kind.__name__}; they must be tensors, numbers, strings or None, "
-            "in tuples, lists, dicts, dataclasses or types registered with torch's pytree"
-        )
+    if is_leaf(tree):
+        return "literal", tree, type(tree).__name__  # The name tells 1 from 1.0 and True.
+    kind, context, children = split(tree)
     return kind, context, [flatten(child, leaves) for child in children]
 
 
@@ -61,6 +101,11 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     return instance
 
 
+def in_order(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call, whatever the order of its keywords."""
+    return args, {name: kwargs[name] for name in sorted(kwargs)}
+
+
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Tensor], Structure]:
     tensors: list[Tensor] = []
-    return tensors, flatten((args, {name: kwargs[name] for name in sorted(kwargs)}), tensors)
+    return tensors, flatten(in_order(args, kwargs), tensors)

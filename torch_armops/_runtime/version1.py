@@ -14,7 +14,9 @@ from .steps import Body, Buffer, Callee, Note, Step, Value
 
 
 def program(data: dict[str, Any]) -> dict[str, Any]:
-    return data | {"body": _body(data["body"])}
+    body = _body(data["body"])
+    written = [step.args[0].index for step in body.steps if step.operator == "aten.copy_.default"]
+    return data | {"body": body, "written": written}
 
 
 def _body(body: Any) -> Body:

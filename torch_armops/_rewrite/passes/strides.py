@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ... import _torch
-from ..._capture.layouts import REAL_ORDER, dense, memory_order
+from ..._capture.layouts import REAL_ORDER, dense, memory_order, sees_strides
 from ..._capture.nodes import (
     aten,
     become,
@@ -24,24 +23,14 @@ from ..._capture.nodes import (
     value,
 )
 from ..._ops.encoding import CONTIGUOUS, Layer
-from ..._ops.schema import Operator, arm
-
-_READS_STRIDES = ("as_strided", "_scaled_dot_product", "view_as_complex", "_reshape_alias")
-
-
-def _sees_strides(node: Node) -> bool:
-    if isinstance(node.target, Operator):
-        if node.target.namespace == "aten":
-            return node.target is aten.view.dtype or _torch.name_of(node.target).startswith(_READS_STRIDES)
-        return node.target.namespace not in ("arm", "prims", "quantized_decomposed", "torchao")
-    return node.op == "output" or isinstance(node.target, _torch.HigherOrderOperator)
+from ..._ops.schema import arm
 
 
 def pin_strides(graph: Graph) -> None:
     """Runs first, while the graph's strides are still eager's."""
     mark_constants(graph)
     pins: dict[Node, Node] = {}
-    for reader in filter(_sees_strides, list(graph.nodes)):
+    for reader in filter(sees_strides, list(graph.nodes)):
         for tensor in reader.all_input_nodes:
             # Pinning what a view is taken from gets gaps and offsets right too.
             user, base = reader, tensor

@@ -32,7 +32,8 @@ def save(module: nn.Module, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"path is {os.fspath(path)!r}, which is a directory or a device; it must name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"path is {os.fspath(path)!r}, but there is no directory {str(target.parent)!r}")
-    contents = document.Contents([program.data for program in module._programs.all], dict(module._buffers), {})
+    extras = {"attributes": module._origin.attributes.storable()}
+    contents = document.Contents([program.data for program in module._programs.all], dict(module._buffers), extras)
     stored, blocks = document.on_a_thread_of_its_own(lambda: document.write(contents, None))
     stored["checksums"] = {key: _block_checksum(block) for key, block in blocks.items()}
     text = json.dumps(stored, separators=(",", ":"), allow_nan=False)
@@ -83,7 +84,9 @@ def _read(name: str) -> FrozenModule:
         if set(file.keys()) != set(stored["checksums"]):
             raise MalformedError("its tensors are not those that were saved, so the file is damaged")
         contents = document.read(stored, read_block, None)
-    return FrozenModule(contents.programs, contents.buffers, Origin(None, {}, {}))
+    return FrozenModule(
+        contents.programs, contents.buffers, Origin(None, {}, {}, {"values": contents.extras["attributes"]})
+    )
 
 
 def _checked_document(metadata: dict[str, str]) -> Any:

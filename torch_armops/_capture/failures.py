@@ -1,0 +1,68 @@
+"""Finds the real cause when a model cannot be traced, which is often not the one that torch.export reports."""
+
+import torch
+from torch import Tensor, nn
+
+from .._runtime.structure import Structure, UnsupportedValueError, unflatten
+from .export import StateError, plain_inference, quiet
+from .state import Snapshot
+
+WAYS_OUT = (
+    "Use torch_armops.accelerate(model), torch.compile(model, backend='armops') or torch_armops.convert(model), "
+    "which need no whole graph, or optimize its parts one by one."
+)
+
+
+def summary(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    if isinstance(error, torch.OutOfMemoryError):
+        raise error
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error) or "bad_alloc" in str(error):
+        raise torch.OutOfMemoryError(
+            f"the process ran out of memory while running or preparing the model: {summary(error)}\n"
+            "Free some, or pass a smaller example: other batch sizes work all the same."
+        ) from error
+
+
+def explained(error: Exception, model: nn.Module, inputs: Structure, tensors: list[Tensor]) -> RuntimeError:
+    raise_if_out_of_memory(error)
+    if isinstance(error, UnsupportedValueError):
+        return RuntimeError(f"torch.export could not trace the model, because {error}")
+    # Running a model that writes to its own tensors would change the user's.
+    cause = None if isinstance(error, StateError) else _why_the_call_fails(model, inputs, tensors)
+    return RuntimeError(
+        cause or f"torch.export could not trace the model on the example inputs: {summary(error)}\n{WAYS_OUT}"
+    )
+
+
+def _why_the_call_fails(model: nn.Module, inputs: Structure, tensors: list[Tensor]) -> str | None:
+    def failure(left_out: object = None) -> Exception | None:
+        args, kwargs = unflatten(inputs, (tensor.detach().clone() for tensor in tensors))
+        kwargs.pop(left_out, None)
+        try:
+            with quiet(), plain_inference(), Snapshot(model):
+                # Its weights are shared with the user's model, and a buffer may be written to.
+                buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+                torch.func.functional_call(model, buffers, args[:-1] if left_out == -1 else args, kwargs)
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            return error
+        return None
+
+    error = failure()
+    if error is None:
+        return None
+    cause = f"the model itself fails on the example inputs, with {type(error).__name__}: {summary(error)}"
+    args, kwargs = unflatten(inputs, iter(tensors))
+    if len(args) > 1 and failure(-1) is None:
+        return (
+            f"{cause}\nIt runs without the last of them. If those are labels, as a DataLoader yields, "
+            "leave them out: ((x,) for x, _ in loader)"
+        )
+    for name in kwargs:
+        if failure(name) is None:
+            return f"{cause}\nIt runs without {name!r}. Leave labels and the like out, and pass only the model's inputs"
+    return cause
