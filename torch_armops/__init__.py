@@ -9,7 +9,7 @@ from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepa
 from ._ops.planning import plan
 from ._runtime.frozen import Origin, RetraceWarning
 from ._runtime.saving.files import load, save
-from .nn._convert import convert
+from .nn._convert import convert, restore
 
 if TYPE_CHECKING:
     from ._api.explain import explain
@@ -33,6 +33,7 @@ __all__ = [
     "plan",
     "prepare_gemm",
     "quantize",
+    "restore",
     "save",
     "winograd_conv2d",
 ]

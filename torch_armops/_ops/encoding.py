@@ -66,6 +66,12 @@ def algorithm_code(algorithm: str | None) -> int:
     return ALGORITHMS.index(algorithm)
 
 
+def require_model_algorithm(algorithm: str | None) -> None:
+    """The others suit only some layers, so a whole model cannot ask for them."""
+    if algorithm not in (None, "direct"):
+        raise ValueError(f"algorithm is {algorithm!r}; for a whole model it must be None or 'direct'")
+
+
 def _integers(name: str, value: Pair, lengths: tuple[int, ...]) -> list[int]:
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     if len(values) not in (1, *lengths) or not all(hasattr(v, "__index__") for v in values):

@@ -3,10 +3,13 @@
 import functools
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
+from .._ops import cache
+from .._ops.encoding import require_model_algorithm
 from ._conv import Conv2d
 from ._linear import Linear
 
@@ -15,20 +18,46 @@ Model = TypeVar("Model", bound=nn.Module)
 _OURS: dict[type[nn.Module], type[nn.Module]] = {nn.Conv2d: Conv2d, nn.Linear: Linear}
 
 
-def convert(model: Model, fast_math: bool = False) -> Model:
+def convert(model: Model, fast_math: bool = False, algorithm: str | None = None) -> Model:
     """Makes every `nn.Conv2d` and `nn.Linear` in `model` run on our kernels, in place, and returns `model`.
 
     A layer with its own `forward` is left alone. The model still trains, and its state_dict is unchanged.
+    `algorithm="direct"` rules Winograd out.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    _require_module(model)
+    require_model_algorithm(algorithm)
     for module in model.modules():
         for stock, ours in _OURS.items():
             if isinstance(module, stock) and not has_own_forward(module, stock):
                 _change_class(module, ours)
         if isinstance(module, (Conv2d, nn.LazyConv2d)):
             vars(module)["fast_math"] = fast_math
+            if algorithm is not None:
+                vars(module)["algorithm"] = algorithm
     return model
+
+
+def restore(model: Model) -> Model:
+    """Gives every layer of ours in `model` torch's class, in place, and returns `model`. It undoes `convert`.
+
+    That is for tools that need stock layers, such as `torch.jit.script` and torch.ao. A class that you derived from
+    one of ours is left alone.
+    """
+    _require_module(model)
+    for module in model.modules():
+        is_ours = isinstance(module, (Conv2d, nn.LazyConv2d))
+        if vars(module).get("cls_to_become") in _OURS.values():
+            del module.cls_to_become
+        _restore_class(module)
+        if is_ours and not isinstance(module, Conv2d):
+            for option in ("fast_math", "algorithm"):
+                vars(module).pop(option, None)
+    return model
+
+
+def _require_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
 
 
 def has_own_forward(module: nn.Module, stock: type[nn.Module]) -> bool:
@@ -49,6 +78,26 @@ def _change_class(module: nn.Module, ours: type) -> None:
         module.__class__ = _combined(current, ours)
 
 
+def _restore_class(module: nn.Module) -> None:
+    current: type = type(module)
+    is_parametrized = parametrize.is_parametrized(module)
+    stock = _stock(current.__bases__[0] if is_parametrized else current)
+    if stock is None:
+        return
+    module.__class__ = type(current.__name__, (stock,), dict(vars(current))) if is_parametrized else stock
+    weight = module._parameters.get("weight")
+    if type(weight) is nn.Parameter and weight.layout == torch.strided:
+        cache.forget(weight)
+
+
+def _stock(kind: type) -> type | None:
+    """The class that `_combined` made this one from, if it did."""
+    for stock, ours in _OURS.items():
+        if kind is ours:
+            return stock
+    return vars(kind).get("_converted_from")
+
+
 @functools.cache
 def _combined(theirs: type, ours: type) -> type[nn.Module]:
     """A class with a subclass's own methods and our forward."""
@@ -58,7 +107,7 @@ def _combined(theirs: type, ours: type) -> type[nn.Module]:
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _new_combined, (theirs, ours), self.__getstate__()
 
-    return type(theirs.__name__, (theirs, ours), {"__reduce_ex__": reduce})
+    return type(theirs.__name__, (theirs, ours), {"__reduce_ex__": reduce, "_converted_from": theirs})
 
 
 def _new_combined(theirs: type, ours: type) -> nn.Module:

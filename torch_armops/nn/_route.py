@@ -62,6 +62,8 @@ def why_torch(input: Tensor, weight: Tensor) -> str | None:
             return "the tensor is sparse, nested or opaque"
         if not _is_compiling() and _has_own_kernels(tensor):
             return f"{type(tensor).__name__} has its own kernels"
+    if not _is_compiling() and (_torch.jit_is_tracing() or _torch.dispatch_modes()) and torch.onnx.is_in_onnx_export():
+        return "ONNX has no such operator"
     if _torch.takes_tangents():
         return "forward-mode derivatives are being taken"
     if _torch.transforms_active() and (_is_compiling() or not _torch.only_vmap_active()):
