@@ -142,6 +142,87 @@ def test_dynamic():
     assert_matches(small, model, 100 * x, tolerance=TOLERANCE)
 
 
+def test_skip_finds_layers_by_any_name_and_by_their_weights():
+    def function(m, x):
+        y = m.shared(F.conv2d(m.conv(x), m.inner.weight)).flatten(2).mT
+        return m.attention(y, y, y)[0]
+
+    model = Net(function, conv=conv(), inner=conv(), shared=conv(), attention=nn.MultiheadAttention(4, 2))
+    model.block = nn.Sequential(model.shared).eval()
+    small, x = quantized(model, 2, 4, 8, 8, skip=["inner", "block", "attention.out_proj"])
+    rows = [row for row in armops.explain(small, x) if row.operator in ("conv2d", "linear")]
+    assert [row.dtype for row in rows] == [torch.int8, torch.float32, torch.float32, torch.int8, torch.float32]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "dynamic", "dtype"),
+    [
+        (lambda: nn.Conv2d(4000, 4, 3), (2, 4000, 3, 3), False, torch.int8),
+        (lambda: nn.Linear(60_000, 4), (2, 60_000), False, torch.int8),
+        (lambda: nn.Linear(100_000, 4), (2, 100_000), False, torch.int8),
+        (lambda: nn.Linear(140_000, 4), (2, 140_000), False, torch.float32),
+        (lambda: nn.Linear(140_000, 4), (2, 140_000), True, torch.float32),
+        (lambda: nn.Conv2d(1000, 4, 9), (2, 1000, 9, 9), False, torch.float32),
+    ],
+)
+def test_wide_layers_cannot_overflow(layer, shape, dynamic, dtype):
+    model, x = nn.Sequential(layer()).eval(), torch.ones(shape)
+    nn.init.ones_(model[0].weight), nn.init.constant_(model[0].bias, 4e4)  # The largest sums that there can be.
+    small = armops.quantize(model, [(x,)], dynamic=dynamic)
+    assert_matches(small, model, x, tolerance=1e-2)
+    assert types(small, x) == {"0": dtype}
+
+
+def test_a_state_dict_of_another_calibration_is_refused():
+    model, x = nn.Sequential(nn.Linear(8, 8, bias=False)).eval(), torch.randn(16, 8)
+    first, same, other = [armops.quantize(model, [(x * gain,)]) for gain in (1, 1, 10)]
+    first.load_state_dict(same.state_dict())
+    with pytest.raises(RuntimeError, match="scales are fixed"):
+        first.load_state_dict(other.state_dict())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x, mask: (m.linear(x) + mask).sigmoid(),
+        lambda m, x, mask: F.gelu(m.linear(x) + mask, approximate="tanh"),
+        lambda m, x, mask: m.linear((m.linear(x) + mask).relu()),
+    ],
+)
+def test_a_mask_does_not_wipe_out_what_is_beside_it(function):
+    model, x, mask = Net(function, linear=nn.Linear(8, 8)), torch.randn(64, 8), torch.randn(64, 8)
+    mask[:, -1] = -1e4
+    small = armops.quantize(model, [(x, mask)])
+    assert_matches(small, model, x, mask, tolerance=TOLERANCE)
+    assert {row.dtype for row in armops.explain(small, (x, mask)) if row.operator == "linear"} == {torch.int8}
+
+
+def test_repeated_slices_and_joins():
+    """There are 2**32 paths through them, so a pass that followed each would never end."""
+
+    def function(m, x):
+        y = m.linear(x).relu()
+        for _ in range(32):
+            y = torch.cat([y[:, 3:], y[:, :3]], 1)
+        return m.linear(y)
+
+    quantized(Net(function, linear=nn.Linear(8, 8)), 16, 8)
+
+
+@pytest.mark.parametrize(("input", "weight"), [(1e-7, 1), (1e-25, 1), (1e20, 1), (1, 1e-12), (1e20, 1e-22)])
+def test_values_of_any_magnitude(input, weight):
+    model = nn.Sequential(nn.Linear(16, 16, bias=False), nn.ReLU(), nn.Linear(16, 4, bias=False)).eval()
+    model[0].weight.data *= weight
+    x = (torch.rand(64, 16) - 0.5) * input
+    assert_matches(armops.quantize(model, [(x * 0,), (x,)]), model, x, tolerance=TOLERANCE)
+
+
+def test_a_layer_with_an_infinite_bias_stays_float():
+    model, x = nn.Sequential(nn.Linear(8, 4)).eval(), torch.randn(4, 8)
+    model[0].bias.data[0] = -torch.inf
+    torch.testing.assert_close(armops.quantize(model, [(x,)])(x), model(x))
+
+
 def test_bad_arguments(monkeypatch):
     model, x = conv().eval(), torch.randn(2, 4, 5, 5)
     with pytest.raises(ValueError, match="batches is empty"):

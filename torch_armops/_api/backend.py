@@ -1,5 +1,7 @@
 """`torch.compile(model, backend="armops")`: our rewrite, then Inductor for everything between the layers."""
 
+import contextlib
+import copy
 import functools
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -12,9 +14,13 @@ from torch.fx import Graph, GraphModule, Node
 from .. import _torch
 from .._capture.nodes import SOURCE, find, value
 from .._ops import cache, functional
+from .._ops.encoding import require_model_algorithm
 from .._ops.schema import arm
-from .._rewrite.constants import evaluate, recipe, sources_of
-from .._rewrite.lowering.layers import OPERAND, Target
+from .._rewrite.constants import Constants, evaluate, recipe
+from .._rewrite.lineage import OPERAND, sources_of
+from .._rewrite.lowering.layers import Target
+from .._rewrite.passes.folding import UnfaithfulFoldError
+from .._rewrite.passes.folds import Folder
 from .._rewrite.pipeline import fuse_graph, lower_graph
 from ..nn._route import why_torch
 
@@ -25,18 +31,20 @@ Preparer = Callable[[Sequence[Any]], list[Tensor]]  # From a graph's arguments t
 def backend(
     module: GraphModule, example_inputs: list[Any], mode: str | None = None, options: dict[str, Any] | None = None
 ) -> Compiled:
-    """`options` may hold `fast_math`. The rest of them, and `mode`, are Inductor's."""
+    """`options` may hold `fast_math` and `algorithm`. The rest of them, and `mode`, are Inductor's."""
     inductor = {**_torch.inductor_options(mode or "default"), **(options or {})}
     fast_math = bool(inductor.pop("fast_math", False))
+    require_model_algorithm(algorithm := inductor.pop("algorithm", None))
+    target = Target(fast_math, algorithm=algorithm)
     results = [_example(node) for node in module.graph.output_node().all_input_nodes]
     trains = any(isinstance(result, Tensor) and result.requires_grad for result in results)
-    _use_public_operators(module, convolutions=trains, fast_math=fast_math)
+    _use_public_operators(module, convolutions=trains, target=target)
     compiled: Any
     if trains:  # Weights change on every step, so there is nothing to fold or prepare.
         compiled = _torch.compile_with_inductor(module, example_inputs, inductor)
     else:
         frozen = inductor.get("freezing", _torch.inductor_freezes())
-        compiler = functools.partial(_compile, Target(fast_math), frozen, inductor | {"freezing": False})
+        compiler = functools.partial(_compile, target, frozen, inductor | {"freezing": False})
         compiled = _torch.compile_functional(module, example_inputs, compiler)
     result: Compiled = compiled
     return result
@@ -51,7 +59,7 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return output
 
 
-def _use_public_operators(module: GraphModule, convolutions: bool, fast_math: bool) -> None:
+def _use_public_operators(module: GraphModule, convolutions: bool, target: Target) -> None:
     """Ours have gradients, and AOTAutograd leaves them whole where it would take torch's linear apart."""
     if any(
         (getattr(node.target, "__module__", None) or "").startswith(_torch.TRANSFORM_MODULES)
@@ -64,7 +72,8 @@ def _use_public_operators(module: GraphModule, convolutions: bool, fast_math: bo
         if node.target is not torch.conv2d:
             node.target = _linear if _example(node.args[1]).dim() == 2 else node.target
         elif all(isinstance(_example(input), Tensor) for input in node.all_input_nodes):
-            node.target, node.kwargs = functional.conv2d, {**node.kwargs, "fast_math": fast_math}
+            options = {"fast_math": target.fast_math, "algorithm": target.algorithm}
+            node.target, node.kwargs = functional.conv2d, {**node.kwargs, **options}
     module.recompile()
 
 
@@ -77,7 +86,8 @@ def _compile(
         fake = value(placeholders[index])
         if isinstance(fake, Tensor) and all(isinstance(size, int) for size in fake.shape):
             placeholders[index].meta[SOURCE] = placeholders[index].name
-    fuse_graph(graph)
+    refolded = _Refolded(GraphModule(module, copy.deepcopy(graph)), target)
+    fuse_graph(graph, Folder())
     lower_graph(graph, target)
     layers = _hoist_operands(graph, placeholders)
     module.recompile()
@@ -88,7 +98,44 @@ def _compile(
         return [operand for layer in layers for operand in layer.current(args)]
 
     operands = _once_a_model(current, {i for layer in layers for i in layer.positions}) if frozen else current
-    return lambda *args: compiled(*args, *operands(args))
+
+    def run(*args: Any) -> Any:
+        try:
+            prepared = operands(args)
+        except UnfaithfulFoldError:
+            return refolded(args)
+        return compiled(*args, *prepared)
+
+    return run
+
+
+class _Refolded:
+    """Serves weights that make one of the compiled graph's folds unfaithful, with a graph that leaves that fold out.
+
+    It runs without Inductor, which can compile only while Dynamo traces.
+    """
+
+    def __init__(self, module: GraphModule, target: Target) -> None:
+        self._original, self._target = module, target
+        self._latest: tuple[GraphModule, list[_Operands]] | None = None
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        if self._latest is not None:
+            with contextlib.suppress(UnfaithfulFoldError):
+                return self._run(*self._latest, args)
+        module = GraphModule(self._original, copy.deepcopy(self._original.graph))
+        placeholders = module.graph.find_nodes(op="placeholder")
+        weights = {node.meta[SOURCE]: x for node, x in zip(placeholders, args, strict=True) if SOURCE in node.meta}
+        fuse_graph(module.graph, Folder(Constants(weights).value))
+        lower_graph(module.graph, self._target)
+        latest = module, _hoist_operands(module.graph, placeholders)
+        module.recompile()
+        self._latest = latest
+        return self._run(*latest, args)
+
+    @staticmethod
+    def _run(module: GraphModule, layers: list["_Operands"], args: Sequence[Any]) -> Any:
+        return module(*args, *[operand for layer in layers for operand in layer.current(args)])
 
 
 def _once_a_model(prepare: Preparer, positions: Collection[int]) -> Preparer:
@@ -129,14 +176,18 @@ class _Operands:
     def current(self, args: Sequence[Any]) -> list[Tensor]:
         tensors = [args[position] for position in self.positions]
 
-        def prepare() -> list[Tensor]:
+        def prepare() -> list[Tensor] | None:
             values = {node: tensor.detach() for node, tensor in zip(self._sources, tensors, strict=True)}
-            # A bias that needed no folding would alias its source, and keep it alive.
-            return [evaluate(operand, values.get).clone() for operand in self._operands]
+            try:  # A bias that needed no folding would alias its source, and keep it alive.
+                return [evaluate(operand, values.get).clone() for operand in self._operands]
+            except UnfaithfulFoldError:
+                return None  # Remembered too, until the weights change.
 
-        if not tensors:
-            return prepare()
-        operands: list[Tensor] = cache.forms_of(tensors[0]).folded(self._recipe, tensors[1:], prepare)
+        operands: list[Tensor] | None = (
+            cache.forms_of(tensors[0]).folded(self._recipe, tensors[1:], prepare) if tensors else prepare()
+        )
+        if operands is None:
+            raise UnfaithfulFoldError
         return operands
 
 

@@ -3,20 +3,30 @@ from typing import Any
 from torch import nn
 
 from .._capture.capture import freezing
+from .._ops.encoding import require_model_algorithm
 from .._rewrite.build import freeze, traced_and_fused
 from .._runtime.structure import flatten_call
 from .arguments import as_call, require_inference_model
 
 
-def optimize(model: nn.Module, example_inputs: Any, *, fast_math: bool = False, fixed_size: bool = False) -> nn.Module:
+def optimize(
+    model: nn.Module,
+    example_inputs: Any,
+    *,
+    fast_math: bool = False,
+    algorithm: str | None = None,
+    fixed_size: bool = False,
+) -> nn.Module:
     """A frozen copy of `model` for inference: batch norm folded, layers fused and weights prepared.
 
     `example_inputs` is a tuple of arguments, or a dict of keyword arguments. Algorithms are chosen for its sizes, and
     other sizes work too. A graph that torchao's PT2E flow has quantised runs on the 8-bit kernels.
+    `algorithm="direct"` rules Winograd out.
     With `fixed_size`, only the example's sizes are traced, which is quicker, and others are refused.
     """
+    require_model_algorithm(algorithm)
     tensors, inputs = flatten_call(*as_call("example_inputs", example_inputs))
     require_inference_model(model, tensors)
-    options = {"fast_math": bool(fast_math), "fixed_size": bool(fixed_size)}
+    options = {"fast_math": bool(fast_math), "algorithm": algorithm, "fixed_size": bool(fixed_size)}
     with freezing("optimizing"):
         return freeze(model, inputs, *traced_and_fused(model, inputs, tensors, fixed_size), options)

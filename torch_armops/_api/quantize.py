@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .. import _torch
 from .._capture.export import quiet
 from .._rewrite.build import freeze, traced_and_fused
+from .._rewrite.quantization.arithmetic import Policy, unquantizable
 from .._runtime.frozen import FrozenModule
 from .._runtime.structure import Structure, flatten_call
 from .arguments import as_call, require_inference_model, require_module
@@ -38,14 +39,15 @@ def quantize(model: nn.Module, batches: Iterable[Any], skip: Iterable[str] = (),
         raise TypeError(f"model's weights are {types.pop()}; they must be torch.float32, so call model.float() first")
     with torch.inference_mode(False):
         traced, constants = traced_and_fused(model, inputs, tensors)
-        grids = None
+        policy, grids = Policy(skip, dynamic, unquantizable(traced.graph, constants)), None
         if not dynamic:
             with quiet("torchao", _torch.pytree.__name__):  # Importing torchao reports its missing CUDA libraries.
                 from .._rewrite.quantization.calibrate import calibrate
 
             total = len(batches) if isinstance(batches, Sized) else None
-            grids = calibrate(model, inputs, (traced, constants), itertools.chain([first], calls), total, skip)
-        return freeze(model, inputs, traced, constants, {"fast_math": False, "skip": skip, "grids": grids})
+            grids = calibrate(model, inputs, (traced, constants), itertools.chain([first], calls), total, policy)
+        options = {"fast_math": False, "skip": skip, "grids": grids, "exceptions": policy.exceptions}
+        return freeze(model, inputs, traced, constants, options)
 
 
 def _checked_skip(model: nn.Module, skip: Iterable[str]) -> list[str]:
@@ -56,7 +58,18 @@ def _checked_skip(model: nn.Module, skip: Iterable[str]) -> list[str]:
             raise ValueError(
                 f"skip holds {name!r}; it must hold names from model.named_modules(), such as {known[-3:]}"
             )
-    return names
+    return _every_path(model, names)
+
+
+def _every_path(model: nn.Module, names: list[str]) -> list[str]:
+    """All the paths to those modules, to those inside them, and to their weights, which other code may use."""
+    modules = {inner for name in names for inner in model.get_submodule(name).modules()}
+    weights = {id(x) for module in modules for x in (*module.parameters(recurse=False), *module.buffers(recurse=False))}
+    tensors = (*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False))
+    return [
+        *[path for path, module in model.named_modules(remove_duplicate=False) if module in modules],
+        *[path for path, tensor in tensors if id(tensor) in weights],
+    ]
 
 
 def _checked_batches(batches: Iterable[Any]) -> Iterator[tuple[list[Tensor], Structure]]:

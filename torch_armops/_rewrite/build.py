@@ -8,31 +8,53 @@ from torch import Tensor, nn
 
 from .._capture.capture import capture, trace_hollow
 from .._capture.copies import hollow_copy, plain_attributes
+from .._capture.nodes import find
 from .._capture.trace import Trace
 from .._runtime.frozen import FrozenModule, Origin
+from .._runtime.state_dicts import CALIBRATION
 from .._runtime.steps import Buffer
 from .._runtime.structure import Structure
 from .constants import Constants, MissingWeightError, needed_constants
 from .encode import encode_body
+from .lineage import OPERAND
 from .lowering.layers import Target
+from .passes.folds import Folder
 from .pipeline import fuse_graph, lower_graph
+from .quantization.arithmetic import Policy, choose_arithmetic
+from .quantization.grids import Grid, quantize
 from .quantization.sites import apply_quantization
+from .records import LayerRecords, Records, record_operands
+from .version1_records import Version1Records
 
 
 def traced_and_fused(
     model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False
 ) -> tuple[Trace, Constants]:
     traced = capture(model, inputs, tensors, fixed_size)
-    constants = Constants(traced.graph, traced.weights)
-    fuse_graph(traced.graph, constants.read)
+    constants = Constants(traced.weights)
+    fuse_graph(traced.graph, Folder(constants.value), constants.read)
     return traced, constants
 
 
-def _lower(traced: Trace, constants: Constants, options: dict[str, Any]) -> None:
+def _quantize(traced: Trace, options: dict[str, Any], records: Records | None = None) -> None:
     if "skip" in options:
-        apply_quantization(traced.graph, options["skip"], options["grids"])
-    lower_graph(traced.graph, Target(options["fast_math"], traced.example_size), constants.read)
+        policy = Policy.of(options)
+        choices = choose_arithmetic(traced.graph, policy, records)
+        apply_quantization(traced.graph, choices, policy, options["grids"] or {})
+
+
+def _lower(traced: Trace, constants: Constants, options: dict[str, Any]) -> None:
+    target = Target(options["fast_math"], traced.example_size, options.get("algorithm"))
+    lower_graph(traced.graph, target, constants.read)
     traced.write_inputs_back()
+
+
+def _operands(traced: Trace) -> list[torch.fx.Node]:
+    return [node for node in traced.graph.nodes if OPERAND in node.meta]
+
+
+def _records(options: dict[str, Any]) -> Records:
+    return LayerRecords(options["layers"]) if "layers" in options else Version1Records(options["version1_layers"])
 
 
 def _program(traced: Trace, references: Mapping[torch.fx.Node, Any]) -> dict[str, Any]:
@@ -42,8 +64,11 @@ def _program(traced: Trace, references: Mapping[torch.fx.Node, Any]) -> dict[str
 def freeze(
     model: nn.Module, inputs: Structure, traced: Trace, constants: Constants, options: dict[str, Any]
 ) -> FrozenModule:
-    """`options` has `fast_math`, and for an 8-bit module `skip` and `grids`, as sites.py takes them."""
+    """`options` has `fast_math` and `algorithm`, and for an 8-bit module `grids` and what a `Policy` is made of."""
+    _quantize(traced, options)
+    grids = [number for node in find(traced.graph, quantize) for number in Grid.of(node)[:2]]
     _lower(traced, constants, options)
+    records, constants.operand_names = record_operands(_operands(traced), constants.value)
     names = {node: constants.name(node) for node in needed_constants(traced.graph)}
     borrowed = {x.untyped_storage().data_ptr() for x in traced.weights.values() if x.layout == torch.strided}
     copies: dict[int, Tensor] = {}
@@ -53,12 +78,15 @@ def freeze(
             return tensor
         return copies.setdefault(id(tensor), tensor.clone())
 
-    buffers = {name: constants.value(node) for node, name in names.items()}
+    buffers = {name: constants.value(node) for name, node in {name: node for node, name in names.items()}.items()}
+    if grids:
+        buffers[CALIBRATION] = torch.tensor(grids, dtype=torch.float32, device="cpu")
     spares = constants.spares(traced.graph)
     try:
         hollow = None if traced.copies_differ else hollow_copy(model, "meta")
     except Exception:
         hollow = None
+    options = options | {"layers": records}
     origin = Origin(
         hollow, {name: owned(tensor) for name, tensor in spares.items()}, options, {"values": plain_attributes(model)}
     )
@@ -81,10 +109,16 @@ def trace_again(
         }
         traced = trace_hollow(model, inputs, tensors, origin.options.get("fixed_size", False))
         real = {name: tensor for name, tensor in traced.weights.items() if name not in hollow}
-        constants = Constants(traced.graph, {**real, **origin.spares, **buffers})
+        constants = Constants({**real, **origin.spares, **buffers})
+        records = _records(origin.options)
         try:
-            fuse_graph(traced.graph, constants.read)
+            fuse_graph(traced.graph, Folder(constants.value, records), constants.read)
+            _quantize(traced, origin.options, records)
             _lower(traced, constants, origin.options)
+            for node in _operands(traced):
+                lineage, role = node.meta[OPERAND]
+                if name := records.buffers(lineage).get(role):
+                    constants.operand_names[node] = name
             names = {node: constants.name(node) for node in needed_constants(traced.graph)}
             references = {
                 node: Buffer(name) if name in buffers else constants.value(node) for node, name in names.items()

@@ -1,47 +1,32 @@
-"""Evaluates the nodes that depend on weights alone, and names each by how it is computed."""
+"""Evaluates the nodes that depend on weights alone."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._capture.nodes import SOURCE, calls, is_constant, value
-from .._ops.encoding import Layer
-from .._ops.schema import arm
-from .lowering.layers import OPERAND
+from .._capture.nodes import SOURCE, is_constant, value
+from .lineage import OPERAND, paths_of, sources_of
 
 
-def sources_of(nodes: Iterable[Node]) -> list[Node]:
-    """The placeholders that the nodes are computed from, first arguments first."""
-    found: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in found:
-            found[node] = None
-            for input in node.all_input_nodes:
-                visit(input)
-
-    for node in nodes:
-        visit(node)
-    return [node for node in found if node.op == "placeholder"]
-
-
-def recipe(node: Node, known: dict[Node, str], any_form: bool = False) -> str:
-    """A digest of how `node` is computed. `known` names the placeholders, and collects the digests on the way.
-
-    With `any_form` it ignores what a convolution's input size decides: any prepared form serves every size.
-    """
+def recipe(node: Node, known: dict[Node, str]) -> str:
+    """A digest of how `node` is computed. `known` may rename placeholders, and collects the digests on the way."""
+    if node.op == "placeholder":
+        return known.get(node) or str(node.meta[SOURCE])
     if node not in known:
-        args: Any = node.args
-        if any_form and calls(node, arm._prepare_conv2d.default):
-            args = args[0], list(Layer(*args[1])._replace(left=0, right=0, top=0, bottom=0, activation=0))
-        inputs = torch.fx.map_arg((args, node.kwargs), lambda input: recipe(input, known, any_form))
+        inputs = torch.fx.map_arg((node.args, node.kwargs), lambda input: recipe(input, known))
         name = getattr(node.target, "__name__", node.target)
         known[node] = hashlib.sha256(f"{name}{inputs}".encode()).hexdigest()[:16]
     return known[node]
+
+
+def buffer_name(node: Node, digest: str) -> str:
+    sources = sources_of([node])
+    stem = sources[0].meta[SOURCE] if sources else "constant"
+    return "".join(letter if letter.isalnum() else "_" for letter in f"c_{stem}_{digest}")
 
 
 def evaluate(node: Node, look_up: Callable[[Node], Tensor | None]) -> Any:
@@ -76,19 +61,23 @@ class MissingWeightError(Exception):
 class Constants:
     """The values of one graph's constants, from the model's weights or from what an earlier graph left."""
 
-    def __init__(self, graph: Graph, available: Mapping[str, Tensor]) -> None:
+    def __init__(self, available: Mapping[str, Tensor]) -> None:
         self._available = available
-        self._recipes = {node: node.meta[SOURCE] for node in graph.nodes if SOURCE in node.meta}
+        self._recipes: dict[Node, str] = {}
         self._read: dict[str, Tensor] = {}
+        self.operand_names: dict[Node, str] = {}  # From the records.
 
     def name(self, node: Node) -> str:
-        """The same for a constant of any trace of the model, and allowed as a buffer's name."""
-        digest = recipe(node, self._recipes, any_form=True)
-        sources = sources_of([node])
+        """Allowed as a buffer's name. A constant that is not a layer's operand is named by how it is computed.
+
+        That only lets graphs share it: its sources are among the spares, so it can always be computed again.
+        """
+        if node in self.operand_names:
+            return self.operand_names[node]
+        digest = recipe(node, self._recipes)
         if node.op == "placeholder":
             digest = hashlib.sha256(digest.encode()).hexdigest()[:16]
-        stem = sources[0].meta[SOURCE] if sources else "constant"
-        return "".join(letter if letter.isalnum() else "_" for letter in f"c_{stem}_{digest}")
+        return buffer_name(node, digest)
 
     def _look_up(self, node: Node) -> Tensor | None:
         found = self._available.get(self.name(node))
@@ -110,10 +99,13 @@ class Constants:
         return tensor
 
     def spares(self, graph: Graph) -> dict[str, Tensor]:
-        """What another trace may need besides this graph's constants: all but the weights that went into layers."""
+        """What another trace may need besides this graph's constants: all but the weights that layers have prepared.
+
+        Vectors are small, and with them a layer's bias can be made again when other constants are added to it.
+        """
         needed = needed_constants(graph)
-        spent = set(sources_of(node for node in needed if OPERAND in node.meta))
-        spent -= set(sources_of(node for node in needed if OPERAND not in node.meta))
-        spent_names = {node.meta[SOURCE] for node in spent}
-        unspent = {name: tensor for name, tensor in self._available.items() if name not in spent_names}
+        weights = sources_of(node.meta[OPERAND].lineage.weight for node in needed if OPERAND in node.meta)
+        spent = {node.meta[SOURCE] for node in weights if value(node).dim() > 1}
+        spent -= set(paths_of(node for node in needed if OPERAND not in node.meta))
+        unspent = {name: tensor for name, tensor in self._available.items() if name not in spent}
         return unspent | self._read

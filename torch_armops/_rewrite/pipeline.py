@@ -1,6 +1,6 @@
 """The one rewrite behind `optimize`, `quantize` and the compile backend.
 
-It takes a functional ATen graph whose weights are placeholders marked with `nodes.SOURCE`. It never touches their
+It takes a functional ATen graph whose weights are placeholders marked with `nodes.SOURCE`. It never changes their
 values: folding and preparing become nodes that depend on constants alone, for the caller to evaluate.
 """
 
@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from .lowering.layers import Target, lower_layers
 from .lowering.pooling import lower_max_pools
+from .passes.folds import Folder
 from .passes.fusions import fuse
 from .passes.layers import recognise_layers
 from .passes.simplify import simplify
@@ -22,14 +23,14 @@ from .quantization.lower import lower_8bit
 Reader = Callable[[Node], Tensor] | None
 
 
-def fuse_graph(graph: Graph, read: Reader = None) -> None:
+def fuse_graph(graph: Graph, folder: Folder, read: Reader = None) -> None:
     """The first half, after which `quantize` chooses what to make 8-bit."""
     pin_strides(graph)
     simplify(graph)
     if read is not None:
         read_pt2e(graph, read)
     recognise_layers(graph)
-    fuse(graph)
+    fuse(graph, folder)
     lower_max_pools(graph)
 
 

@@ -17,6 +17,7 @@ from . import forks
 from .acceptance import require_separate
 from .attributes import Attributes
 from .program import Program
+from .state_dicts import require_same_weights
 from .structure import flatten_call, in_order
 from .updates import apply_updates
 
@@ -205,14 +206,7 @@ class FrozenModule(nn.Module):
         return super()._apply(fn, recurse)  # type: ignore[no-any-return]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        # Scales are in the programs and weights in the origin, so new buffers alone would give a mixture of models.
-        for name, tensor in self._buffers.items():
-            given = state_dict.get(prefix + name, tensor)
-            if given.shape != tensor.shape or not torch.allclose(given, tensor, 0, 0, equal_nan=True):
-                raise RuntimeError(
-                    f"state_dict changes {prefix + name}, but a frozen module's weights are fixed; "
-                    "load them into the original model and optimize that, or save the whole module with torch.save"
-                )
+        require_same_weights(state_dict, prefix, self._buffers, self._origin.spares, self._origin.options)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModule":

@@ -19,6 +19,29 @@ def program(data: dict[str, Any]) -> dict[str, Any]:
     return data | {"body": body, "written": written}
 
 
+# For each layer's operator, its arithmetic and the position of each operand.
+_LAYERS = {
+    "arm._conv2d_prepared.default": ("float", {"weight": 1, "bias": 3}),
+    "arm._gemm_prepared.default": ("float", {"weight": 1, "bias": 3}),
+    "arm._conv2d_int8.default": ("int8", {"weight": 1, "scales": 5, "bias": 6}),
+    "arm._linear_dynamic.default": ("dynamic", {"weight": 1, "scales": 2, "bias": 3}),
+}
+
+
+def layers(body: Body) -> list[dict[str, Any]]:
+    """What the first program says of its layers, as plain data. With it the module can still trace again."""
+    found = []
+    for step in body.steps:
+        arithmetic, positions = _LAYERS.get(step.operator, ("", {}))
+        operands = {role: step.args[i] for role, i in positions.items() if i < len(step.args)}
+        buffers = {role: operand.name for role, operand in operands.items() if isinstance(operand, Buffer)}
+        if "weight" in buffers:
+            geometry = list(step.args[2]) if "conv2d" in step.operator else None
+            said = {"kind": step.note.kind, "fused": list(step.note.fused)}
+            found.append({"arithmetic": arithmetic, "buffers": buffers, "geometry": geometry, **said})
+    return found
+
+
 def _body(body: Any) -> Body:
     inputs, steps, results = body
     return Body(inputs, [_step(*step) for step in steps], _argument(results))

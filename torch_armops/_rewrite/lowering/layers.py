@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import become, emit, example_size, find, value
-from ..._ops.encoding import DTYPE_CODES, Layer
+from ..._capture.nodes import arguments, become, emit, example_size, find, value
+from ..._ops.encoding import DTYPE_CODES, Layer, algorithm_code
 from ..._ops.planning import plan_layer
 from ..._ops.schema import arm
+from ..lineage import OPERAND, Operand
 from ..passes import folding
-from ..passes.layers import Fused, fused_layer
+from ..passes.layers import Fused, fused_layer, lineage_of
 
-OPERAND = "armops_operand"  # In Node.meta: a constant made for one layer, whose sources need not be kept.
 TUNED_FOR = "armops_tuned_for"  # In Node.meta of prepared weights: the input shape that their form was chosen for.
 
 
@@ -26,18 +26,20 @@ class Target:
     fast_math: bool = False
     # The value that a symbolic size has in the input to tune for.
     size: Callable[[Any], int] = example_size
+    algorithm: str | None = None  # "direct" rules Winograd out.
 
 
-def operand(before: Node, target: Callable[..., Tensor], *args: Any) -> Node:
-    node = emit(before, target, *args)
-    node.meta[OPERAND] = True
+def operand(layer: Node, role: str, target: Callable[..., Tensor], *args: Any, like: Node | None = None) -> Node:
+    """A constant that a lowered layer reads. Tracing again finds it by the layer's lineage and its role."""
+    node = emit(layer, target, *args, like=like)
+    node.meta[OPERAND] = Operand(lineage_of(layer), role)
     return node
 
 
 def prepared_convolution(node: Node, input: Node, weight: Node, layer: Layer, target: Target) -> Node:
     example = torch.empty([target.size(size) for size in value(input).shape], dtype=value(input).dtype, device="meta")
     form = plan_layer(example, value(weight), layer).form
-    prepared = operand(node, arm._prepare_conv2d.default, weight, list(layer), form)
+    prepared = operand(node, "weight", arm._prepare_conv2d.default, weight, list(layer), form)
     prepared.meta[TUNED_FOR] = tuple(example.shape)
     return prepared
 
@@ -46,14 +48,20 @@ def lower_layers(graph: Graph, target: Target) -> None:
     for node in find(graph, fused_layer):
         input, weight, bias, residual, geometry, activation = Fused.of(node)
         dtype = value(node).dtype
-        bias = bias and operand(node, folding.packed, bias, dtype if geometry is None else torch.float32)
+        bias = bias and operand(node, "bias", folding.packed, bias, dtype if geometry is None else torch.float32)
         if value(weight).dtype != dtype:
             weight = emit(node, folding.packed, weight, dtype)
         if geometry is None:
-            prepared = operand(node, arm._prepare_gemm.default, emit(node, torch.ops.aten.t.default, weight))
+            prepared = operand(node, "weight", arm._prepare_gemm.default, emit(node, torch.ops.aten.t.default, weight))
             shape = [DTYPE_CODES[dtype], *reversed(value(weight).shape)]
             become(node, arm._gemm_prepared.default, input, prepared, shape, bias, residual, 1.0, 1.0, *activation)
         else:
             layer = geometry._replace(activation=activation.code, fast_math=geometry.fast_math | target.fast_math)
+            layer = layer._replace(algorithm=algorithm_code(target.algorithm) or layer.algorithm)
             prepared = prepared_convolution(node, input, weight, layer, target)
             become(node, arm._conv2d_prepared.default, input, prepared, list(layer), bias, residual, *activation[1:])
+    if target.algorithm:
+        for node in find(graph, arm.conv2d.default):  # Its weight is computed from the input.
+            become(
+                node, arm.conv2d.default, *(arguments(node) | {"algorithm": algorithm_code(target.algorithm)}).values()
+            )

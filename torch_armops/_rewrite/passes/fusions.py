@@ -1,6 +1,7 @@
 """Folds a layer's neighbours into it. A new fusion is one function here, listed in `_BEFORE` or `_AFTER`.
 
-The graph is functional, so no fusion has to look for in-place writes.
+The graph is functional, so no fusion has to look for in-place writes. One that changes the weight or the bias goes
+through `Folder.fold`, which may refuse it.
 """
 
 import math
@@ -29,27 +30,40 @@ from ..._capture.nodes import (
 )
 from ..._ops import activations
 from ..._ops.encoding import CHANNELS_LAST, Layer
+from ..lineage import Fold
 from ..quantization.grids import dequantize, is_quantized_weight, quantize
 from . import folding
 from .activations import activation_of
-from .layers import Fused, fused_layer, reshaped_to_rows, update
+from .folds import Folded, Folder, flush_denormals
+from .layers import ACTIVATION_CALL, Fused, fused_layer, reshaped_to_rows, update
 
 _BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+_ARITHMETIC: dict[Any, str] = {
+    aten.mul.Tensor: "multiply",
+    aten.div.Tensor: "divide",
+    aten.add.Tensor: "add",
+    aten.sub.Tensor: "subtract",
+}
+_PICKS = (aten.slice.Tensor, aten.narrow.default, aten.select.int, aten.index.Tensor, aten.embedding.default)
 
 
-def fuse(graph: Graph) -> None:
+def fuse(graph: Graph, folder: Folder) -> None:
     for layer in find(graph, fused_layer):
-        while any(fusion(layer) for fusion in _BEFORE):
+        while any(fusion(layer, folder) for fusion in _BEFORE):
             pass
-        _fuse_tail(layer)
+        _fuse_tail(layer, folder)
     for norm in filter(_is_pre_activation, find(graph, _BATCH_NORM)):
-        _fuse_tail(_identity_before(norm))
+        layer = _identity_before(norm)
+        _fuse_tail(layer, folder)
+        if not note(layer).fused:
+            replace(layer, first_input(layer))
     graph.eliminate_dead_code()
 
 
-def _fuse_tail(layer: Node) -> None:
-    while (tail := _tail(layer)) and any(fusion(tail) for fusion in _AFTER):
+def _fuse_tail(layer: Node, folder: Folder) -> None:
+    while (tail := _tail(layer, folder)) and any(fusion(tail) for fusion in _AFTER):
         pass
+    flush_denormals(layer)
 
 
 def _normalised(norm: Node) -> Node | None:
@@ -81,7 +95,7 @@ def _identity_before(norm: Node) -> Node:
     return layer
 
 
-def _zero_padding(layer: Node) -> bool:
+def _zero_padding(layer: Node, folder: Folder) -> bool:
     fused = Fused.of(layer)
     if fused.geometry is None:
         return False
@@ -110,7 +124,7 @@ def _zero_padding(layer: Node) -> bool:
     return True
 
 
-def _input_scale(layer: Node) -> bool:
+def _input_scale(layer: Node, folder: Folder) -> bool:
     fused = Fused.of(layer)
     if not calls(fused.input, aten.mul.Tensor, aten.div.Tensor) or is_quantized_weight(fused.weight):
         return False
@@ -121,8 +135,12 @@ def _input_scale(layer: Node) -> bool:
     if value(input).element_size() != 4 or not same_shape_and_type(input, fused.input):
         return False
     factor = factor if calls(fused.input, aten.mul.Tensor) else 1 / factor
-    scale = emit(layer, folding.per_channel, factor, fused.weight)
-    update(layer, input=input, weight=emit(layer, folding.scaled, fused.weight, scale))
+    folded = Folded(layer, layer)
+    if factor != 1:
+        folded.scale_input(folded.per_channel(factor))
+    if not folder.fold(folded, Fold("input_scale", (factor,), changes_weight=factor != 1)):
+        return False
+    update(layer, input=input)
     note(layer).fused.append("scale")
     return True
 
@@ -134,6 +152,7 @@ class _Tail(NamedTuple):
     views: list[Node]
     channel_dim: int | None  # Where the output channels are after the views, unless a reshape has mixed them in.
     user: Node
+    folder: Folder
 
     @property
     def output(self) -> Node:
@@ -163,16 +182,8 @@ class _Tail(NamedTuple):
             self.user.graph.erase_node(self.user)
         note(self.layer).fused.append(name)
 
-    def scale(self, scale: Node) -> None:
-        weight, bias = self.fused.weight, self.fused.bias
-        bias = bias and emit(self.layer, folding.scaled, bias, scale)
-        update(self.layer, weight=emit(self.layer, folding.scaled, weight, scale), bias=bias)
 
-    def shift(self, shift: Node, sign: float = 1.0) -> None:
-        update(self.layer, bias=emit(self.layer, folding.shifted, self.fused.bias, shift, sign))
-
-
-def _tail(layer: Node) -> _Tail | None:
+def _tail(layer: Node, folder: Folder) -> _Tail | None:
     views: list[Node] = []
     channel_dim: int | None = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
     user = _only_reader(layer)
@@ -183,7 +194,7 @@ def _tail(layer: Node) -> _Tail | None:
     # Fusing moves the layer to the user's place, which must not pass anything that reads its size.
     if user is None or any(other < user and other not in views for node in (layer, *views) for other in node.users):
         return None
-    return _Tail(layer, views, channel_dim, user)
+    return _Tail(layer, views, channel_dim, user, folder)
 
 
 def _only_reader(node: Node) -> Node | None:
@@ -212,12 +223,16 @@ def _batch_norm(tail: _Tail) -> bool:
     result = _normalised(tail.user)
     if result is None or tail.channel_dim != 1 or not tail.is_affine or is_quantized_weight(tail.fused.weight):
         return False
-    call = arguments(tail.user)
+    call, folded = arguments(tail.user), Folded(tail.layer, tail.user)
+    operands = tuple(call[name] for name in ("running_mean", "running_var", "weight", "bias", "eps"))
+    mean, variance, gamma, beta, eps = operands
+    folded.shift(mean, -1.0)
+    folded.scale(emit(tail.user, folding.batch_norm_scale, gamma, variance, eps))
+    if beta is not None:
+        folded.shift(beta)
+    if not tail.folder.fold(folded, Fold("batch_norm", operands, changes_weight=True)):
+        return False
     tail.absorb("batch_norm", result)
-    tail.shift(call["running_mean"], -1.0)
-    tail.scale(emit(tail.layer, folding.batch_norm_scale, call["weight"], call["running_var"], call["eps"]))
-    if call["bias"] is not None:
-        tail.shift(call["bias"])
     return True
 
 
@@ -228,6 +243,22 @@ def _varies_by_channel_alone(constant: object, tail: _Tail) -> bool:
         return False
     first_dim = value(tail.output).dim() - value(constant).dim()
     return all(size == 1 or dim == tail.channel_dim for dim, size in enumerate(value(constant).shape, first_dim))
+
+
+def _is_one_position(constant: object, tail: _Tail) -> bool:
+    """Whether it may be a position table cut to length 1, which at any other length could not be folded."""
+    shape = value(tail.output).shape
+    if not any(isinstance(size, int) and size == 1 for dim, size in enumerate(shape) if dim != tail.channel_dim):
+        return False
+    pending = [constant] if isinstance(constant, Node) else []
+    seen: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if calls(node, *_PICKS) or getattr(node.target, "overloadpacket", None) is aten.arange:
+            return True
+        pending += set(node.all_input_nodes) - seen
+        seen.update(node.all_input_nodes)
+    return False
 
 
 def _constant_scale_or_shift(tail: _Tail) -> bool:
@@ -243,12 +274,18 @@ def _constant_scale_or_shift(tail: _Tail) -> bool:
     constant = tail.other_operand()
     if not _varies_by_channel_alone(constant, tail):
         return False
+    if _is_one_position(constant, tail) and not tail.folder.is_settled(tail.layer):
+        return False
+    folded = Folded(tail.layer, tail.user)
+    vector = folded.per_channel(constant)
+    changes_weight = scales and (isinstance(constant, Node) or constant != 1)
+    if changes_weight:
+        folded.scale(emit(tail.user, aten.reciprocal.default, vector) if inverse else vector)
+    elif not scales:
+        folded.shift(vector, -1.0 if inverse else 1.0)
+    if not tail.folder.fold(folded, Fold(_ARITHMETIC[tail.user.target], (constant,), changes_weight)):
+        return False
     tail.absorb("scale" if scales else "shift")
-    vector = emit(tail.layer, folding.per_channel, constant, tail.fused.weight)
-    if scales:
-        tail.scale(emit(tail.layer, aten.reciprocal.default, vector) if inverse else vector)
-    else:
-        tail.shift(vector, -1.0 if inverse else 1.0)
     return True
 
 
@@ -281,6 +318,7 @@ def _activation(tail: _Tail) -> bool:
     activation = activation_of(tail.user)
     if activation is None or tail.fused.activation.code:
         return False
+    tail.layer.meta[ACTIVATION_CALL] = tail.user.target, tail.user.args[1:], dict(tail.user.kwargs)
     tail.absorb(activations.NAMES[activation.code])
     update(tail.layer, activation=activation)
     return True

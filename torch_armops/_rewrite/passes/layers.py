@@ -12,6 +12,9 @@ from ..._ops.activations import Activation
 from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES, Layer, conv_layer
 from ..._ops.planning import plan_layer
 from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
+from ..lineage import LINEAGE, Lineage, detached
+
+ACTIVATION_CALL = "armops_activation_call"  # In Node.meta of a layer: the operator, other args and kwargs it took in.
 
 
 def fused_layer(
@@ -58,6 +61,29 @@ class Fused(NamedTuple):
 
 def update(node: Node, **changes: Any) -> None:
     node.args = Fused.of(node)._replace(**changes).args()
+
+
+def lineage_of(layer: Node) -> Lineage:
+    """A fold must read this before it changes the layer."""
+    if LINEAGE not in layer.meta:
+        fused = Fused.of(layer)
+        weight, bias = detached(fused.weight), detached(fused.bias)
+        layer.meta[LINEAGE] = Lineage(note(layer).kind, weight, bias, _settings(fused.geometry))
+    lineage: Lineage = layer.meta[LINEAGE]
+    return lineage
+
+
+def _settings(geometry: Layer | None) -> dict[str, Any]:
+    """Saved modules hold these. Padding is not among them, since one prepared weight serves any."""
+    if geometry is None:
+        return {}
+    return {
+        "stride": [geometry.stride_h, geometry.stride_w],
+        "dilation": [geometry.dilation_h, geometry.dilation_w],
+        "groups": geometry.groups,
+        "algorithm": ALGORITHMS[geometry.algorithm],
+        "fast_math": bool(geometry.fast_math),
+    }
 
 
 def reshaped_to_rows(before: Node, tensor: Node, input: Node, like: Node) -> Node:

@@ -1,6 +1,7 @@
 """Measures the range of each site with torchao's PT2E observers."""
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,14 +18,34 @@ from ..._capture.trace import Trace
 from ..._runtime.structure import Structure
 from ..build import traced_and_fused
 from ..constants import Constants, needed_constants
+from .arithmetic import Policy, choose_arithmetic
 from .sites import OUTPUT, Site, choose_sites
+
+_LEAST_EXPONENT = -100  # Keeps every scale a normal float32.
+
+
+class _Observer(HistogramObserver):  # type: ignore[misc]
+    """Measures in a unit near the tensor's own size: torchao's has a least scale of 1e-7, and cubes its values."""
+
+    _unit: float | None = None  # A power of two, so that dividing by it rounds nothing.
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        if self._unit is None and tensor.numel() and (peak := float(tensor.abs().max())):
+            self._unit = 2.0 ** max(math.floor(math.log2(peak)), _LEAST_EXPONENT)
+        super().forward(tensor / (self._unit or 1))
+        return tensor
+
+    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        scale, zero_point = super().calculate_qparams()
+        return scale * (self._unit or 1), zero_point
+
 
 _ACTIVATIONS = QuantizationSpec(
     dtype=torch.int8,
     quant_min=-128,
     quant_max=127,
     qscheme=torch.per_tensor_affine,
-    observer_or_fake_quant_ctr=HistogramObserver,
+    observer_or_fake_quant_ctr=_Observer,
 )
 
 
@@ -78,14 +99,15 @@ def _require_finite(layer: str, observer: nn.Module, args: tuple[Tensor]) -> Non
 class _Calibration:
     """Observers that any number of traces of one model can feed."""
 
-    def __init__(self, skip: Sequence[str]) -> None:
-        self._skip = skip
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         self._observers: dict[str, Any] | None = None
         self._observed: list[tuple[Trace, GraphModule]] = []
 
     def add_trace(self, traced: Trace, constants: Constants) -> None:
         module, copies = _runnable(traced, constants)
-        sites = {name: (copies[node], i) for name, (node, i) in choose_sites(traced.graph, self._skip).items()}
+        chosen = choose_sites(traced.graph, choose_arithmetic(traced.graph, self._policy), self._policy)
+        sites = {name: (copies[node], i) for name, (node, i) in chosen.items()}
         module = prepare_pt2e(module, _SiteQuantizer(list(sites.values())))
         attributes = {}
         for name, (node, position) in sites.items():
@@ -122,10 +144,10 @@ def calibrate(
     first: tuple[Trace, Constants],
     calls: Iterable[tuple[list[Tensor], Structure]],
     total: int | None,
-    skip: Sequence[str],
+    policy: Policy,
 ) -> dict[str, tuple[float, int]]:
     """The scale and zero point of each site. `first` is the model's fused graph for the first call."""
-    calibration = _Calibration(skip)
+    calibration = _Calibration(policy)
     calibration.add_trace(*first)
     with tqdm(calls, "Calibrating", total, unit="batch") as progress:
         for tensors, structure in progress:

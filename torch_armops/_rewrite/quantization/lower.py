@@ -1,5 +1,6 @@
 """Turns the layers, sums and pools that sit between `dequantize` and `quantize` nodes into 8-bit operators."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,7 +32,9 @@ from ..lowering.layers import Target, operand, prepared_convolution
 from ..lowering.pooling import mean_of, overhangs
 from ..passes import folding
 from ..passes.activations import activation_of, bounds_of, is_clamp
-from ..passes.layers import Fused, fused_layer, reshaped_to_rows
+from ..passes.folds import per_channel
+from ..passes.layers import ACTIVATION_CALL, Fused, fused_layer, lineage_of, reshaped_to_rows
+from .arithmetic import can_be_dynamic, room_for_bias
 from .grids import (
     DYNAMIC,
     EIGHT_BIT,
@@ -48,6 +51,7 @@ from .grids import (
 )
 
 _FLOAT = Grid(1.0, 0, dtype=torch.float32)
+_LARGEST_WINDOW = (2**31 - 1) // 512  # An 8-bit mean sums in 32 bits.
 
 
 class _Values(NamedTuple):
@@ -71,7 +75,7 @@ def lower_8bit(graph: Graph, target: Target, read: Callable[[Node], Tensor]) -> 
     for node in find(graph, fused_layer):
         _lower_layer(node, target, read)
     for node in list(graph.nodes):
-        _lower_mean(node)
+        _lower_mean(node, target)
     for node in find(graph, quantize):
         _lower_quantize(node)
     for node in find(graph, dequantize):
@@ -151,7 +155,7 @@ def _weight(node: Node, read: Callable[[Node], Tensor]) -> _Weight | None:
     if value(values).dtype == torch.uint8:
         values, zero_point = emit(node, folding.signed, values), zero_point - 128
     values = emit(node, aten.reshape.default, values, list(value(weight).shape))
-    return _Weight(values, emit(node, folding.per_channel, call.get("scales", call.get("scale")), values), zero_point)
+    return _Weight(values, per_channel(node, call.get("scales", call.get("scale")), values), zero_point)
 
 
 def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> None:
@@ -160,14 +164,18 @@ def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> 
     if weight is None:
         return
     unrounded = fused.input if node.meta.get(DYNAMIC) else dynamically_quantized(fused.input)
-    if unrounded is not None and fused.geometry is None and weight.zero_point == 0:
-        prepared = operand(node, arm._prepare_gemm.default, emit(node, aten.t.default, weight.values))
-        scales, bias = [x and operand(node, folding.packed, x, torch.float32) for x in (weight.scales, fused.bias)]
+    if unrounded is not None and can_be_dynamic(node) and weight.zero_point == 0:
+        lineage_of(node).arithmetic = "dynamic"
+        prepared = operand(node, "weight", arm._prepare_gemm.default, emit(node, aten.t.default, weight.values))
+        scales = operand(node, "scales", folding.packed, weight.scales, torch.float32)
+        bias = fused.bias and operand(node, "bias", folding.packed, fused.bias, torch.float32)
         become(node, arm._linear_dynamic.default, unrounded, prepared, scales, bias, fused.residual, *fused.activation)
         return
     input, residual = _stored(fused.input), _stored(fused.residual) if fused.residual else None
     if input.grid is _FLOAT:
         note(node).reason = "float: its input is not quantised to a fixed 8-bit scale"
+    elif not room_for_bias(node, weight.zero_point):
+        note(node).reason = "float: too wide for 32-bit sums"
     elif residual is None or residual.grid.dtype == input.grid.dtype:
         user = only_user(node)
         if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and is_clamp(fused.activation):
@@ -175,16 +183,26 @@ def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> 
             replace(user, _layer(node, input, weight, residual, _within(fused.activation, grid), grid, target))
         else:
             replace(node, _layer(node, input, weight, residual, fused.activation, _FLOAT, target))
-    elif is_clamp(fused.activation):
-        # The epilogue adds only a residual of the input's type.
-        fusions = note(node).fused
-        split = fusions.index("add")
-        note(node).fused = fusions[:split]
-        product = _layer(node, input, weight, None, Activation(), _FLOAT, target)
-        note(node).fused = fusions[split + 1 :]
-        _rescale(node, _Values(product, _FLOAT), residual, _FLOAT, fused.activation)
     else:
-        note(node).reason = "float: it adds a residual that is not 8-bit before an activation that is not a clamp"
+        _lower_with_separate_sum(node, input, weight, residual, target)
+
+
+def _lower_with_separate_sum(node: Node, input: _Values, weight: _Weight, residual: _Values, target: Target) -> None:
+    """The epilogue adds only a residual of the input's type, and a sum takes in only a clamp."""
+    activation, fusions = Fused.of(node).activation, note(node).fused
+    split = fusions.index("add")
+    note(node).fused = fusions[:split]
+    product = _Values(_layer(node, input, weight, None, Activation(), _FLOAT, target), _FLOAT)
+    if is_clamp(activation):
+        note(node).fused = fusions[split + 1 :]
+        _rescale(node, product, residual, _FLOAT, activation)
+        return
+    total = emit(node, aten.add.Tensor, product.node, residual.node, like=node)
+    _rescale(total, product, residual, _FLOAT, Activation())
+    function, args, kwargs = node.meta[ACTIVATION_CALL]
+    note(node).kind, note(node).fused = "", []
+    become(node, function, total, *args)
+    node.kwargs = kwargs
 
 
 def _layer(
@@ -198,11 +216,16 @@ def _layer(
 ) -> Node:
     values, scales, zero_point = weight
     bias, geometry = Fused.of(node).bias, Fused.of(node).geometry
+    room, lineage = room_for_bias(node, zero_point), lineage_of(node)
+    lineage.arithmetic, lineage.input_scale = "int8", input.grid.scale
     if bias is not None:
         bias = emit(node, folding.finite, bias)
-        coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale)
+        coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale, room)
         values, scales = emit(node, folding.requantized, values, zero_point, scales, coarser), coarser
-        bias = operand(node, folding.int32_bias, bias, scales, input.grid.scale)
+    scales = operand(node, "scales", folding.packed, scales, torch.float32)
+    if bias is not None:
+        bias = operand(node, "bias", folding.int32_bias, bias, scales, input.grid.scale, room, like=bias)
+        bias = retype(bias, torch.int32)
     image, added = input.node, residual and residual.node
     if geometry is None:  # Each row of a linear layer's input is an image of one pixel.
         columns, depth = value(values).shape
@@ -220,7 +243,7 @@ def _layer(
         list(layer),
         [grid.scale for grid in grids],
         [grid.zero_point for grid in grids],
-        operand(node, folding.packed, scales, torch.float32),
+        scales,
         bias,
         added,
         *activation[1:],
@@ -233,10 +256,13 @@ def _layer(
     return retype(result, output.dtype)
 
 
-def _lower_mean(node: Node) -> None:
+def _lower_mean(node: Node, target: Target) -> None:
     mean = mean_of(node)
     input = mean and _stored(first_input(node))
     if mean is None or input is None or input.grid is _FLOAT or overhangs(node, mean.window):
+        return
+    window = mean.window[:2] if mean.window[0] else map(target.size, value(first_input(node)).shape[2:])
+    if math.prod(window) > _LARGEST_WINDOW:
         return
     result, output, user = node, _FLOAT, only_user(node)
     if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and not Grid.of(user).is_narrow:

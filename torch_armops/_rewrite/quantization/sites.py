@@ -6,31 +6,23 @@ Sites have names that are the same in every trace of a model, so one calibration
 import collections
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import aten, calls, emit, find, is_constant, note, retype, same_shape_and_type, value
+from ..._capture.nodes import aten, calls, emit, is_constant, note, retype, same_shape_and_type, value
 from ..lowering.pooling import mean_of
 from ..passes.activations import activation_of, is_clamp
-from ..passes.layers import Fused, fused_layer
+from ..passes.layers import Fused
+from .arithmetic import Choice, Policy
 from .grids import DYNAMIC, QUANTIZE_WEIGHT, Grid, dequantize, merge_duplicates, moves_values, quantize
 
 OUTPUT = -1  # In place of an argument's position.
 _RESIDUAL = Fused._fields.index("residual")
 
 Site = tuple[Node, int]
-
-
-def _is_skipped(node: Node, skip: Sequence[str]) -> bool:
-    return any(f"{note(node).name}.".startswith(f"{name}.") for name in skip)
-
-
-def _layers(graph: Graph, skip: Sequence[str]) -> list[Node]:
-    layers = find(graph, fused_layer)
-    return [node for node in layers if value(node).dtype == torch.float32 and not _is_skipped(node, skip)]
 
 
 def _is_sum(node: Node) -> bool:
@@ -44,17 +36,41 @@ def _is_clamp(node: Node) -> bool:
     return activation is not None and is_clamp(activation)
 
 
-def choose_sites(graph: Graph, skip: Sequence[str]) -> dict[str, Site]:
-    """Only what an 8-bit operator reads is rounded: a layer whose users want floats writes floats."""
-    layers = set(_layers(graph, skip))
-    # Forwards: the tensors that can be written in 8 bits at no cost.
+def _numbered(nodes: Iterable[Node], kind: Callable[[Node], str]) -> dict[Node, str]:
+    """Saved modules hold these names."""
+    counts = collections.Counter[str]()
+    names = {}
+    for node in nodes:
+        name = f"{note(node).name}:{kind(node)}"
+        counts[name] += 1
+        names[node] = f"{name}:{counts[name]}"
+    return names
+
+
+def _written_in_8_bits(graph: Graph, layers: Collection[Node], policy: Policy) -> set[Node]:
+    """The tensors that can be written in 8 bits at no cost."""
     free: set[Node] = set()
     for node in graph.nodes:
         inputs = [x for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
         if node in layers:
-            free |= {node} if is_clamp(Fused.of(node).activation) else set()
-        elif inputs and free.issuperset(inputs) and not _is_skipped(node, skip):
-            free |= {node} if moves_values(node) or mean_of(node) or _is_sum(node) or _is_clamp(node) else set()
+            if is_clamp(Fused.of(node).activation):
+                free.add(node)
+        elif inputs and free.issuperset(inputs) and not policy.skips(note(node).name):
+            keeps_8_bits = moves_values(node) or mean_of(node) or _is_sum(node) or _is_clamp(node)
+            free |= {node} if keeps_8_bits else set()
+    return free
+
+
+def choose_sites(
+    graph: Graph, choices: Mapping[Node, Choice], policy: Policy, calibrated: Collection[str] | None = None
+) -> dict[str, Site]:
+    """Only what an 8-bit operator reads is rounded: a layer whose users want floats writes floats.
+
+    `calibrated` has the sites of an earlier trace.
+    """
+    layers = _numbered([node for node in choices if choices[node].arithmetic == "int8"], lambda _: "fused_layer")
+    free = _written_in_8_bits(graph, layers, policy)
+    rounded_anyway = free | {Fused.of(layer).input for layer in layers}
 
     # Backwards: the tensors that every user wants in 8 bits.
     wanted: set[Node] = set()
@@ -64,62 +80,76 @@ def choose_sites(graph: Graph, skip: Sequence[str]) -> dict[str, Site]:
         passes_on = user in wanted and (moves_values(user) or (_is_clamp(user) and user in free))
         return passes_on or any(user.args[i] is tensor for i in positions.get(user, ()) if i != OUTPUT)
 
+    def rounds_residual(layer: Node) -> bool:
+        """A residual that comes in float may be a mask, whose range is no measure of what matters in it.
+
+        One that goes on in float, as a transformer's does, is not rounded on its way either.
+        """
+        fused = Fused.of(layer)
+        if calibrated is not None:
+            return fused.residual is not None and f"{layers[layer]}:{_RESIDUAL}" in calibrated
+        return fused.residual in rounded_anyway and (layer in wanted or not is_clamp(fused.activation))
+
     for node in reversed(graph.nodes):
         users = [user for user in node.users if not calls(user, aten.sym_size.int)]
         if users and all(wants(user, node) for user in users):
             wanted.add(node)
         if node in layers:
-            fused = Fused.of(node)
-            # A residual stream that goes on in float, as a transformer's does, is not rounded on its way.
-            adds = fused.residual is not None and (node in wanted or not is_clamp(fused.activation))
+            positions[node] = [0]
+            if rounds_residual(node):
+                positions[node].append(_RESIDUAL)
             # Users with ranges of their own would each make the layer's output be quantised again.
-            shared = node in wanted and node in free and len(users) > 1
-            positions[node] = [0, *[_RESIDUAL] * adds, *[OUTPUT] * shared]
+            if node in wanted and node in free and len(users) > 1:
+                positions[node].append(OUTPUT)
         elif node in free and node in wanted:
             positions[node] = [0] if mean_of(node) else [0, 1] if _is_sum(node) else []
 
-    sites: dict[str, Site] = {}
-    counts = collections.Counter[str]()
-    for node in reversed(positions):
-        name = f"{note(node).name}:{getattr(node.target, '__name__', '')}"
-        counts[name] += 1
-        sites |= {f"{name}:{counts[name]}:{position}": (node, position) for position in positions[node]}
-    return sites
+    others = [node for node in reversed(positions) if node not in layers]
+    names = layers | _numbered(others, lambda node: getattr(node.target, "__name__", ""))
+    return {f"{names[node]}:{i}": (node, i) for node in reversed(positions) for i in positions[node]}
 
 
-def _shared_grids(sites: Mapping[str, Site], grids: Mapping[str, tuple[float, int]]) -> dict[str, Grid]:
+def _calibrated_sites(sites: Mapping[str, Site], calibrated: Collection[str]) -> dict[str, Site]:
+    """Those that are sure to be the calibrated ones. If a module's calls differ in number, names have slipped."""
+
+    def calls_by_module(names: Iterable[str]) -> collections.Counter[str]:
+        return collections.Counter(name.rsplit(":", 2)[0] for name in names if name.endswith(":0"))
+
+    now, before = calls_by_module(sites), calls_by_module(calibrated)
+    slipped = {module for module in now if now[module] != before[module]}
+    if any(module.endswith(":fused_layer") for module in slipped):
+        raise RuntimeError("the model now runs other layers than those that were calibrated")
+    return {name: site for name, site in sites.items() if name in calibrated and name.rsplit(":", 2)[0] not in slipped}
+
+
+def _shared_grids(graph: Graph, sites: Mapping[str, Site], grids: Mapping[str, tuple[float, int]]) -> dict[str, Grid]:
     """One grid for a layer's output and all the sites that its values reach unchanged, or each would round again."""
     outputs = {node: name for name, (node, position) in sites.items() if position == OUTPUT}
 
-    def origins(tensor: Any) -> set[str]:
-        if tensor in outputs:
-            return {outputs[tensor]}
-        return set().union(*map(origins, tensor.all_input_nodes)) if moves_values(tensor) else set()
+    origins: dict[Any, set[str]] = {}
+    for node in graph.nodes:
+        if node in outputs:
+            origins[node] = {outputs[node]}
+        elif moves_values(node):
+            origins[node] = set().union(*[origins.get(input, ()) for input in node.all_input_nodes])
 
     groups = {name: {name} for name in sites}
     for name, (node, position) in sites.items():
-        linked = {name} if position == OUTPUT else {name, *origins(node.args[position])}
+        linked = {name} if position == OUTPUT else {name, *origins.get(node.args[position], ())}
         group = set().union(*[groups[member] for member in linked])
         groups |= dict.fromkeys(group, group)
     return {name: Grid.covering({Grid(*grids[member]) for member in group}) for name, group in groups.items()}
 
 
-def apply_quantization(graph: Graph, skip: Sequence[str], grids: Mapping[str, tuple[float, int]] | None) -> None:
-    """`grids` has each site's scale and zero point. Without it, linear layers are quantised dynamically."""
-    layers = _layers(graph, skip)
-    for node in find(graph, fused_layer):
-        if node not in layers:
-            note(node).reason = "float: named in skip" if _is_skipped(node, skip) else "float: it is not float32"
-        elif grids is None and Fused.of(node).geometry:
-            note(node).reason = "float: dynamic quantisation is for linear layers"
-        else:
-            node.meta |= {QUANTIZE_WEIGHT: True, DYNAMIC: grids is None}
-    if grids is None:
-        return
-    sites = choose_sites(graph, skip)
-    if sites.keys() != grids.keys():
-        raise RuntimeError("the model now runs other layers than those that were calibrated")
-    for name, grid in _shared_grids(sites, grids).items():
+def apply_quantization(
+    graph: Graph, choices: Mapping[Node, Choice], policy: Policy, grids: Mapping[str, tuple[float, int]]
+) -> None:
+    """`grids` has each site's scale and zero point."""
+    for node, (arithmetic, reason) in choices.items():
+        note(node).reason = reason
+        node.meta |= {QUANTIZE_WEIGHT: arithmetic != "float", DYNAMIC: arithmetic == "dynamic"}
+    sites = _calibrated_sites(choose_sites(graph, choices, policy, grids), grids)
+    for name, grid in _shared_grids(graph, sites, grids).items():
         node, position = sites[name]
         tensor, before = (node, node.next) if position == OUTPUT else (node.args[position], node)
         assert isinstance(tensor, Node)

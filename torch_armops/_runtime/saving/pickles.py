@@ -21,7 +21,8 @@ def load(version: int, state: dict[str, Any]) -> FrozenModule:
     """Pickles name this function."""
     if version == 1:
         programs = [version1.program(each) for each in state["programs"]]
-        return FrozenModule(programs, state["buffers"], Origin(state["model"], state["spares"], state["options"]))
+        options = state["options"] | {"version1_layers": version1.layers(programs[0]["body"])}
+        return FrozenModule(programs, state["buffers"], Origin(state["model"], state["spares"], options))
     if version != FORMAT_VERSION:
         raise RuntimeError(
             f"the saved module has format version {version}; this torch_armops reads up to {FORMAT_VERSION}. "

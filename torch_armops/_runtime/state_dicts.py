@@ -1,0 +1,106 @@
+"""Loading a state_dict into a frozen module, which only checks that it holds what the module already does.
+
+Scales are in the programs and weights in the origin, so new buffers alone would give a mixture of models.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+CALIBRATION = "calibration"  # A buffer with an 8-bit module's scales and zero points, so that its state_dict has them.
+
+VERSION_1_KINDS = ("conv1d", "conv2d", "linear", "scale")  # It left any other layer's weight as it was.
+_VERSION_1_NAME = re.compile(r"c_(\w+)_[0-9a-f]{16}")
+_HEADER_BYTES = 64
+_ROUNDING = 1e-5  # The same folds round differently on another CPU.
+
+
+def require_same_weights(
+    state_dict: dict[str, Any], prefix: str, buffers: Mapping[str, Tensor], spares: Mapping[str, Tensor], options: Any
+) -> None:
+    """Raises unless the values are the module's. Gives a version-1 state_dict today's keys, in place."""
+    given = {key.removeprefix(prefix): tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
+    for name, tensor in buffers.items():
+        other = given.get(name, tensor)
+        if other.shape != tensor.shape or not torch.allclose(other, tensor, 0, 0, equal_nan=True):
+            raise _refusal(prefix + name)
+    if not given or not all(map(_VERSION_1_NAME.fullmatch, given)):
+        return
+    records, seen = options.get("layers", []), set()
+    for name in given.keys() - buffers.keys():
+        owners = [record for record in records if _stem(name) in map(_as_stem, record["sources"])]
+        if owners:
+            matches = [record for record in owners if _holds(record, given[name], buffers, spares)]
+            if not matches:
+                raise _refusal(prefix + name)
+            seen |= {buffer for record in matches for buffer in record["buffers"].values()}
+            del state_dict[prefix + name]
+    if seen:  # What is left are constants that version 1 had folded, and today's module has not.
+        seen |= {name for name in buffers if name == CALIBRATION or _VERSION_1_NAME.fullmatch(name)}
+    state_dict.update({prefix + name: buffers[name] for name in seen})
+
+
+def summary(weight: Tensor) -> list[float]:
+    """Enough to recognise a weight that is kept only in prepared form, whatever its shape."""
+    values = weight.double()
+    return [float(values.clamp(min=0).sum()), float(values.clamp(max=0).sum()), float(values.square().sum())]
+
+
+def _refusal(key: str) -> RuntimeError:
+    what = "scales" if key.endswith(CALIBRATION) else "weights"
+    return RuntimeError(
+        f"state_dict changes {key}, but a frozen module's {what} are fixed; load the weights into the original model "
+        "and optimize that, or save the whole module with torch.save"
+    )
+
+
+def _stem(name: str) -> str:
+    return name[2:-17]
+
+
+def _as_stem(path: str) -> str:
+    return re.sub(r"\W", "_", path)
+
+
+def _holds(record: Any, tensor: Tensor, buffers: Mapping[str, Tensor], spares: Mapping[str, Tensor]) -> bool:
+    """Whether a version-1 buffer is one of the layer's operands, or one of the tensors that they are made from."""
+    known: Iterable[Tensor] = [
+        *[buffers[name] for name in record["buffers"].values()],
+        *[spares[path] for path in record["sources"] if path in spares],
+    ]
+    if any(_same_values(tensor, other) for other in known):
+        return True
+    expected: Sequence[float] = record.get("summary", ())
+    return bool(expected) and all(map(lambda a, b: math.isclose(a, b, rel_tol=1e-6), summary(tensor), expected))
+
+
+def _same_values(a: Tensor, b: Tensor) -> bool:
+    if a.dtype != b.dtype:
+        return False
+    if a.dtype == torch.uint8 and _is_prepared(a) and _is_prepared(b):
+        return _same_prepared(a, b)
+    if a.numel() != b.numel():
+        return False
+    a, b = a.flatten().double(), b.flatten().double()
+    largest = float(b.nan_to_num(0, 0, 0).abs().max()) if b.numel() else 0
+    return torch.allclose(a, b, rtol=0, atol=_ROUNDING * largest, equal_nan=True)
+
+
+def _is_prepared(tensor: Tensor) -> bool:
+    return tensor.dim() == 1 and len(tensor) >= _HEADER_BYTES and bytes(tensor[:4].tolist()) == b"ARMW"
+
+
+def _same_prepared(a: Tensor, b: Tensor) -> bool:
+    """The form may differ, but every float form starts with the plain taps. csrc/core/prepared.h has the header."""
+    type_and_shape = slice(12, 56)
+    if not torch.equal(a[type_and_shape], b[type_and_shape]):
+        return False
+    if int(a[12]) <= 1:  # 8-bit.
+        return torch.equal(a, b)
+    groups, outputs, *depth = a[16:56].view(torch.int64).tolist()
+    end = min(len(a), len(b), _HEADER_BYTES + 4 * groups * -(-outputs // 16) * 16 * math.prod(depth))
+    return _same_values(a[_HEADER_BYTES:end].view(torch.float32), b[_HEADER_BYTES:end].view(torch.float32))
