@@ -294,3 +294,90 @@ def test_inductor_settings():
     for freezing in (True, False):
         with torch._inductor.config.patch(freezing=freezing):
             assert _torch.inductor_freezes() is freezing
+
+
+def test_versions_of():
+    tensors = [torch.ones(1), torch.ones(1).add_(1)]
+    assert _torch.versions_of(tensors) == [0, 1]
+    with torch.inference_mode():
+        assert _torch.versions_of([*tensors, torch.ones(1)]) == [0, 1, 0]
+
+
+def test_inside_autograd_function():
+    seen = []
+
+    class Looks(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            seen.append(_torch.inside_autograd_function())
+            return x + 1
+
+    Looks.apply(torch.ones(1, requires_grad=True))
+    for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        with mode():
+            seen.append(_torch.inside_autograd_function())
+    assert seen == [True, False, False, False]
+
+
+def test_written_positions_and_graph_break_of(fresh_dynamo):
+    written, breaks = [], []
+
+    def compiler(module, examples):
+        written.append([tuple(examples[index].shape) for index in _torch.written_positions()])
+        return module
+
+    def backend(module, examples):
+        breaks.append(_torch.graph_break_of(module))
+        return _torch.compile_functional(module, examples, compiler)
+
+    def function(x, y):
+        z = x.sum() + y.add_(1)
+        _torch.graph_break("here")
+        return z + 1
+
+    torch.compile(function, backend=backend)(torch.ones(2), torch.ones(3))
+    assert written == [[(3,)], []]
+    assert breaks[0].startswith("_torch.py:") and "graph_break" in breaks[0] and breaks[1] == ""
+
+
+def test_run_while_tracing(fresh_dynamo):
+    modes = []
+    look = _torch.run_while_tracing(lambda: modes.append(_torch.fake_mode_of()))
+    compiled = torch.compile(lambda x: (look(), x + 1)[1], backend="eager", fullgraph=True)
+    compiled(torch.ones(1)), compiled(torch.ones(1))
+    assert len(modes) == 1 and modes[0] is not None
+
+
+def test_compile_frames_and_skip_frame(fresh_dynamo):
+    asked, inputs = [], []
+
+    def inner(x):
+        return x.sin()
+
+    def outer(x):
+        return inner(x) + 1
+
+    def backend(module, examples):
+        inputs.append(len(examples))
+        return module
+
+    def on_frame(frame, capture):
+        if frame.f_code.co_filename != __file__:
+            return _torch.skip_frame(and_its_calls=True)
+        asked.append(frame.f_code.co_name)
+        return decide(capture)
+
+    compiled = _torch.compile_frames(outer, backend, on_frame)
+    for decide, size, expected in [  # noqa: B007 (on_frame reads it.)
+        (lambda capture: _torch.skip_frame(), 2, ["outer", "inner"]),
+        (lambda capture: _torch.skip_frame(and_its_calls=True), 2, ["outer"]),
+        (lambda capture: capture(True), 2, ["outer"]),
+        (None, 2, []),
+        (lambda capture: capture(False), 3, ["outer"]),
+        (lambda capture: capture(True), 4, ["outer"]),
+        (None, 5, []),
+    ]:
+        asked.clear()
+        assert torch.equal(compiled(x := torch.ones(size)), outer(x)) and asked == expected
+    assert inputs == [1, 1, 2]  # The last graph also takes the size.
+    assert all(name in logging.root.manager.loggerDict for name in _torch.DYNAMO_LOGGERS)

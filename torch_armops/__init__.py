@@ -12,6 +12,7 @@ from ._runtime.saving.files import load, save
 from .nn._convert import convert, restore
 
 if TYPE_CHECKING:
+    from ._api.accelerate import accelerate
     from ._api.explain import explain
     from ._api.optimize import optimize
     from ._api.quantize import quantize
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Quantization",
     "RetraceWarning",
+    "accelerate",
     "available_isas",
     "conv2d",
     "convert",
@@ -48,7 +50,7 @@ Origin.trace_again = _trace_again
 
 def __getattr__(name: str) -> Any:
     # These import torch's tracing machinery, which takes longer than the rest of the package.
-    if name in ("explain", "optimize", "quantize"):
+    if name in ("accelerate", "explain", "optimize", "quantize"):
         return getattr(importlib.import_module(f"._api.{name}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

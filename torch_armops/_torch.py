@@ -4,10 +4,13 @@ Functions import Dynamo, Inductor and SymPy themselves, since those take longer 
 """
 
 import contextlib
+import functools
 import importlib
+import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -78,6 +81,11 @@ def takes_tangents() -> bool:
     return forward_ad._current_level >= 0
 
 
+def inside_autograd_function() -> bool:
+    """Whether the `forward` of a torch.autograd.Function is running. Only that and inference mode stop tangents."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def only_vmap_active() -> bool:
     functorch = torch._C._functorch
     return all(level.key() == functorch.TransformType.Vmap for level in functorch.get_interpreter_stack())
@@ -91,12 +99,21 @@ def below_autocast() -> AbstractContextManager[Any]:
 
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)
 pytree = _pytree
+_VERSION = operator.attrgetter("_version")
 pytree_type = _pytree._get_node_type
 
 
 def version_of(tensor: Tensor) -> int:
     """Counts the writes that autograd sees. It sees none to a tensor that was made in inference mode."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def versions_of(tensors: Sequence[Tensor]) -> list[int]:
+    """`version_of` each, several times faster when none was made in inference mode."""
+    try:
+        return list(map(_VERSION, tensors))
+    except RuntimeError:
+        return list(map(version_of, tensors))
 
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
@@ -208,6 +225,12 @@ def graph_break(message: str) -> None:
     torch._dynamo.graph_break(msg=message)
 
 
+def run_while_tracing(function: Callable[[], Any]) -> Callable[[], Any]:
+    """`torch.compiler.assume_constant_result`, without its import of Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def is_compiled(model: nn.Module) -> bool:
     return hasattr(model, "_orig_mod")
 
@@ -224,6 +247,66 @@ def weight_positions() -> Sequence[int]:
     """Which inputs of the functional graph that is being compiled are parameters and buffers."""
     metadata = TracingContext.get().fw_metadata
     return metadata.static_input_indices if metadata else ()
+
+
+def written_positions() -> Sequence[int]:
+    """Which inputs of the functional graph that is being compiled are written to by the original."""
+    metadata = TracingContext.get().fw_metadata
+    return [index for index, info in enumerate(metadata.input_info) if info.mutates_data] if metadata else ()
+
+
+def graph_break_of(module: GraphModule) -> str:
+    """Where and why Dynamo ended this graph before the end of its function, if it did."""
+    why: Any = module.compile_subgraph_reason
+    if not why.graph_break:
+        return ""
+    places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in why.user_stack[-1:]]
+    return ": ".join([*places, *why.reason.strip().splitlines()[:1]])
+
+
+DYNAMO_LOGGERS = ("torch._dynamo", "torch._functorch", *EXPORT_LOGGERS)
+_CAPTURE_SETTINGS = {
+    "skip_nnmodule_hook_guards": False,  # Or a hook that is added later would never run.
+    "allow_unspec_int_on_nn_module": True,  # A size that a module remembers becomes symbolic when it changes.
+    "specialize_float": True,
+    "suppress_errors": False,
+    "recompile_limit": 256,  # The caller counts captures for each model. Dynamo's count is for all models together.
+}
+
+
+def compile_frames(
+    function: Callable[..., Any], backend: Callable[..., Any], on_frame: Callable[[Any, Callable[[bool], Any]], Any]
+) -> Callable[..., Any]:
+    """`torch.compile`, but `on_frame(frame, capture)` decides about each frame that no capture serves.
+
+    It returns `skip_frame()` or what `capture(sizes_may_vary)` gave. That gives None for a frame that Dynamo skips.
+    """
+    context: Any = torch._dynamo.optimize(backend)
+    if not hasattr(context, "callback"):  # TORCHDYNAMO_DISABLE is set.
+        return function
+    convert = context.callback
+
+    def callback(frame: Any, *state: Any) -> Any:
+        def capture(sizes_may_vary: bool) -> Any:
+            with torch._dynamo.config.patch(_CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}):
+                result = convert(frame, *state)
+            return None if result.guarded_code is None else result
+
+        return on_frame(frame, capture)
+
+    callback._torchdynamo_orig_backend = convert  # type: ignore[attr-defined]
+    context.callback = callback
+    compiled: Callable[..., Any] = context(function)
+    return compiled
+
+
+@functools.cache
+def skip_frame(and_its_calls: bool = False) -> Any:
+    """Leaves this one call to Python. Dynamo's own way of skipping would mark the code for every caller, for good."""
+    from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+
+    calls = FrameAction.SKIP if and_its_calls else FrameAction.DEFAULT
+    return ConvertFrameReturn(FrameExecStrategy(FrameAction.SKIP, calls), apply_to_code=False)
 
 
 def compile_with_inductor(module: GraphModule, examples: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,9 +17,11 @@ from .._ops.planning import native_plan, plan_layer
 from .._ops.schema import Operator, arm, bind
 from .._runtime.frozen import FrozenModule
 from .._runtime.program import compile_body
+from .._runtime.steps import Body
 from .._torch import pytree
 from ..nn._convert import has_own_forward
 from ..nn._route import why_torch
+from .accelerated.report import Uncaptured, is_accelerated, run_accelerated
 from .arguments import as_call, require_module
 
 _RUNS = 4  # The first also prepares weights and warms caches; each row keeps its best time.
@@ -60,7 +62,7 @@ class Explanation(list[Row]):
 
 
 def explain(model: nn.Module, example_inputs: Any) -> Explanation:
-    """Runs an optimized, quantised, converted or stock model for inference, and says how each layer ran."""
+    """Runs an accelerated, frozen, converted or stock model for inference, and says how each layer ran."""
     require_module(model)
     if _torch.is_compiled(model):
         raise TypeError(
@@ -116,7 +118,14 @@ def _does_work(input: Tensor | None, output: Tensor | None) -> bool:
 
 def _run_frozen(module: FrozenModule, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Row]:
     program, tensors = module._choose(args, kwargs)
-    steps, rows = program.data["body"].steps, []
+    return _run_body(program.data["body"], module._buffers, tensors, path)[0]
+
+
+def _run_body(
+    body: Body, buffers: dict[str, Tensor], inputs: Sequence[Any], path: str = ""
+) -> tuple[list[Row], list[Any]]:
+    """The rows, and the body's results."""
+    steps, rows = body.steps, []
 
     def timed(operator: Any, index: int) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -138,8 +147,7 @@ def _run_frozen(module: FrozenModule, path: str, args: tuple[Any, ...], kwargs: 
         return call
 
     with torch.autocast("cpu", enabled=False):
-        compile_body(program.data["body"], timed)(module._buffers, *tensors)
-    return rows
+        return rows, compile_body(body, timed)(buffers, *inputs)
 
 
 def _describe_ours(row: Row, operator: Operator, call: dict[str, Any]) -> None:
@@ -194,6 +202,11 @@ def _layers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
 def _run_module(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Row]:
     if isinstance(model, FrozenModule):
         return _run_frozen(model, "", args, kwargs)
+    if is_accelerated(model):
+        return [
+            Row(row.name, "", (), None, seconds=row.seconds, reason=row.reason) if isinstance(row, Uncaptured) else row
+            for row in run_accelerated(model, args, kwargs, _run_body)
+        ]
     paths = {module: path for path, module in reversed(list(_layers(model, "")))}
     rows: list[Row] = []
     starts: list[float] = []

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from .. import _torch
+from ..nn._stand_ins import remove_stand_ins
 from .state import reachable
 
 _HOLLOW = "armops_hollow"  # An attribute of the tensors that hold no values.
@@ -90,6 +91,7 @@ def _copy(model: nn.Module, replacements: Mapping[int, Tensor]) -> nn.Module:
     functions = _Functions(model, everything, memo)
     copied = copy.deepcopy(model, memo)
     functions.fill()
+    remove_stand_ins(copied)
     return copied
 
 

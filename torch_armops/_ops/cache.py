@@ -53,6 +53,7 @@ class Forms:
 
 
 _by_storage: weakref.WeakKeyDictionary[UntypedStorage, dict[int, Forms]] = weakref.WeakKeyDictionary()
+refreshes = 0  # Counts the calls of `forget`, for those who hold forms between calls.
 
 
 def state_of(tensor: Tensor) -> Hashable:
@@ -77,4 +78,6 @@ def forms_of(weight: Tensor) -> Forms:
 
 
 def forget(weight: Tensor) -> None:
+    global refreshes
+    refreshes += 1
     _by_storage.pop(weight.untyped_storage(), None)

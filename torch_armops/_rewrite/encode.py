@@ -1,6 +1,6 @@
 """Writes a graph as the plain data that steps.py describes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,10 +15,14 @@ from .lowering.layers import TUNED_FOR
 _LITERALS = (bool, int, float, complex, str, torch.dtype, torch.layout, torch.memory_format, torch.device)
 
 
-def encode_body(graph: Graph, constants: Mapping[Node, Any]) -> Body:
-    """`constants` has the reference to use for each constant tensor that the graph reads."""
+def encode_body(graph: Graph, constants: Mapping[Node, Any], inputs: Sequence[Node] | None = None) -> Body:
+    """`constants` has the reference to use for each constant tensor that the graph reads.
+
+    `inputs` are the placeholders that the body takes: by default, all but the weights.
+    """
     references = dict(constants)
-    inputs = [node for node in graph.find_nodes(op="placeholder") if SOURCE not in node.meta]
+    if inputs is None:
+        inputs = [node for node in graph.find_nodes(op="placeholder") if SOURCE not in node.meta]
     references |= {node: Value(index) for index, node in enumerate(inputs)}
     steps: list[Step] = []
 
@@ -36,8 +40,9 @@ def encode_body(graph: Graph, constants: Mapping[Node, Any]) -> Body:
         raise RuntimeError(f"an operator has the argument {argument!r}, which cannot be saved")
 
     def add_step(node: Node) -> None:
-        if node.op == "get_attr":  # A branch or a loop's body.
-            references[node] = encode_body(getattr(graph.owning_module, str(node.target)).graph, {})
+        if node.op == "get_attr":  # A literal tensor, a branch or a loop's body.
+            held = getattr(graph.owning_module, str(node.target))
+            references[node] = held if isinstance(held, torch.Tensor) else encode_body(held.graph, {})
             return
         args, kwargs = encode(_without_defaults(node)), {key: encode(item) for key, item in node.kwargs.items()}
         references[node] = Value(len(inputs) + len(steps))

@@ -49,7 +49,8 @@ class Conv2d(torch.nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         plain = _route.is_plain_inference(input, weight, bias)
-        if not plain and _route.why_torch(input, weight):
+        is_rewritten = not plain and _route.is_rewritten() and not (self.fast_math or self.algorithm)
+        if is_rewritten or (not plain and _route.why_torch(input, weight)):
             output: Tensor = super()._conv_forward(input, weight, bias)
             return output
         padding: Padding = self.padding

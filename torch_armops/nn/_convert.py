@@ -12,6 +12,7 @@ from .._ops import cache
 from .._ops.encoding import require_model_algorithm
 from ._conv import Conv2d
 from ._linear import Linear
+from ._stand_ins import remove_stand_ins
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -38,12 +39,13 @@ def convert(model: Model, fast_math: bool = False, algorithm: str | None = None)
 
 
 def restore(model: Model) -> Model:
-    """Gives every layer of ours in `model` torch's class, in place, and returns `model`. It undoes `convert`.
+    """Gives every layer of ours in `model` torch's class, in place, and returns `model`.
 
-    That is for tools that need stock layers, such as `torch.jit.script` and torch.ao. A class that you derived from
-    one of ours is left alone.
+    It undoes `accelerate` and `convert`. That is for tools that need stock layers, such as `torch.jit.script` and
+    torch.ao. A class that you derived from one of ours is left alone.
     """
     _require_module(model)
+    remove_stand_ins(model)
     for module in model.modules():
         is_ours = isinstance(module, (Conv2d, nn.LazyConv2d))
         if vars(module).get("cls_to_become") in _OURS.values():

@@ -28,7 +28,7 @@ class Linear(torch.nn.Linear):
         assert weight is not None
         if _route.is_plain_inference(input, weight, bias):
             return live.linear_live(input, weight, bias)
-        if _route.why_torch(input, weight):
+        if _route.is_rewritten() or _route.why_torch(input, weight):
             return F.linear(input, weight, bias)
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):

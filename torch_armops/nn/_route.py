@@ -1,5 +1,7 @@
 """Decides which path a module's call takes."""
 
+import threading
+
 import torch
 from torch import Tensor
 from torch.nn import Parameter
@@ -8,6 +10,23 @@ from .. import _torch
 from .._ops.encoding import FLOAT_TYPES
 
 _is_compiling = torch.compiler.is_dynamo_compiling
+
+
+class _Capture(threading.local):
+    is_accelerating = False
+
+
+capture = _Capture()
+
+
+@_torch.run_while_tracing
+def _is_accelerating() -> bool:
+    return capture.is_accelerating
+
+
+def is_rewritten() -> bool:
+    """Whether `accelerate` is capturing the call. Its rewrite takes torch's layers, which trace in half the time."""
+    return _is_compiling() and _is_accelerating()
 
 
 def _wants_gradient(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:

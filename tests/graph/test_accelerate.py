@@ -1,0 +1,403 @@
+"""`accelerate`: the model stays itself, follows every change, and runs fused wherever Dynamo can capture it."""
+
+import copy
+import gc
+import inspect
+import io
+import math
+import pickle
+import threading
+import warnings
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from graph_helpers import Classifier, Net, assert_matches, conv, norm, operators_run
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import torch_armops as armops
+from torch_armops._api.accelerated import captures, graphs
+from torch_armops._ops import cache
+
+pytestmark = pytest.mark.filterwarnings("error:part of an accelerated model")
+UNFUSED = {"aten::convolution", "aten::addmm", "aten::batch_norm", "aten::native_batch_norm", "aten::relu"}
+
+
+class Block(nn.Module):
+    def __init__(self, channels=4):
+        super().__init__()
+        self.conv, self.norm, self.gain = conv(channels, channels), norm(channels), 1.0
+        self.eval()
+
+    def forward(self, x, shift=0.0):
+        return self.norm(self.conv(x)).relu() * self.gain + shift
+
+
+class Backbone(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.norm, self.block, self.head = conv(), norm(4), Block(), nn.Linear(4, 3)
+        self.eval()
+
+    def forward_features(self, x):
+        return self.block(self.norm(self.stem(x)).relu())
+
+    def forward(self, x, *, pooled=True):
+        features = self.forward_features(x)
+        return self.head(features.mean((2, 3))) if pooled else features
+
+    def generate(self, x, steps):
+        for _ in range(steps):
+            x = self.block(x)
+        return x
+
+
+@pytest.fixture
+def x():
+    return torch.randn(2, 4, 6, 6)
+
+
+@pytest.fixture
+def graph_count(monkeypatch):
+    """A list that grows with each graph that is captured."""
+    made, make = [], graphs.Graph.__init__
+    monkeypatch.setattr(graphs.Graph, "__init__", lambda *args: (made.append(None), make(*args))[1])
+    return made
+
+
+def pair(stock, **options):
+    return armops.accelerate(copy.deepcopy(stock), **options), stock
+
+
+def assert_fused(function, *args):
+    names = set(operators_run(function, *args))
+    assert not UNFUSED & names and any(name.startswith("arm::") for name in names)
+
+
+def test_every_way_in_is_fused(x):
+    fast, stock = pair(Backbone())
+    for call in (
+        lambda m: m(x),
+        lambda m: m.forward(x=x, pooled=False),
+        lambda m: m.forward_features(x),
+        lambda m: m.generate(x, 3),
+    ):
+        assert_matches(lambda call=call: call(fast), lambda call=call: call(stock))
+        assert_fused(call, fast)
+    with torch.inference_mode():
+        assert_matches(fast, stock, x)
+
+
+def test_model_stays_itself_and_trains(x, graph_count):
+    stock = Backbone()
+    model = copy.deepcopy(stock)
+    parameters = list(model.parameters())
+    assert armops.accelerate(model) is model and type(model) is Backbone and type(model.block) is Block
+    assert list(model.state_dict()) == list(stock.state_dict())
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    assert inspect.signature(model.forward) == inspect.signature(stock.forward)
+    assert_matches(model, stock, x)
+    for each in (model, stock):
+        each.train()
+        each(x).square().sum().backward()
+        torch.optim.SGD(each.parameters(), 0.01).step()
+        each.eval()
+    torch.testing.assert_close(model.state_dict(), stock.state_dict())
+    assert_matches(model, stock, x)
+    assert len(graph_count) == 1
+
+
+def test_frozen_weights_need_no_no_grad_and_still_pass_gradients(x):
+    fast, stock = pair(Block().requires_grad_(False))
+    fast(x)
+    with torch.profiler.profile() as profile:
+        fast(x)
+    assert not UNFUSED & {event.name for event in profile.events()}
+    x.requires_grad_()
+    torch.testing.assert_close(*[torch.autograd.grad(each(x).sum(), x) for each in (fast, stock)])
+    fast, stock = pair(Net(lambda m, xs: m.block(xs[0]), block=stock))
+    torch.testing.assert_close(*[torch.autograd.grad(each([x]).sum(), x) for each in (fast, stock)])
+
+
+def test_checkpoint_draws_the_same_dropout_twice(x):
+    def gradient(model):
+        torch.manual_seed(1)
+        return (
+            torch.autograd.backward(
+                checkpoint(model, y := x.clone().requires_grad_(), use_reentrant=True).square().sum()
+            )
+            or y.grad
+        )
+
+    torch.testing.assert_close(*map(gradient, pair(nn.Sequential(conv(), nn.Dropout(), conv()))))
+
+
+def test_changed_weights_are_noticed(graph_count):
+    (fast, stock), x = pair(Block(32)), torch.randn(1, 32, 5, 5)
+    other, values = Block(32).state_dict(), torch.randn(32, 32, 3, 3)
+    for change in (
+        lambda m: None,
+        lambda m: m.conv.weight[3, 5, 1].add_(4),
+        lambda m: m.norm.running_var.mul_(2),
+        lambda m: m.load_state_dict(other),
+        lambda m: m.conv.weight.data.mul_(-2),
+        lambda m: m.norm.weight.data[17].zero_(),
+        lambda m: setattr(m.conv.weight, "data", values.clone()),
+        lambda m: setattr(m.conv, "weight", nn.Parameter(values * 3)),
+        lambda m: (m.conv.weight.data[9, 9, 1, 1].fill_(50), getattr(m.conv, "prepare", bool)()),
+    ):
+        with torch.no_grad():
+            change(fast), change(stock)
+        assert_matches(fast, stock, x)
+    assert len(graph_count) == 1
+
+
+def test_weights_made_in_inference_mode(x):
+    with torch.inference_mode():
+        fast, stock = pair(Block())
+        for _ in range(2):
+            assert_matches(fast, stock, x)
+            fast.conv.weight.mul_(2), stock.conv.weight.mul_(2)
+
+
+def test_values_that_rule_a_fold_out(x):
+    fast, stock = pair(Net(lambda m, x: m.conv(x) / m.divisor, conv=conv(), divisor=torch.ones(4, 1, 1)))
+    for divisor in (2.0, 0.0, 3.0):
+        with torch.no_grad():
+            fast.divisor[1] = stock.divisor[1] = divisor
+            torch.testing.assert_close(fast(x), stock(x))
+
+
+def test_changed_python_is_noticed(x):
+    (fast, stock), replacement = pair(Backbone()), conv(4, 4, 1)
+    for change in (
+        lambda m: None,
+        lambda m: setattr(m.block, "gain", 3.0),
+        lambda m: setattr(m.block, "conv", copy.deepcopy(replacement)),
+        lambda m: m.stem.register_forward_hook(lambda module, args, output: output * 2),
+        lambda m: m.block.register_forward_pre_hook(lambda module, args: args[0] + 1),
+        lambda m: setattr(m.block, "forward", m.block.conv.forward),
+    ):
+        change(fast), change(stock)
+        assert_matches(fast, stock, x)
+    assert "aten::convolution" not in operators_run(fast, x)
+
+
+def test_hooks_and_state_see_every_call():
+    def forward(m, x):
+        m.calls += 1
+        return m.norm(m.conv(x)) + m.calls
+
+    stock = Net(forward, conv=conv(), norm=norm(4).train())
+    stock.register_buffer("calls", torch.zeros(()))
+    stock.norm.train()
+    fast, seen = armops.accelerate(copy.deepcopy(stock)), {}
+    for name, model in (("fast", fast), ("stock", stock)):
+        model.conv.register_forward_hook(lambda module, args, output, name=name: seen.update({name: output}))
+    for _ in range(3):
+        assert_matches(fast, stock, torch.randn(2, 4, 6, 6))
+        torch.testing.assert_close(seen["fast"], seen["stock"])
+    torch.testing.assert_close(fast.state_dict(), stock.state_dict())
+
+
+def test_writes_and_aliases_of_inputs(x):
+    fast, stock = pair(Net(lambda m, x: (m.conv(x.mul_(2)), x[0], torch.tensor([1.0, 2.0])), conv=conv()))
+    assert_matches(fast, stock, x)
+    with torch.no_grad():
+        _, view, literal = fast(written := x.clone())
+        literal.zero_()
+        assert torch.equal(written, 2 * x) and view.data_ptr() == written.data_ptr() and fast(x)[2].sum() == 3
+
+
+def saved_and_loaded(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, saved_and_loaded, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_copies_are_accelerated_and_stand_alone(duplicate, x):
+    fast, stock = pair(Block())
+    other = duplicate(fast)
+    other.gain = stock.gain = 5.0
+    assert_matches(other, stock, x)
+    assert_fused(other, x)
+    assert fast.gain == 1 and fast.forward.module is fast and vars(other).keys() == vars(fast).keys()
+
+
+def test_restore(x):
+    stock = Backbone()
+    model = armops.accelerate(armops.accelerate(copy.deepcopy(stock)), fast_math=True)
+    assert_matches(model, stock, x)
+    assert armops.restore(model) is model
+    assert [(type(m), vars(m).keys()) for m in model.modules()] == [(type(m), vars(m).keys()) for m in stock.modules()]
+    assert_matches(model, stock, x, tolerance=0)
+    assert b"armops" not in pickle.dumps(model)
+
+
+def test_forward_that_the_instance_sets(x):
+    model = Backbone()
+    model.forward = model.forward_features
+    fast = armops.accelerate(copy.deepcopy(model))
+    assert_matches(copy.deepcopy(fast), model, x)
+    assert armops.restore(fast).forward == fast.forward_features
+    fast = armops.accelerate(Backbone())
+    fast.forward = fast.forward_features
+    assert armops.restore(fast).forward == fast.forward_features
+
+
+def test_python_that_cannot_be_captured(x, capsys):
+    def forward(m, x):
+        x = m.norm(m.first(x)).relu()
+        if x.sum() > 0:
+            print("positive")
+        return m.loop(m.norm(m.second(x)).relu())
+
+    def loop(m, x):
+        for block in m.blocks:
+            x = block(x) / max(x.flatten().tolist())
+        return x
+
+    inner = Net(loop, blocks=nn.ModuleList([Block(), Block()]))
+    fast, stock = pair(Net(forward, first=conv(), second=conv(), norm=norm(4), loop=inner))
+    assert_matches(fast, stock, x)
+    assert_fused(fast, x)
+    assert capsys.readouterr() == ("positive\n" * 3, "")
+    rows = armops.explain(fast, x)
+    layers = [row.name for row in rows if row.algorithm != "torch" and row.fused]
+    assert layers == ["first", "second", "loop.blocks.0.conv", "loop.blocks.1.conv"]
+    assert any(row.name == "(graph break)" and "test_accelerate.py" in row.reason for row in rows)
+    assert any(row.name == "loop.forward" and "not captured" in row.reason for row in rows)
+
+
+def test_explain(graph_count):
+    fast, x = armops.accelerate(Classifier(), algorithm="direct"), torch.randn(1, 3, 64, 64)
+    rows = armops.explain(fast, x)
+    assert (rows[0].name, rows[0].fused) == ("stem.0", ("batch_norm", "relu"))
+    assert [row.name for row in rows[-2:]] == ["head", "(outside graphs)"] and len(graph_count) == 1
+    assert sum(row.share for row in rows) == pytest.approx(1) and "winograd" not in repr(rows)
+
+
+def test_sizes_share_captures_and_prepared_weights(graph_count):
+    fast, stock = pair(Block(32))
+    for size in (30, 4, 9, 17, 12):
+        assert_matches(fast, stock, torch.randn(1, 32, size, size + 1))
+    assert len(graph_count) == 2
+    held = [each for _, tensors in cache.forms_of(fast.conv.weight)._folded.values() for each in tensors]
+    assert len([tensor for tensor in held if tensor.dtype == torch.uint8]) == 1
+
+
+def test_growing_cache(graph_count):
+    def forward(m, token, keys):
+        keys = torch.cat([keys, m.key(token)], 1)
+        return F.scaled_dot_product_attention(m.query(token), keys, keys), keys
+
+    fast, stock = pair(Net(forward, key=nn.Linear(8, 8), query=nn.Linear(8, 8)))
+    for length in range(2, 20):
+        assert_matches(fast, stock, torch.randn(1, 1, 8), torch.randn(1, length, 8))
+    assert len(graph_count) == 2
+
+
+def test_captures_are_bounded(x, graph_count, monkeypatch):
+    monkeypatch.setattr(captures, "MAX_CAPTURES", 2)
+    fast, stock = pair(Net(lambda m, x, label: m.block(x) * len(label), block=Block()))
+    for length in range(1, 7):
+        assert_matches(fast, stock, x, "a" * length)
+    assert len(graph_count) == 3
+    assert_fused(fast, x, "new")
+    assert any("captured 2 times" in row.reason for row in armops.explain(fast, (x, "new")))
+
+
+class PadsLikeTensorFlow(nn.Conv2d):
+    def forward(self, x):
+        top, left = [max((math.ceil(size / 2) - 1) * 2 + 3 - size, 0) for size in x.shape[2:]]
+        return F.conv2d(F.pad(x, (left // 2, left - left // 2, top // 2, top - top // 2)), self.weight, self.bias, 2)
+
+
+def test_sizes_that_blow_up_are_captured_one_by_one():
+    fast, stock = pair(nn.Sequential(*[PadsLikeTensorFlow(2, 2, 3) for _ in range(5)]).eval())
+    for size in (128, 151):
+        assert_matches(fast, stock, x := torch.randn(1, 2, size, size))
+        assert_fused(fast, x)
+
+
+def test_failed_capture_warns_once_and_runs_converted(x, monkeypatch):
+    def fails(*args):
+        raise NotImplementedError("no such luck")
+
+    monkeypatch.setattr(graphs, "lower_graph", fails)
+    fast, stock = pair(Backbone())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for input in (x, x, x[:1]):
+            assert_matches(fast, stock, input)
+    assert ["no such luck" in str(each.message) for each in caught] == [True]
+    assert "aten::convolution" not in operators_run(fast, x)
+
+
+def test_bad_input_raises_and_spoils_nothing(x):
+    fast, stock = pair(Backbone())
+    with torch.no_grad(), pytest.raises(RuntimeError, match="input has 3 channels"):
+        fast(x[:, :3])
+    assert_matches(fast, stock, x)
+    assert_fused(fast, x)
+
+
+def test_autocast_and_another_type(x):
+    fast, stock = pair(Block())
+    with torch.autocast("cpu"):
+        assert_matches(fast, stock, x, tolerance=2e-2)
+    assert_matches(fast, stock, x)
+    assert_matches(fast.double(), stock.double(), x.double(), tolerance=1e-12)
+
+
+def test_other_tools_see_the_plain_model(x, graph_count):
+    fast, stock = pair(Backbone())
+    assert_matches(armops.optimize(fast, x), stock, x)
+    with torch.no_grad():
+        assert_matches(torch.export.export(fast, (x,)).module(), stock, x)
+    assert_matches(torch.compile(fast, backend="eager", fullgraph=True), stock, x)
+    assert_matches(torch.vmap(lambda image: fast(image[None])[0]), stock, x)
+    assert graph_count == []
+
+
+def test_threads(x):
+    (fast, stock), results = pair(Block()), []
+
+    def work():
+        with torch.no_grad():
+            results.extend(fast(x) for _ in range(20))
+
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    torch.testing.assert_close(torch.stack(results), stock(x).expand(60, *x.shape))
+
+
+def test_weights_are_freed_with_the_model(x):
+    fast, stock = pair(Backbone())
+    assert_matches(fast, stock, x)
+    storage = weakref.ref(fast.stem.weight.untyped_storage())
+    del fast
+    gc.collect()
+    assert storage() is None
+
+
+def test_bad_arguments(x):
+    model = Block()
+    for options, message in [
+        ({"precision": "float16"}, "precision is 'float16'"),
+        ({"algorithm": "fft"}, "algorithm is 'fft'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            armops.accelerate(model, **options)
+    assert type(model.conv) is nn.Conv2d and "forward" not in vars(model)
+    for wrong, message in [(print, "model is a builtin"), (torch.compile(model), "model is compiled")]:
+        with pytest.raises(TypeError, match=message):
+            armops.accelerate(wrong)

@@ -1,0 +1,62 @@
+import inspect
+from typing import TypeVar
+
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+
+from .. import _torch
+from .._runtime.frozen import FrozenModule
+from ..nn import _stand_ins
+from ..nn._convert import convert
+from .accelerated.captures import Captures, has_weights
+from .accelerated.entries import Entry
+from .arguments import require_module
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def accelerate(model: Model, *, precision: None = None, fast_math: bool = False, algorithm: str | None = None) -> Model:
+    """Makes the calls of `model` that need no gradient run fused on our kernels, in place, and returns `model`.
+
+    It keeps its class, methods, hooks and state_dict, and still trains. Its first call takes some seconds, and so does
+    the first at a second size. `algorithm="direct"` rules Winograd out. `restore` undoes it.
+    """
+    require_module(model)
+    if precision is not None:
+        raise ValueError(f"precision is {precision!r}; it must be None, which computes in the model's own type")
+    if isinstance(model, FrozenModule):
+        raise TypeError("model is frozen, so it already runs fused; pass the original model")
+    if isinstance(model, torch.jit.ScriptModule) or _torch.is_compiled(model):
+        raise TypeError("model is compiled or a TorchScript module, which cannot be captured; pass the original model")
+    convert(model, bool(fast_math), algorithm)
+    _stand_ins.remove_stand_ins(model)
+    captures = Captures(bool(fast_math), algorithm)
+    for module in model.modules():
+        if module is model or _is_worth_capturing(module):
+            for name in _entry_names(module):
+                _stand_ins.install(Entry(module, name, captures))
+    return model
+
+
+def _is_worth_capturing(module: nn.Module) -> bool:
+    """A lone layer has nothing to fuse, but one with a forward of its own reaches our kernels only by a capture."""
+    if isinstance(module, (torch.jit.ScriptModule, parametrize.ParametrizationList)) or _torch.is_compiled(module):
+        return False
+    if any(has_weights(child) for name, child in module.named_children() if name != "parametrizations"):
+        return True
+    is_stock = type(module).forward.__module__.partition(".")[0] in ("torch", "torch_armops")
+    weights = [weight for weight in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(weight)]
+    return not is_stock and any(weight.dim() > 1 for weight in weights)
+
+
+def _entry_names(module: nn.Module) -> list[str]:
+    """`forward` and the likes of `forward_features`. Other methods, such as `generate`, reach these in submodules."""
+    names = [name for name in dir(type(module)) if name.startswith("forward")]
+    methods = {name: vars(module).get(name) or inspect.getattr_static(type(module), name) for name in names}
+    return [
+        name
+        for name, method in methods.items()
+        if method is not nn.Module.forward
+        and (inspect.isfunction(method) or (name in vars(module) and callable(method)))
+    ]
