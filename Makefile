@@ -4,6 +4,7 @@ TORCH := torch==2.13.0
 TORCHVISION := torchvision==0.28.0
 PY := .venv/bin/python
 PIP := $(PY) -m pip install --quiet
+LIBRARIES_PY := .venv/libraries/bin/python
 export CLANG ?= clang++-22
 ON_ARM := $(filter aarch64 arm64,$(shell uname -m))
 
@@ -21,7 +22,7 @@ CPP_FILES = $(shell find csrc tests tools benchmarks -name '*.cpp' -o -name '*.h
 .NOTPARALLEL:
 .PHONY: always build build-arm wheel-arm lane cycle-model arm-peers demo demo-arm clang lint format clean \
 	test test-python test-arm test-arm-python test-full test-cpp-aarch64 test-cpp-clang-aarch64 test-cpp-nehalem \
-	bench bench-arm baselines report
+	test-libraries bench-libraries bench bench-arm baselines report
 
 build: .venv/done/package
 	$(PY) setup.py --quiet build_ext --inplace
@@ -45,7 +46,10 @@ test-python: build .venv/done/test
 
 test-arm: test-cpp-aarch64 test-arm-python
 
-test-full: lint test test-arm test-cpp-asan test-cpp-tsan clang test-cpp-clang .venv/done/release \
+test-libraries: build .venv/done/libraries
+	$(LIBRARIES_PY) -m pytest tests/libraries tests/test_torch_names.py tests/graph/test_accelerate.py $(ARGS)
+
+test-full: lint test test-arm test-libraries test-cpp-asan test-cpp-tsan clang test-cpp-clang .venv/done/release \
 	$(if $(ON_ARM),,test-cpp-clang-aarch64 test-cpp-nehalem)
 	$(PY) -m pytest -m slow $(ARGS)
 
@@ -93,6 +97,9 @@ format: .venv/done/lint
 bench: build .venv/done/bench .venv/done/torchvision
 	$(PY) -m benchmarks.host $(ARGS)
 
+bench-libraries: build .venv/done/libraries
+	$(LIBRARIES_PY) -m benchmarks.libraries $(ARGS)
+
 bench-arm: build cycle-model build-arm .venv/done/models .venv/done/torchvision
 	$(PY) -m benchmarks.arm $(ARGS)
 
@@ -132,6 +139,13 @@ clean:
 # Beside the CPU torch, PyPI's torchvision fails to import, and transformers with it. So it gets a folder off the path.
 .venv/done/torchvision: .venv/done/models
 	$(PIP) --no-deps --upgrade --target .venv/torchvision $(TORCHVISION)
+	@touch $@
+
+# Ultralytics and torchvision's detectors need the torch that torchvision was built for: about 6 GB, with its CUDA.
+.venv/done/libraries: .venv/done/python pyproject.toml
+	$(PY) -m venv .venv/libraries
+	$(LIBRARIES_PY) -m pip install --quiet 'pip>=25.1'
+	$(LIBRARIES_PY) -m pip install --quiet --group libraries
 	@touch $@
 
 .venv/done/package: .venv/done/build

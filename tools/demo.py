@@ -1,4 +1,4 @@
-"""Classifies a photograph with a trained ResNet-50: in stock PyTorch, after `convert` and after `optimize`."""
+"""Classifies a photograph with a trained ResNet-50: in stock PyTorch, after `accelerate` and after `optimize`."""
 
 import argparse
 import copy
@@ -45,16 +45,16 @@ def stock_convolutions(model: nn.Module, image: Tensor) -> int:
 def main() -> None:
     path, image = image_from_arguments(__doc__)
     torch.set_num_threads(1)
-    print("Loading and optimizing microsoft/resnet-50. The first run downloads 100 MB.", flush=True)
+    print("Loading and capturing microsoft/resnet-50. The first run downloads 100 MB.", flush=True)
     stock, _ = models.load("resnet50")
-    ours = {"convert": armops.convert(copy.deepcopy(stock)), "optimize": armops.optimize(stock, (image,))}
+    ours = {"accelerate": armops.accelerate(copy.deepcopy(stock)), "optimize": armops.optimize(stock, (image,))}
     variants = {"stock PyTorch": stock, **ours}
     with torch.inference_mode():
         logits = {name: model(image) for name, model in variants.items()}
         left = {name: stock_convolutions(model, image) for name, model in variants.items()}
     errors = {name: relative_error(each, logits["stock PyTorch"]) for name, each in logits.items()}
-    print(f"\n{path.name}, by the optimized model:")
-    print_labels(stock, logits["optimize"])
+    print(f"\n{path.name}, by the accelerated model:")
+    print_labels(stock, logits["accelerate"])
 
     machine = info.describe()
     print(f"\nOne thread of {machine['CPU']}, {machine['kernels']} kernels, NCHW input:\n", flush=True)

@@ -3,6 +3,7 @@
 from torch_armops._cli.contenders import OURS
 
 from ..families import FAMILIES
+from ..libraries.scorecard import libraries
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
 
@@ -167,4 +168,5 @@ TABLES = {
     "models": models,
     "convert": converted,
     "int8": int8,
+    "libraries": libraries,
 }

@@ -10,7 +10,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     "page",
     [
-        *["README.md", "docs/api.md", "docs/accuracy.md", "docs/acl.md", "docs/saving.md"],
+        *["README.md", "docs/api.md", "docs/accuracy.md", "docs/acl.md", "docs/saving.md", "docs/accelerate.md"],
         *[pytest.param(page, marks=pytest.mark.slow) for page in ("docs/models.md", "docs/quantization.md")],
     ],
 )
