@@ -193,6 +193,12 @@ def test_operators_and_constants_of_many_kinds(path):
     assert torch.equal(written, 2 * x)
 
 
+def test_bags_and_norms_without_statistics(path):
+    model = nn.Sequential(nn.EmbeddingBag(9, 6), nn.Linear(6, 4), nn.BatchNorm1d(4, track_running_stats=False)).eval()
+    tokens = torch.randint(9, (5, 3))
+    assert_matches(reloaded(armops.optimize(model, tokens), path), model, tokens)
+
+
 @pytest.mark.parametrize("name", ["float", "float16", "int8", "dynamic", "norms"])
 def test_version_1_modules_can_be_saved(name, path):
     old = torch.load(VERSION_1 / "retracing" / f"{name}.pt", weights_only=False)
@@ -235,6 +241,8 @@ def test_stand_ins_check_shapes():
     x, short = torch.randn(2, 8, 3), torch.ones(2)
     with pytest.raises(RuntimeError, match="should contain 8 elements"):
         checked.batch_norm(x, None, None, short, short, 0.1, 1e-5)
+    with pytest.raises(RuntimeError, match="offsets must rise"):
+        checked.embedding_bag(torch.ones(4, 2), torch.arange(3), torch.tensor([0, 9, 2]))
     lstm, state = nn.LSTM(3, 5, 2, proj_size=4), [torch.zeros(2, 8, 4), torch.zeros(2, 8, 5)]
     settings = (True, 2, 0.0, False, False, False)
     assert checked.lstm(x, state, list(lstm.parameters()), *settings)[0].shape == (2, 8, 4)

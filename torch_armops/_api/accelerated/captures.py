@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from ... import _torch
-from ..._capture.export import quiet
+from ..._capture.export import never_rewinding, quiet
 from ..._capture.progress import progress
 from ..._capture.symbolic import SizesTooComplexError
 from ..._runtime import forks
@@ -135,7 +135,7 @@ class Site:
 def _accelerating() -> Iterator[None]:
     outer, _route.capture.is_accelerating = _route.capture.is_accelerating, True
     try:
-        with watching_sizes():
+        with watching_sizes(), never_rewinding():
             yield
     finally:
         _route.capture.is_accelerating = outer

@@ -29,6 +29,8 @@ from ..backend import _example, _Operands, _use_public_operators
 from .sizes import watch_sizes
 from .watch import Watch
 
+_MAX_BINDINGS = 256
+
 
 class Call(NamedTuple):
     """One call of a graph, as `explain` needs it."""
@@ -130,15 +132,15 @@ class Graph:
 
     def __init__(self, module: GraphModule, target: Target, graph_break: str) -> None:
         placeholders = module.graph.find_nodes(op="placeholder")
-        candidates = sorted(set(_torch.weight_positions()) - set(_torch.written_positions()))
-        self._positions = [index for index in candidates if _is_fixed(value(placeholders[index]))]
-        for index in self._positions:
-            placeholders[index].meta[SOURCE] = placeholders[index].name
+        for index in set(_torch.weight_positions()) - set(_torch.written_positions()):
+            if _is_fixed(value(placeholders[index])):
+                placeholders[index].meta[SOURCE] = placeholders[index].name
         self._target, self._graph_break = target, graph_break
         self._original = _copy(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
         self._lowered = [_Lowered(module, target, Folder())]
-        self._pick_weights = _picker(self._positions)
+        self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
+        self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
 
     def run(self, *args: Any) -> list[Any]:
@@ -160,6 +162,8 @@ class Graph:
         # Another weight may take the address of one that is freed.
         watch = stale.watch if stale else Watch(weights, lambda: self._bindings.pop(addresses, None))
         state = watch.state(weights)
+        if len(self._bindings) > _MAX_BINDINGS:  # A buffer may be another view of one storage on each call.
+            self._bindings.clear()
         binding = self._bindings[addresses] = _Binding(watch, state, *self._faithful(args))
         return binding
 
@@ -170,7 +174,10 @@ class Graph:
                 return lowered, *lowered.bind(args)
         module = _copy(self._original)
         placeholders = module.graph.find_nodes(op="placeholder")
-        weights = {placeholders[index].meta[SOURCE]: args[index].detach() for index in self._positions}
+        weights = {placeholders[index].meta[SOURCE]: args[index].detach() for index in self._watched}
+        for node in placeholders:
+            if node.meta.get(SOURCE) not in weights:  # Nothing would notice that a constant made from it was stale.
+                node.meta.pop(SOURCE, None)
         lowered = _Lowered(module, self._target, Folder(Constants(weights).value))
         self._lowered = [self._lowered[0], lowered]
         return lowered, *lowered.bind(args)

@@ -22,6 +22,22 @@ def batch_norm(
     return output, input.new_empty(0), input.new_empty(0)
 
 
+def batch_norm_by_batch(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For a norm that tracks no statistics. Graphs read only the first result of either kind."""
+    output = aten.batch_norm.default(input, weight, bias, None, None, True, momentum, eps, False)
+    return output, input.new_empty(0), input.new_empty(0)
+
+
+def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: Any) -> Any:
+    """torch checks only the first offset and the last, and not every path checks the indices."""
+    bounds = torch.cat([offsets.new_zeros(1), offsets, offsets.new_full([1], indices.numel())])
+    if (bounds.diff() < 0).any() or ((indices < 0) | (indices >= weight.shape[0])).any():
+        raise RuntimeError("an EmbeddingBag's offsets must rise within its indices, and those must name its rows")
+    return aten.embedding_bag(weight, indices, offsets, *settings)
+
+
 def lstm(input: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor], *settings: Any) -> Any:
     """oneDNN reads the states and weights at the sizes that it expects."""
     has_biases, layers, _, _, bidirectional, batch_first = settings

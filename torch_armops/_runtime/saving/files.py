@@ -34,7 +34,7 @@ def save(module: nn.Module, path: str | os.PathLike[str]) -> None:
         raise FileNotFoundError(f"path is {os.fspath(path)!r}, but there is no directory {str(target.parent)!r}")
     extras = {"attributes": module._origin.attributes.storable()}
     contents = document.Contents([program.data for program in module._programs.all], dict(module._buffers), extras)
-    stored, blocks = document.on_a_thread_of_its_own(lambda: document.write(contents, None))
+    stored, blocks = document.write(contents, None)
     stored["checksums"] = {key: _block_checksum(block) for key, block in blocks.items()}
     text = json.dumps(stored, separators=(",", ":"), allow_nan=False)
     metadata = {_VERSION: str(FORMAT_VERSION), _DOCUMENT: text, _CHECKSUM: _checksum(text.encode())}

@@ -25,7 +25,7 @@ _ATEN = """
     subtract tan true_divide trunc where xlogy __and__ __or__ __xor__ __lshift__ __rshift__
 
     celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax _log_softmax mish
-    prelu relu relu6 selu sigmoid silu softmax _softmax _safe_softmax softplus softshrink tanh threshold
+    prelu relu relu6 rrelu selu sigmoid silu softmax _softmax _safe_softmax softplus softshrink tanh threshold
 
     all amax amin aminmax any argmax argmin argsort bincount bucketize cosine_similarity count_nonzero cummax cummin
     cumprod cumsum diff kthvalue linalg_norm linalg_vector_norm logcumsumexp logsumexp max mean median min nanmean
@@ -91,11 +91,16 @@ _FUNCTIONS: dict[str, Any] = {
     "norms.group_norm": norms.group_norm,
     "norms.vector_norm": norms.vector_norm,
     "checked.batch_norm": checked.batch_norm,
+    "checked.batch_norm_by_batch": checked.batch_norm_by_batch,
+    "checked.embedding_bag": checked.embedding_bag,
     "checked.lstm": checked.lstm,
 }
 _STORED_NAMES = {operator_name(function): name for name, function in _FUNCTIONS.items()}
 _STAND_INS = {
     "aten._native_batch_norm_legit_no_training.default": "checked.batch_norm",
+    "aten._native_batch_norm_legit.no_stats": "checked.batch_norm_by_batch",
+    "aten.embedding_bag.default": "checked.embedding_bag",
+    "aten.embedding_bag.padding_idx": "checked.embedding_bag",
     "aten.lstm.input": "checked.lstm",
 }
 

@@ -13,7 +13,7 @@ def reduce(module: FrozenModule) -> tuple[Any, ...]:
     programs = [program.data for program in module._programs.all]
     contents = document.Contents(programs, dict(module._buffers), {"origin": module._origin.state()})
     objects: list[Any] = []
-    stored, blocks = document.on_a_thread_of_its_own(lambda: document.write(contents, objects))
+    stored, blocks = document.write(contents, objects)
     return load, (FORMAT_VERSION, {"document": stored, "blocks": blocks, "objects": objects})
 
 
