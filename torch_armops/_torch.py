@@ -4,6 +4,7 @@ Functions import Dynamo, Inductor and SymPy themselves, since those take longer 
 """
 
 import contextlib
+import dis
 import functools
 import importlib
 import operator
@@ -274,6 +275,37 @@ _CAPTURE_SETTINGS = {
 }
 
 
+@contextlib.contextmanager
+def _unpacking_ranges() -> Iterator[None]:
+    """Dynamo 2.13 and 2.14 silently trace `f(*range(1, 4))` as `f(1, 4, 1)`. This hands them a tuple in its place."""
+    from torch._dynamo import symbolic_convert, variables
+
+    def corrected(call: Callable[..., Any]) -> Callable[..., Any]:
+        def call_with_a_tuple(translator: Any, instruction: Any) -> Any:
+            for place in (-1, -2):  # Keywords may lie on top of the arguments.
+                if isinstance(translator.stack[place], variables.RangeVariable):
+                    items = translator.stack[place].unpack_var_sequence(translator)
+                    translator.stack[place] = variables.TupleVariable(items)
+            return call(translator, instruction)
+
+        return call_with_a_tuple
+
+    opcode = dis.opmap["CALL_FUNCTION_EX"]
+    with contextlib.ExitStack() as undo:
+        for kind in (
+            symbolic_convert.InstructionTranslatorBase,
+            *_subclasses(symbolic_convert.InstructionTranslatorBase),
+        ):
+            table: Any = kind.dispatch_table
+            undo.callback(table.__setitem__, opcode, table[opcode])
+            table[opcode] = corrected(table[opcode])
+        yield
+
+
+def _subclasses(kind: Any) -> list[Any]:
+    return [each for child in kind.__subclasses__() for each in (child, *_subclasses(child))]
+
+
 def compile_frames(
     function: Callable[..., Any], backend: Callable[..., Any], on_frame: Callable[[Any, Callable[[bool], Any]], Any]
 ) -> Callable[..., Any]:
@@ -288,7 +320,10 @@ def compile_frames(
 
     def callback(frame: Any, *state: Any) -> Any:
         def capture(sizes_may_vary: bool) -> Any:
-            with torch._dynamo.config.patch(_CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}):
+            with (
+                torch._dynamo.config.patch(_CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}),
+                _unpacking_ranges(),
+            ):
                 result = convert(frame, *state)
             return None if result.guarded_code is None else result
 

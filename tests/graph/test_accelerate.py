@@ -211,6 +211,16 @@ def test_writes_and_aliases_of_inputs(x):
         assert torch.equal(written, 2 * x) and view.data_ptr() == written.data_ptr() and fast(x)[2].sum() == 3
 
 
+def test_range_as_a_calls_arguments(x):
+    def listed(*dims, **options):
+        return list(dims)
+
+    def forward(m, x):
+        return m.conv(x).sum(listed(*range(2, x.dim()))), x.amax(listed(*range(1, 3), unused=True))
+
+    assert_matches(*pair(Net(forward, conv=conv())), x)
+
+
 def saved_and_loaded(model):
     file = io.BytesIO()
     torch.save(model, file)

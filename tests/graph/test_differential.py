@@ -8,6 +8,7 @@ import copy
 import io
 import os
 import random
+import warnings
 from typing import NamedTuple
 
 import pytest
@@ -158,9 +159,15 @@ def check_backend(model, calls, path):
         assert_same(torch.compile(copy.deepcopy(model), backend="armops"), model, calls[:3], layouts=False)
 
 
+def check_accelerate(model, calls, path):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "part of an accelerated model")
+        assert_same(armops.accelerate(copy.deepcopy(model)), model, calls)
+
+
 # Tracing takes most of the time, so each model gets one of these.
 CHECKS = [check_optimize, check_fixed_size, check_optimize, check_quantize, check_optimize]
-CHECKS += [check_dynamic, check_optimize, check_backend, check_optimize, check_fixed_size]
+CHECKS += [check_dynamic, check_optimize, check_backend, check_accelerate, check_fixed_size]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
