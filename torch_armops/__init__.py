@@ -13,6 +13,7 @@ from .nn._convert import convert, restore
 
 if TYPE_CHECKING:
     from ._api.accelerate import accelerate
+    from ._api.compare import compare
     from ._api.explain import explain
     from ._api.optimize import optimize
     from ._api.quantize import quantize
@@ -24,6 +25,7 @@ __all__ = [
     "RetraceWarning",
     "accelerate",
     "available_isas",
+    "compare",
     "conv2d",
     "convert",
     "depthwise_native",
@@ -50,7 +52,7 @@ Origin.trace_again = _trace_again
 
 def __getattr__(name: str) -> Any:
     # These import torch's tracing machinery, which takes longer than the rest of the package.
-    if name in ("accelerate", "explain", "optimize", "quantize"):
+    if name in ("accelerate", "compare", "explain", "optimize", "quantize"):
         return getattr(importlib.import_module(f"._api.{name}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,5 +1,7 @@
 """From a model to a frozen module, and from a frozen module's origin to another of its programs."""
 
+import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ from torch import Tensor, nn
 
 from .._capture.capture import capture, trace_hollow
 from .._capture.copies import hollow_copy, plain_attributes
-from .._capture.nodes import find
+from .._capture.nodes import Note, find
 from .._capture.trace import Trace
 from .._runtime.frozen import FrozenModule, Origin
 from .._runtime.state_dicts import CALIBRATION
@@ -16,7 +18,7 @@ from .._runtime.steps import Buffer
 from .._runtime.structure import Structure
 from .constants import Constants, MissingWeightError, needed_constants
 from .encode import encode_body
-from .lineage import OPERAND
+from .lineage import OPERAND, Lineage
 from .lowering.layers import Target
 from .passes.folds import Folder
 from .pipeline import fuse_graph, lower_graph
@@ -34,6 +36,17 @@ def traced_and_fused(
     constants = Constants(traced.weights)
     fuse_graph(traced.graph, Folder(constants.value), constants.read)
     return traced, constants
+
+
+def copied(traced: Trace) -> Trace:
+    """`freeze` uses its graph up, so freezing one model in several ways takes a copy for each."""
+    graph = copy.deepcopy(traced.graph)
+    for node in graph.nodes:
+        node.meta |= {key: copy.deepcopy(x) for key, x in node.meta.items() if isinstance(x, Note)}
+        node.meta |= {key: copy.copy(x) for key, x in node.meta.items() if isinstance(x, Lineage)}
+    copies = dict(zip(traced.graph.nodes, graph.nodes, strict=True))
+    module = torch.fx.GraphModule(traced.module, graph)
+    return dataclasses.replace(traced, module=module, inputs=[copies[node] for node in traced.inputs])
 
 
 def _quantize(traced: Trace, options: dict[str, Any], records: Records | None = None) -> None:

@@ -145,6 +145,7 @@ def calibrate(
     calls: Iterable[tuple[list[Tensor], Structure]],
     total: int | None,
     policy: Policy,
+    fixed_size: bool,
 ) -> dict[str, tuple[float, int]]:
     """The scale and zero point of each site. `first` is the model's fused graph for the first call."""
     calibration = _Calibration(policy)
@@ -154,6 +155,9 @@ def calibrate(
             if structure != inputs:
                 raise ValueError("batches differ in their arguments; only the tensors may change between them")
             if not calibration.observe(tensors):
+                if fixed_size:
+                    shapes = [list(tensor.shape) for tensor in tensors]
+                    raise ValueError(f"a batch has the shapes {shapes}; with fixed_size all must be like the first")
                 calibration.add_trace(*traced_and_fused(model, inputs, tensors))
                 calibration.observe(tensors)
     return calibration.grids()

@@ -16,7 +16,7 @@ from ..._capture.nodes import aten, calls, emit, is_constant, note, retype, same
 from ..lowering.pooling import mean_of
 from ..passes.activations import activation_of, is_clamp
 from ..passes.layers import Fused
-from .arithmetic import Choice, Policy
+from .arithmetic import Choice, Policy, choose_arithmetic
 from .grids import DYNAMIC, QUANTIZE_WEIGHT, Grid, dequantize, merge_duplicates, moves_values, quantize
 
 OUTPUT = -1  # In place of an argument's position.
@@ -107,6 +107,15 @@ def choose_sites(
     others = [node for node in reversed(positions) if node not in layers]
     names = layers | _numbered(others, lambda node: getattr(node.target, "__name__", ""))
     return {f"{names[node]}:{i}": (node, i) for node in reversed(positions) for i in positions[node]}
+
+
+def grids_for(
+    graph: Graph, policy: Policy, calibrated: Policy, grids: Mapping[str, tuple[float, int]]
+) -> dict[str, tuple[float, int]]:
+    """The grids for a policy with more exceptions than the calibrated one. It has fewer sites, numbered otherwise."""
+    before, now = [choose_sites(graph, choose_arithmetic(graph, each), each) for each in (calibrated, policy)]
+    by_site = {site: grids[name] for name, site in before.items()}
+    return {name: by_site[site] for name, site in now.items()}
 
 
 def _calibrated_sites(sites: Mapping[str, Site], calibrated: Collection[str]) -> dict[str, Site]:

@@ -1,0 +1,146 @@
+"""Divides the error of a frozen module's outputs among its layers.
+
+A reference module, frozen in float32 from the same model, runs once for each layer. In run k its first k layers give
+the other module's values in place of their own. So what changes from one run to the next is the effect on the outputs
+of that one layer's rounding: of its input, its weights and its sums.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch
+from .._capture.export import plain_inference
+from .._ops.schema import Operator, arm, bind
+from .._runtime.frozen import FrozenModule
+from .._runtime.program import compile_body
+from .._runtime.steps import Body, Step, find_operator
+from .similarity import Batch, as_vector, measured
+
+_RESHAPES = ("aten.reshape.default", "aten.squeeze.dim", "operator:getitem")
+
+
+@dataclasses.dataclass
+class LayerError:
+    step: Step  # The reference's.
+    dtype: torch.dtype | None = None  # Of the module's arithmetic, or None if it has no such layer.
+    reason: str = ""
+    error: float = 0.0  # Squared, relative to the outputs, and a mean over the batches.
+
+
+def _layers(body: Body) -> dict[tuple[str, str, int], int]:
+    """Each layer's step, by its name, its kind, and which of its calls it is."""
+    counts = collections.Counter[tuple[str, str]]()
+    found = {}
+    for index, step in enumerate(body.steps):
+        operator = find_operator(step.operator)
+        if isinstance(operator, Operator) and any(x.name == "prepared" for x in _torch.schema_of(operator).arguments):
+            layer = step.note.name, step.note.kind
+            counts[layer] += 1
+            found[(*layer, counts[layer])] = index
+    return found
+
+
+def _step_that_completes(body: Body, index: int, fused: Sequence[str]) -> int | None:
+    """The step after which a layer has done all that is `fused` into the reference's. 8-bit ones may add separately."""
+    done = body.steps[index].note.fused
+    if tuple(fused[: len(done)]) != tuple(done):
+        return None
+    missing = len(fused) - len(done)
+    while missing > 0:
+        readers = [i for i in range(index, len(body.steps)) if body.inputs + index in body.steps[i].reads()]
+        readers = [i for i in readers if body.steps[i].operator != "aten.sym_size.int"]
+        if len(readers) != 1 or body.steps[readers[0]].operator == "aten.permute.default":
+            return None
+        [index] = readers
+        if body.steps[index].operator not in _RESHAPES:
+            missing -= 1 + len(body.steps[index].note.fused)
+    return index if missing == 0 else None
+
+
+class _Stepper:
+    """Runs a module's program for a batch, with `visit(index, operator, args, kwargs)` in place of each step."""
+
+    def __init__(self, module: FrozenModule, batch: Batch) -> None:
+        program, self._tensors = module._choose(*batch.arguments())
+        self.body: Body = program.data["body"]
+        self._buffers = module._buffers
+        self._run = compile_body(self.body, lambda operator, index: functools.partial(self._step, index, operator))
+
+    def _step(self, index: int, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._visit(index, operator, args, kwargs)
+
+    def run(self, visit: Callable[..., Any]) -> list[Tensor]:
+        self._visit = visit
+        results = self._run(self._buffers, *[tensor.clone() for tensor in self._tensors])
+        tensors = [result.to_dense() for result in results if isinstance(result, Tensor)]
+        return [as_vector(tensors[i]).nan_to_num(0, 0, 0) for i in measured(tensors)]
+
+
+def _unrounded(operator: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor | None:
+    """A layer that writes 8 bits does so for the next one, so that rounding is the next one's error."""
+    if output.is_floating_point():
+        return output
+    call = bind(operator, args, kwargs) if isinstance(operator, Operator) else {}
+    return operator(*(call | {"float_output": True}).values()) if "float_output" in call else None
+
+
+def _add_batch(errors: dict[Any, LayerError], reference: _Stepper, module: _Stepper, weight: float) -> None:
+    ours, theirs = _layers(module.body), _layers(reference.body)
+    layer_at: dict[int, LayerError] = {}
+    place_of: dict[int, int] = {}  # From a step of the module to the reference's with the same result.
+    for key, index in theirs.items():
+        errors.setdefault(key, LayerError(reference.body.steps[index]))
+        if key in ours:
+            layer_at[ours[key]] = errors[key]
+            last = _step_that_completes(module.body, ours[key], reference.body.steps[index].note.fused)
+            place_of |= {} if last is None else {last: index}
+    values: dict[int, Tensor] = {}
+    substitutes: dict[int, Tensor] = {}
+
+    def record(index: int, operator: Any, args: Any, kwargs: Any) -> Any:
+        output = operator(*args, **kwargs)
+        if index in layer_at:
+            layer_at[index].dtype = torch.int8 if operator is arm._linear_dynamic.default else args[0].dtype
+            layer_at[index].reason = module.body.steps[index].note.reason
+        if index in place_of and (value := _unrounded(operator, args, kwargs, output)) is not None:
+            values[place_of[index]] = value
+        return output
+
+    def substitute(newest: int, index: int, operator: Any, args: Any, kwargs: Any) -> Any:
+        if index in substitutes:
+            return substitutes[index]
+        output = operator(*args, **kwargs)
+        if index == newest and values[index].numel() == output.numel():  # It keeps its own shape and strides.
+            substitutes[index] = output.copy_(values.pop(index).reshape(output.shape))
+        return output
+
+    module.run(record)
+    exact = before = reference.run(functools.partial(substitute, -1))
+    for key, index in theirs.items():
+        if index in values:
+            after = reference.run(functools.partial(substitute, index))
+            errors[key].error += weight * sum(map(_relative_change, before, after, exact))
+            before = after
+
+
+def _relative_change(before: Tensor, after: Tensor, exact: Tensor) -> float:
+    if before.shape != after.shape:  # Its size depends on the values.
+        return 1.0
+    return float((after - before).square().sum()) / (float(exact.square().sum()) or 1.0)
+
+
+def layer_errors(
+    reference: FrozenModule, module: FrozenModule, pairs: Sequence[tuple[Batch, Batch]]
+) -> list[LayerError]:
+    """In the order that the layers run. Each pair is one batch, in the reference's types and in the module's."""
+    errors: dict[Any, LayerError] = {}
+    with plain_inference():
+        for theirs, ours in pairs:
+            _add_batch(errors, _Stepper(reference, theirs), _Stepper(module, ours), 1 / len(pairs))
+    return list(errors.values())
