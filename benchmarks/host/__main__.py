@@ -36,10 +36,17 @@ CASES: dict[str, Sequence[str]] = {
     "models": list(MODEL_GOALS),
     "convert": ["resnet50"],
     "int8": ["resnet50"],
+    "int8-accuracy": ["resnet50", "efficientnet-lite0", "dinov2-small"],
 }
 PEERS = ("onnxruntime", "openvino", "inductor")
 # The peers that each suite has. A run that leaves one out is not stored.
-SUITE_PEERS = {"families": PEERS[:2], "small-model": PEERS[:2], "models": PEERS, "int8": PEERS[:1]}
+SUITE_PEERS = {
+    "families": PEERS[:2],
+    "small-model": PEERS[:2],
+    "models": PEERS,
+    "int8": PEERS[:1],
+    "int8-accuracy": PEERS[:1],
+}
 FAMILY_SUITES = ("families", "family-growth", "family-memory")
 THREADED_SUITES = (*KINDS, "families")
 # Each library reads its limit once, so this takes a process of its own.
@@ -64,7 +71,7 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 
 
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
-    from . import fixed_costs, model_families, whole_models  # Their imports take longer than timing a few layers does.
+    from . import accuracy, fixed_costs, model_families, whole_models  # These imports take longer than a few layers do.
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
@@ -76,6 +83,7 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "models": lambda: whole_models.time_float(case, seconds, peers),
         "convert": lambda: whole_models.time_converted(case, seconds),
         "int8": lambda: whole_models.time_int8(case, seconds, peers),
+        "int8-accuracy": lambda: accuracy.judge_int8(case, peers),
     }
     return suites[suite]()
 

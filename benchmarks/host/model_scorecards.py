@@ -138,22 +138,47 @@ def converted(results: Results, setting: str) -> Scorecard:
 
 def int8(results: Results, setting: str) -> Scorecard:
     labels = {OURS: "quantize", "float32": "our float32", "onnxruntime": "ONNX Runtime int8"}
-    header = ["Model", "Run by", "Time, ms", "Same top answer", "Cosine of logits", "Saved size"]
+    header = ["Model", "Run by", "Time, ms", "Cosine of logits", "Saved size"]
     card = Scorecard(f"8-bit models: {setting}", header)
     for name, figures in results.cases("int8", setting).items():
         for who, each in figures.items():
-            accuracy = [f"{each['same_answer']} of {each['images']}", f"{each['cosine']:.3f}"]
-            card.rows.append([name, labels[who], f"{each['seconds'] * 1e3:.1f}", *accuracy, f"{each['size']:.0%}"])
+            cells = [f"{each['seconds'] * 1e3:.1f}", f"{each['cosine']:.3f}", f"{each['size']:.0%}"]
+            card.rows.append([name, labels[who], *cells])
         ours = figures[OURS]
         theirs, peer = best(figures, "seconds", OURS)
         card.speedup(name, ours["seconds"], theirs, labels[peer])
         if "vnni" in setting:  # The target is for that hardware alone.
             card.targets.append(Target("Over our float32", figures["float32"]["seconds"] / ours["seconds"], 1.8))
         card.targets += [
-            Target("Same top answer", 100 * ours["same_answer"] / ours["images"], 100, "%"),
             Target("Cosine of centred logits", ours["cosine"], 0.95, ""),
             Target("Saved size", 100 * ours["size"], 30, "%", at_most=True),
         ]
+    return card
+
+
+def int8_accuracy(results: Results, setting: str) -> Scorecard:
+    labels = {
+        OURS: "quantize",
+        "tolerance": "tolerance=0.01",
+        "dynamic": "dynamic=True",
+        "onnxruntime": "ONNX Runtime int8",
+    }
+    header = ["Model", "Run by", "Views", "Cosine", "Worst cosine", "Top-1 agreement", "Layers in 8 bits"]
+    card = Scorecard(f"8-bit accuracy: {setting}", header)
+    for name, figures in results.cases("int8-accuracy", setting).items():
+        for who, each in figures.items():
+            cosines = [f"{each[key]:.3f}" for key in ("cosine", "worst_cosine")]
+            shares = [f"{each[key]:.1%}" if key in each else "" for key in ("top1", "in_8_bits")]
+            card.rows.append([name, labels[who], f"{each['views']}", *cosines, *shares])
+        if "top1" in (theirs := figures.get("onnxruntime", {})):
+            goal = round(100 * (theirs["top1"] - 2 * theirs["top1_error_against_ours"]), 1)
+            what = f"`{name}` top-1 agreement, against ONNX Runtime's less two standard errors"
+            card.targets.append(Target(what, 100 * figures[OURS]["top1"], goal, "%"))
+        if name == "dinov2-small":
+            card.targets += [
+                Target(f"`{name}` cosine with a tolerance", figures["tolerance"]["cosine"], 0.98, ""),
+                Target(f"`{name}` linear layers in 8 bits", 100 * figures["tolerance"]["in_8_bits"], 70, "%"),
+            ]
     return card
 
 
@@ -168,5 +193,6 @@ TABLES = {
     "models": models,
     "convert": converted,
     "int8": int8,
+    "int8-accuracy": int8_accuracy,
     "libraries": libraries,
 }

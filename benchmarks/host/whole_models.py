@@ -70,7 +70,7 @@ def _accuracy(who: str, logits: Tensor, expected: Tensor) -> dict[str, float]:
     cosine = float(torch.cosine_similarity(centred[0], centred[1]).mean())
     if not cosine >= _BROKEN:
         raise RuntimeError(f"{who} gives a wrong result: its logits have a cosine of {cosine:.2f} with float64's")
-    return {"cosine": cosine, "same_answer": int((logits.argmax(1) == expected.argmax(1)).sum()), "images": len(logits)}
+    return {"cosine": cosine}
 
 
 def time_int8(name: str, seconds: float, peers: Sequence[str]) -> Figures:
