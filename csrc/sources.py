@@ -1,6 +1,8 @@
 """What to compile and with which flags. setup.py and the cross and sanitizer builds all read this."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent
 
@@ -17,37 +19,52 @@ FLAGS = [
 ]
 BINDING_FLAGS = ["-DTORCH_TARGET_VERSION=0x020a000000000000", "-DPy_LIMITED_API=0x030A0000"]
 
+_AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mfma", "-mf16c"]
-_INSTRUCTION_SETS = {
-    "x86_64": {
-        "portable": [],
-        "avx2": ["-mavx2", "-mfma", "-mf16c"],
-        "avx512": _AVX512,
-        "avx512_vnni": [*_AVX512, "-mavx512vnni"],
-    },
-    "aarch64": {
-        "portable": [],
-        "neon": [],
-        "neon_dotprod": ["-march=armv8.2-a+dotprod+fp16"],
-        "neon_i8mm": ["-march=armv8.2-a+dotprod+i8mm"],
-    },
+# The kinds of vector, as in kernels/contract.h. Each `kernels.cpp` and `arithmetic.cpp` is compiled for each of them.
+_VECTORS = {
+    "x86_64": {"portable": [], "avx2": _AVX2, "avx512": _AVX512},
+    "aarch64": {"portable": [], "neon": []},
+}
+# Only an `arithmetic.cpp` is compiled for these.
+_HALF_VECTORS = {"aarch64": {"neon_half": ["-march=armv8.2-a+fp16"]}}
+# The files of kernels/isa that extend one of those kinds.
+_EXTENSIONS = {
+    "x86_64": {"avx512_vnni": [*_AVX512, "-mavx512vnni"]},
+    "aarch64": {"neon_dotprod": ["-march=armv8.2-a+dotprod"], "neon_i8mm": ["-march=armv8.2-a+dotprod+i8mm"]},
 }
 
 
-def kernel_sources(machine: str, gcc: bool) -> dict[Path, list[str]]:
-    """One file for each instruction set of `machine`, with the flags that only it may have."""
+class Unit(NamedTuple):
+    """One compilation. A file that is compiled several times has a variant for each."""
+
+    path: Path
+    flags: Sequence[str] = ()
+    variant: str = ""
+
+
+def kernel_units(machine: str, gcc: bool) -> list[Unit]:
+    """The vector code for `machine`, each unit with the flags that only it may have."""
     machine = {"arm64": "aarch64"}.get(machine, machine)
     # GCC's scheduling before register allocation spills a full NEON tile, which costs a third of the speed.
     tuning = ["-fno-schedule-insns"] if gcc else []
     # With only 16 registers, allocating them loop by loop spills a full tile too.
     tuning += ["-fira-region=one"] if gcc and machine == "x86_64" else []
-    sets = _INSTRUCTION_SETS.get(machine, {"portable": []})
-    return {ROOT / "isa" / f"{name}.cpp": [*flags, *tuning] for name, flags in sets.items()}
+    single = _VECTORS.get(machine, {"portable": []})
+    units = []
+    for name, kinds in (("arithmetic.cpp", single | _HALF_VECTORS.get(machine, {})), ("kernels.cpp", single)):
+        for kind, flags in kinds.items():
+            names = [f"-DARMOPS_{kind.upper()}", f"-DARMOPS_VECTORS=k{kind.title().replace('_', '')}"]
+            units += [Unit(path, [*flags, *tuning, *names], kind) for path in sorted(ROOT.rglob(name))]
+    for name, flags in (single | _EXTENSIONS.get(machine, {})).items():
+        units.append(Unit(ROOT / "kernels" / "isa" / f"{name}.cpp", [*flags, *tuning]))
+    return units
 
 
 def driver_sources() -> list[Path]:
     """The rest of the torch-free library, built for the baseline CPU."""
-    return sorted(path for path in ROOT.glob("*/*.cpp") if path.parent.name not in ("isa", "bindings"))
+    paths = [path for path in ROOT.rglob("*.cpp") if path.parent.name not in ("isa", "bindings")]
+    return sorted(path for path in paths if path.name not in ("arithmetic.cpp", "kernels.cpp"))
 
 
 def binding_sources() -> list[Path]:

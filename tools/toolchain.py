@@ -13,10 +13,10 @@ from pathlib import Path
 import ninja
 
 from csrc import sources
+from csrc.sources import Unit
 from tools import prerequisites
 
 ROOT = sources.ROOT.parent
-Sources = dict[Path, list[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,17 +34,17 @@ class Toolchain:
         flags = [*sources.BINDING_FLAGS, *(f"-isystem{path}" for path in header_dirs)]
         shared = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
         link_flags = [*shared, *(f"-L{path}" for path in library_dirs), "-ltorch_cpu"]
-        bindings = dict.fromkeys(sources.binding_sources(), flags)
-        return self._build("_C.abi3.so", bindings | {path: [] for path in sources.driver_sources()}, link_flags)
+        bindings = [Unit(path, flags) for path in sources.binding_sources()]
+        return self._build("_C.abi3.so", [*bindings, *map(Unit, sources.driver_sources())], link_flags)
 
     def build_tests(self) -> Path:
         # The tests bring their own scratch memory, with guard pages.
         drivers = [path for path in sources.driver_sources() if path != sources.ROOT / "core" / "scratch.cpp"]
-        return self._build("run_tests", {path: [] for path in [*sorted(ROOT.glob("tests/cpp/*.cpp")), *drivers]}, [])
+        return self._build("run_tests", [*map(Unit, [*sorted(ROOT.glob("tests/cpp/*.cpp")), *drivers])], [])
 
-    def _build(self, output: str, own_sources: Sources, link_flags: list[str]) -> Path:
+    def _build(self, output: str, own_sources: list[Unit], link_flags: list[str]) -> Path:
         is_gcc = prerequisites.require_compiler(list(self.compiler)) == "GCC"
-        files = sources.kernel_sources(self.machine, is_gcc) | own_sources
+        files = sources.kernel_units(self.machine, is_gcc) + own_sources
         directory = ROOT / "build" / "objects" / self.name
         directory.mkdir(parents=True, exist_ok=True)
         with (directory / "lock").open("w") as lock:
@@ -56,7 +56,7 @@ class Toolchain:
                 sys.exit(f"The {self.name} build failed.")
         return directory / output
 
-    def _describe(self, writer: ninja.Writer, output: str, files: Sources, link_flags: list[str]) -> None:
+    def _describe(self, writer: ninja.Writer, output: str, files: list[Unit], link_flags: list[str]) -> None:
         def shell(*words: str) -> str:
             return shlex.join(words).replace("$", "$$")
 
@@ -65,9 +65,9 @@ class Toolchain:
         writer.rule("compile", command, description=f"{self.name}: $out", depfile="$out.d", deps="gcc")
         command = f"{compiler} $in {shell(*link_flags, *self.link_flags)} -o $out"
         writer.rule("link", command, description=f"{self.name}: $out")
-        objects = [str(path.relative_to(ROOT).with_suffix(".o")) for path in files]
-        for target, (path, flags) in zip(objects, files.items(), strict=True):
-            writer.build(target, "compile", str(path), variables={"flags": shell(*flags)})
+        objects = [str(Path(unit.variant, unit.path.relative_to(ROOT).with_suffix(".o"))) for unit in files]
+        for target, unit in zip(objects, files, strict=True):
+            writer.build(target, "compile", str(unit.path), variables={"flags": shell(*unit.flags)})
         writer.build(output, "link", objects)
 
 

@@ -4,10 +4,11 @@
 #include <deque>
 #include <vector>
 
-#include "bindings/registry.h"
+#include "bindings/stretches.h"
 #include "core/fingerprint.h"
 #include "core/prepared.h"
-#include "dispatch/cpu.h"
+#include "cpu/features.h"
+#include "kernels/select.h"
 
 namespace armops {
 namespace {
@@ -29,6 +30,12 @@ class TupleArguments final : public Arguments {
   Tensor optional_tensor() override {
     PyObject* value = next();
     return value == Py_None ? Tensor{} : describe(value);
+  }
+  std::vector<Tensor> tensors() override {
+    PyObject* list = next();
+    std::vector<Tensor> described;
+    for (Py_ssize_t i = 0; i < checked(PyList_Size(list)); ++i) described.push_back(describe(PyList_GetItem(list, i)));
+    return described;
   }
   Index integer() override { return checked(PyLong_AsLongLong(next())); }
   double real() override { return checked(PyFloat_AsDouble(next())); }
@@ -54,12 +61,17 @@ class TupleArguments final : public Arguments {
     int type;
     PyObject *sizes, *strides;
     checked(PyArg_ParseTuple(description, "iOO", &type, &sizes, &strides));
-    return {true, nullptr, DType(type), read_list(sizes, PyLong_AsLongLong, integers_),
-            read_list(strides, PyLong_AsLongLong, integers_)};
+    return {true,
+            nullptr,
+            DType(type),
+            read_list(sizes, PyLong_AsLongLong, integers_),
+            read_list(strides, PyLong_AsLongLong, integers_),
+            slot_++};
   }
 
   PyObject* tuple_;
   Py_ssize_t position_ = 0;
+  Slot slot_ = 0;
   std::deque<std::vector<Index>> integers_;
   std::deque<std::vector<double>> reals_;
 };
@@ -71,10 +83,21 @@ PyObject* string_tuple(const Names& items, Name name) {
   return tuple;
 }
 
+PyObject* integer_tuple(const Dims& values) {
+  PyObject* tuple = checked(PyTuple_New(values.size()));
+  for (Index i = 0; i < values.size(); ++i) PyTuple_SetItem(tuple, i, PyLong_FromLongLong(values[i]));
+  return tuple;
+}
+
 PyObject* available_isas(PyObject*) {
   return string_tuple(available_kernels(), [](const Kernels& k) { return k.name; });
 }
-PyObject* features(PyObject*) { return string_tuple(cpu_features(), std::identity{}); }
+PyObject* features(PyObject*) {
+  return string_tuple(feature_names(cpu_features()), [](const char* name) { return name; });
+}
+PyObject* caches(PyObject*) {
+  return Py_BuildValue("nn", Py_ssize_t(current_kernels().caches.l1), Py_ssize_t(current_kernels().caches.l2));
+}
 PyObject* current_isa(PyObject*) { return PyUnicode_FromString(current_kernels().name); }
 
 PyObject* select_isa(PyObject* args) {
@@ -113,21 +136,81 @@ PyObject* plan(PyObject* args) {
   PyObject* tuple;
   long long threads;
   checked(PyArg_ParseTuple(args, "sO!L", &name, &PyTuple_Type, &tuple, &threads));
-  struct Reader final : CallUser {
-    Summary summary;
-    void use(const Call& call) override { summary = call.summary(); }
-  } reader;
-  for (const std::span<const Registration> known : {std::span<const Registration>(kOperators), {kQueries}}) {
-    for (const Registration& registration : known) {
-      if (std::string_view(registration.name) != name) continue;
-      TupleArguments arguments(tuple);
-      registration.plan(arguments, {current_kernels(), greater(threads, 1)}, reader);
-      const Summary& s = reader.summary;
-      return Py_BuildValue("ssnnnN", s.algorithm.c_str(), s.isa, Py_ssize_t(s.form), Py_ssize_t(s.prepared_bytes),
-                           Py_ssize_t(s.scratch_bytes), PyBool_FromLong(s.channels_last));
-    }
+  TupleArguments arguments(tuple);
+  const std::unique_ptr<Op> op = find_operator(name).make(arguments, {current_kernels(), greater(threads, 1)});
+  const Summary s = op->summary();
+  return Py_BuildValue("ssnnnNN", s.algorithm.c_str(), s.isa, Py_ssize_t(s.form), Py_ssize_t(s.prepared_bytes),
+                       Py_ssize_t(op->needs.scratch_bytes()), PyBool_FromLong(s.channels_last),
+                       integer_tuple(memory_order(op->sizes, op->strides)));
+}
+
+PyObject* operator_names(PyObject*) {
+  std::vector<std::string> names;
+  for (const Operator* op : kOperators) names.emplace_back(op->name());
+  return string_tuple(names, [](const std::string& name) { return name.c_str(); });
+}
+
+// A value is the tuple ("value", number), and a size ("size", number).
+Argument argument_of(PyObject* object) {
+  if (object == Py_None) return {};
+  if (PyFloat_Check(object)) return {Argument::kReal, 0, PyFloat_AsDouble(object)};
+  if (PyTuple_Check(object)) {
+    const char* kind;
+    long long number;
+    checked(PyArg_ParseTuple(object, "sL", &kind, &number));
+    return {std::string_view(kind) == "size" ? Argument::kSize : Argument::kValue, number};
   }
-  fail("name is '", name, "'; it must be one of our operators");
+  if (!PyList_Check(object)) return {Argument::kInteger, checked(PyLong_AsLongLong(object))};
+  Argument list{Argument::kList};
+  for (Py_ssize_t i = 0; i < PyList_Size(object); ++i) list.items.push_back(argument_of(PyList_GetItem(object, i)));
+  return list;
+}
+
+// A node is (the name of an operator or a view, the list of its arguments).
+PyObject* define(PyObject* args) {
+  long long inputs, constants;
+  PyObject *nodes, *outputs;
+  checked(PyArg_ParseTuple(args, "LLO!O!", &inputs, &constants, &PyList_Type, &nodes, &PyList_Type, &outputs));
+  Program program{inputs, constants, {}, {}};
+  for (Py_ssize_t i = 0; i < PyList_Size(nodes); ++i) {
+    const char* name;
+    PyObject* arguments;
+    checked(PyArg_ParseTuple(PyList_GetItem(nodes, i), "sO!", &name, &PyList_Type, &arguments));
+    program.nodes.push_back(Node::named(name, argument_of(arguments).items));
+  }
+  for (const Argument& output : argument_of(outputs).items) program.outputs.push_back(output.integer);
+  return PyLong_FromLongLong(define_stretch(std::move(program)));
+}
+
+PyObject* release(PyObject* args) {
+  long long handle;
+  checked(PyArg_ParseTuple(args, "L", &handle));
+  release_stretch(handle);
+  return Py_BuildValue("");
+}
+
+PyObject* time_next(PyObject*) {
+  time_next_stretch();
+  return Py_BuildValue("");
+}
+
+PyObject* timed_tasks(PyObject*) {
+  const Timing timing = take_timing();
+  PyObject* tasks = checked(PyTuple_New(timing.seconds.size()));
+  for (size_t i = 0; i < timing.seconds.size(); ++i) {
+    const Task& task = timing.plan->schedule().tasks[i];
+    const Step& step = *task.step;
+    const std::vector<Value>& values = timing.plan->graph().values;
+    const Value& result = values[values.size() - timing.plan->graph().stored.size() + step.number];
+    const Summary s = task.op ? task.op->summary() : Summary{};
+    PyObject* split = integer_tuple(Dims{s.split.rows, s.split.units, s.split.row_parts, s.split.unit_parts});
+    PyTuple_SetItem(
+        tasks, i,
+        Py_BuildValue("nssiiNNddnN", Py_ssize_t(step.number), s.algorithm.c_str(), s.isa, int(step.operands[0].type),
+                      int(result.type), integer_tuple(result.sizes), PyBool_FromLong(task.op != step.op.get()),
+                      timing.seconds[i], s.cycles, Py_ssize_t(task.op ? task.op->needs.threads : 1), split));
+  }
+  return tasks;
 }
 
 template <PyObject* (*Function)(PyObject*)>
@@ -145,11 +228,17 @@ PyObject* guarded(PyObject*, PyObject* args) {
 PyMethodDef methods[] = {
     {"available_isas", guarded<available_isas>, METH_NOARGS, "The instruction sets of this CPU, best first."},
     {"cpu_features", guarded<features>, METH_NOARGS, "The optional features of this CPU that kernels use."},
+    {"caches", guarded<caches>, METH_NOARGS, "The bytes of L1 and of L2 that one core has."},
     {"current_isa", guarded<current_isa>, METH_NOARGS, "The instruction set in use."},
     {"select_isa", guarded<select_isa>, METH_VARARGS, "select_isa(name)"},
     {"fingerprint", guarded<sample>, METH_VARARGS, "fingerprint(address, element_size, sizes, strides)"},
     {"describe_prepared", guarded<describe_prepared>, METH_VARARGS, "describe_prepared(address, bytes) -> form"},
     {"plan", guarded<plan>, METH_VARARGS, "plan(name, arguments, threads) -> the fields of NativePlan"},
+    {"operators", guarded<operator_names>, METH_NOARGS, "The names of the operators that C++ defines."},
+    {"define_stretch", guarded<define>, METH_VARARGS, "define_stretch(inputs, constants, nodes, outputs) -> handle"},
+    {"release_stretch", guarded<release>, METH_VARARGS, "release_stretch(handle)"},
+    {"time_next_stretch", guarded<time_next>, METH_NOARGS, "Has this thread's next stretch timed."},
+    {"take_timing", guarded<timed_tasks>, METH_NOARGS, "That stretch's tasks, each as the fields of TimedTask."},
     {},
 };
 

@@ -25,8 +25,13 @@ static constexpr bool is_8bit(DType type) { return type == DType::kUInt8 || type
 static constexpr bool is_16bit_float(DType type) { return type == DType::kFloat16 || type == DType::kBFloat16; }
 static constexpr bool is_float(DType type) { return type == DType::kFloat32 || is_16bit_float(type); }
 
-// For the types that the operators serve.
+// For the types that the operators compute in.
 static constexpr Index size_of(DType type) { return is_8bit(type) ? 1 : is_16bit_float(type) ? 2 : 4; }
+// For those that are only moved or looked up, too. Zero for a type that we do not know.
+static constexpr Index stored_size_of(DType type) {
+  if (is_float(type) || is_8bit(type) || type == DType::kInt32 || type == DType::kUInt32) return size_of(type);
+  return type == DType::kBool ? 1 : type == DType::kInt64 ? 8 : 0;
+}
 static constexpr int32_t lowest_8bit(DType type) { return type == DType::kUInt8 ? 0 : -128; }
 
 // Strides count elements.

@@ -1,6 +1,5 @@
 #include "core/prepared.h"
 
-#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -19,7 +18,7 @@ PreparedHeader read_header(const std::byte* data, Index bytes) {
   PreparedHeader header;
   require(bytes >= kHeaderBytes, "prepared has ", bytes, " bytes; prepared weights have at least ", kHeaderBytes);
   std::memcpy(&header, data, kHeaderBytes);
-  require(std::ranges::equal(header.magic, current.magic),
+  require(std::memcmp(header.magic, current.magic, sizeof(header.magic)) == 0,
           "prepared does not start with our header; it must be the tensor that preparing gave");
   require(header.version == current.version, "prepared has format version ", header.version,
           "; this torch_armops reads version ", current.version, ". Upgrade it, or prepare the weights again");
@@ -33,7 +32,7 @@ void check_header(const PreparedHeader& found, const PreparedHeader& expected) {
           ", which is another operator's; this call needs form ", expected.form);
   require(found.type == expected.type, "prepared holds weights that were ", found.type, "; this call needs ",
           expected.type);
-  require(std::ranges::equal(found.shape, expected.shape) && found.bytes == expected.bytes,
+  require(std::memcmp(found.shape, expected.shape, sizeof(found.shape)) == 0 && found.bytes == expected.bytes,
           "prepared holds [groups, outputs, inputs, height, width] = ", Integers(found.shape), " in ", found.bytes,
           " bytes; this call needs ", Integers(expected.shape), " in ", expected.bytes);
 }

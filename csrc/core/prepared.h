@@ -5,7 +5,7 @@
 
 namespace armops {
 
-// The form of a matrix from arm::_prepare_gemm. conv/form.h has the convolutions' forms.
+// The form of a matrix from arm::_prepare_gemm. ops/convolution/form.h has the convolutions' forms.
 constexpr int32_t kMatrixForm = -1;
 
 struct PreparedHeader {

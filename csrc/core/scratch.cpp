@@ -11,7 +11,10 @@ namespace {
 class Arena {
  public:
   std::byte* reserve(Index bytes) {
-    if (bytes > capacity_ || !memory_) {
+    // One huge input must not hold its memory for good, nor must two models of different sizes take turns to map it.
+    constexpr Index kAlwaysKept = 64 * kKiB * kKiB, kPatience = 64;
+    small_requests_ = capacity_ > kAlwaysKept && bytes < capacity_ / 4 ? small_requests_ + 1 : 0;
+    if (bytes > capacity_ || !memory_ || small_requests_ > kPatience) {
       constexpr Index kPage = 4096;
       const Index rounded = round_up(bytes + 1, 16 * kPage);
       memory_.reset();
@@ -27,7 +30,7 @@ class Arena {
     void operator()(void* memory) const { std::free(memory); }
   };
   std::unique_ptr<std::byte, Free> memory_;
-  Index capacity_ = 0;
+  Index capacity_ = 0, small_requests_ = 0;
 };
 
 }  // namespace

@@ -2,14 +2,6 @@
 
 namespace armops {
 
-Index useful_threads(Index available, double cycles) {
-  // Starting and joining a team has a fixed cost, and each member must then fetch its inputs from another core.
-  constexpr double kCyclesPerTeam = 48000, kCyclesPerThread = 12000;
-  if (cycles < kCyclesPerTeam) return 1;
-  const double worthwhile = cycles / kCyclesPerThread;
-  return worthwhile >= double(available) ? available : greater(1, Index(worthwhile));
-}
-
 Split split_work(Index rows, Index units, Index max_rows, Index threads, Overheads overheads) {
   const Index fewest_row_parts = ceil_div(rows, max_rows);
   Split best{rows, units, fewest_row_parts, 1};

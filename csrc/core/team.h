@@ -1,22 +1,21 @@
 // The threads of one call, and how work is divided among them.
 #pragma once
 
-#include <atomic>
-
-#include "core/arithmetic.h"
+#include "core/crew.h"
 
 namespace armops {
-
-// Calls work(worker, context) once for each worker in [0, workers), in parallel if it can, and waits for them all.
-using Launch = void (*)(Index workers, void (*work)(Index worker, void* context), void* context);
 
 struct Team {
   Index size;
   Launch launch;
   std::byte* scratch;
   Index scratch_stride;
+  Crew* crew = nullptr;  // Takes the place of `launch`.
 
   static Team solo(std::byte* scratch) { return {1, nullptr, scratch, 0}; }
+  // The same threads, with the start of each one's scratch set aside.
+  Team after(Index bytes) const { return {size, launch, scratch + bytes, scratch_stride, crew}; }
+  Team at_most(Index threads) const { return {lesser(size, threads), launch, scratch, scratch_stride, crew}; }
 
   // Calls task(index, the worker's scratch) for each index in [0, tasks). A task must not throw.
   template <class Task>
@@ -43,12 +42,10 @@ struct Team {
         }
       }
     };
-    launch(workers, [](Index worker, void* context) { (*static_cast<decltype(work)*>(context))(worker); }, &work);
+    const Work call = [](Index worker, void* context) { (*static_cast<decltype(work)*>(context))(worker); };
+    crew ? crew->share(workers, call, &work) : launch(workers, call, &work);
   }
 };
-
-// How many of the available threads repay their waking, for work of that many cycles.
-Index useful_threads(Index available, double cycles);
 
 // A grid of tasks over rows and units. A unit is a panel of output channels, of any group or matrix.
 struct Split {

@@ -22,6 +22,8 @@ class Dims {
     values_[size_++] = value;
   }
   Index size() const { return size_; }
+  const Index* begin() const { return values_.data(); }
+  const Index* end() const { return values_.data() + size_; }
   Index& operator[](Index i) { return values_[i]; }
   Index operator[](Index i) const { return values_[i]; }
   operator Integers() const { return {values_.data(), size_t(size_)}; }
@@ -31,23 +33,34 @@ class Dims {
   Index size_ = 0;
 };
 
-// A borrowed tensor. `data` is null when a call is only planned.
+// An operand's place among the tensors of a call, which is all that a plan keeps of its address.
+using Slot = int;
+constexpr Slot kNoSlot = -1;
+
+// A borrowed tensor. `data` is null unless its values are known when the call is planned, and stay as they are.
 struct Tensor {
   bool defined = false;
   std::byte* data = nullptr;
   DType type = DType::kFloat32;
   Integers sizes = {}, strides = {};
+  Slot slot = kNoSlot;
 
   Index rank() const { return Index(sizes.size()); }
 };
 
 Dims contiguous_strides(Integers sizes);
+// With dimension 1 innermost, for any rank from 2 up.
 Dims channels_last_strides(Integers sizes);
+// Dense, with the dimensions lying in `order`, from the outermost.
+Dims strides_in_order(Integers sizes, Integers order);
+// The dimensions from the outermost to the innermost.
+Dims memory_order(Integers sizes, Integers strides);
+Index element_count(Integers sizes);
 
 // Whether the elements lie where `wanted` puts them. The stride of a dimension of size one does not matter.
 bool has_strides(Integers sizes, Integers strides, Integers wanted);
 
-// torch's suggest_memory_format, for four dimensions.
+// torch's suggest_memory_format, for images and volumes.
 bool suggests_channels_last(Integers sizes, Integers strides);
 
 // Maps a flat index over some dimensions to an offset in elements.

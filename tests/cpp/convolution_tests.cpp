@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "conv/form.h"
+#include "ops/convolution/form.h"
 #include "expect.h"
 #include "harness.h"
 #include "invoke.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "array.h"
-#include "kernels/table.h"
+#include "kernels/kernels.h"
 
 namespace armops::test {
 

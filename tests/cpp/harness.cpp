@@ -9,7 +9,7 @@
 #include <map>
 #include <numeric>
 
-#include "dispatch/cpu.h"
+#include "kernels/select.h"
 
 namespace armops::test {
 namespace {

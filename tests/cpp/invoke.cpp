@@ -4,7 +4,7 @@
 #include <list>
 #include <thread>
 
-#include "dispatch/cpu.h"
+#include "kernels/select.h"
 #include "harness.h"
 
 namespace armops::test {

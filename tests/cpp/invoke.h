@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "array.h"
-#include "operators/call.h"
+#include "ops/op.h"
 
 namespace armops::test {
 

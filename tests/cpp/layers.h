@@ -2,7 +2,7 @@
 #pragma once
 
 #include "array.h"
-#include "conv/choose.h"
+#include "ops/convolution/choose.h"
 
 namespace armops::test {
 

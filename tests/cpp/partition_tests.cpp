@@ -1,7 +1,7 @@
 // How work divides among more threads than a test machine has cores.
 #include <algorithm>
 
-#include "dispatch/cpu.h"
+#include "kernels/select.h"
 #include "harness.h"
 #include "invoke.h"
 #include "layers.h"

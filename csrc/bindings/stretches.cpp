@@ -1,0 +1,167 @@
+#include "bindings/stretches.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "kernels/select.h"
+
+namespace armops {
+namespace {
+
+struct Bound {
+  Stretch stretch;
+  std::vector<OwnedTensor> constants;
+  std::vector<Tensor> described;
+  bool has_constants = false;
+
+  explicit Bound(Program program) : stretch(std::move(program)) {}
+};
+
+// Never destroyed, since torch may be gone by then.
+auto& registry = *new std::unordered_map<Index, std::shared_ptr<Bound>>;
+Index last_handle = 0;
+
+thread_local bool times_next = false;
+thread_local Timing timing;
+
+std::shared_ptr<Bound> find(Index handle) {
+  const std::lock_guard lock(runtime_mutex());
+  const auto found = registry.find(handle);
+  require(found != registry.end(), "handle is ", handle, "; it must be that of a stretch of this process");
+  return found->second;
+}
+
+void check_on_cpu(const OwnedTensor& tensor) {
+  int32_t device, layout;
+  check(aoti_torch_get_device_type(tensor.get(), &device) | aoti_torch_get_layout(tensor.get(), &layout));
+  require(device == aoti_torch_device_type_cpu() && layout == aoti_torch_layout_strided(),
+          "a tensor is sparse or on another device; it must be a dense one on the CPU");
+}
+
+OwnedTensor view_of(const OwnedTensor& base, const Value& value) {
+  AtenTensorHandle view;
+  check(aoti_torch__reinterpret_tensor(base.get(), value.sizes.size(), value.sizes.begin(), value.place.strides.begin(),
+                                       value.place.offset, &view));
+  return OwnedTensor(view);
+}
+
+// Whether a tensor with its sizes and strides has just the memory of its whole buffer.
+bool fills(const Value& value, Index buffer_bytes) {
+  const Dims dense = strides_in_order(value.sizes, memory_order(value.sizes, value.place.strides));
+  return value.bytes() == buffer_bytes && has_strides(value.sizes, value.place.strides, dense);
+}
+
+// The outputs of one run. Those that are views of one buffer, or of an input, share its memory as they would in torch.
+class Outputs {
+ public:
+  Outputs(const Bound& bound, const Plan& plan, const std::vector<OwnedTensor>& inputs,
+          std::vector<std::byte*>& addresses) {
+    const Program& program = bound.stretch.program();
+    const Graph& graph = plan.graph();
+    tensors_.reserve(program.outputs.size());
+    for (const Index output : program.outputs) {
+      const Value& value = graph.values[output];
+      const Index buffer = value.place.buffer;
+      if (buffer < program.first_node()) {
+        tensors_.push_back(
+            view_of(buffer < program.inputs ? inputs[buffer] : bound.constants[buffer - program.inputs], value));
+        continue;
+      }
+      size_t earlier = 0;
+      while (graph.values[program.outputs[earlier]].place.buffer != buffer) ++earlier;
+      if (earlier < tensors_.size()) {
+        Value relative = value;
+        relative.place.offset -= graph.values[program.outputs[earlier]].place.offset;
+        tensors_.push_back(view_of(tensors_[earlier], relative));
+        continue;
+      }
+      const Index bytes = graph.buffer_bytes[buffer];
+      const bool is_whole = fills(value, bytes);
+      OwnedTensor base = is_whole ? allocate(value.type, value.sizes, value.place.strides)
+                                  : allocate(value.type, Dims{bytes / stored_size_of(value.type)}, Dims{1});
+      addresses.push_back(writable_data_of(base));
+      tensors_.push_back(is_whole ? std::move(base) : view_of(base, value));
+    }
+  }
+
+  StableIValue release() {
+    StableListHandle list;
+    check(torch_new_list_reserve_size(tensors_.size(), &list));
+    for (OwnedTensor& tensor : tensors_) check(torch_list_push_back(list, stable::from(tensor.release())));
+    return stable::from(list);
+  }
+
+ private:
+  std::vector<OwnedTensor> tensors_;
+};
+
+}  // namespace
+
+Index define_stretch(Program program) {
+  auto bound = std::make_shared<Bound>(std::move(program));
+  const std::lock_guard lock(runtime_mutex());
+  registry[++last_handle] = std::move(bound);
+  return last_handle;
+}
+
+void release_stretch(Index handle) {
+  const std::shared_ptr<Bound> last_owner = find(handle);  // Frees its tensors outside the lock.
+  const std::lock_guard lock(runtime_mutex());
+  registry.erase(handle);
+}
+
+void bind_stretch(StableIValue* stack, uint64_t, uint64_t) {
+  std::vector<OwnedTensor> constants = take_tensors(stack[1]);
+  const std::shared_ptr<Bound> bound = find(to<int64_t>(stack[0]));
+  const Index expected = bound->stretch.program().constants;
+  require(!bound->has_constants && Index(constants.size()) == expected, "constants has ", constants.size(),
+          " tensors; it must have ", expected, ", and be given once");
+  std::vector<Tensor> described;
+  for (const OwnedTensor& constant : constants) {
+    check_on_cpu(constant);
+    described.push_back(describe(constant));
+  }
+  bound->described = std::move(described);
+  bound->constants = std::move(constants);
+  bound->has_constants = true;
+}
+
+void run_stretch(StableIValue* stack, uint64_t, uint64_t) {
+  const std::vector<OwnedTensor> inputs = take_tensors(stack[1]);
+  const std::vector<int64_t> sizes = to<std::vector<int64_t>>(stack[2]);
+  const std::shared_ptr<Bound> bound = find(to<int64_t>(stack[0]));
+  require(bound->has_constants, "the stretch has no constants yet; it must be bound before it runs");
+
+  thread_local std::vector<Tensor> given;
+  thread_local std::vector<std::byte*> addresses;
+  given.clear();
+  addresses.clear();
+  for (const OwnedTensor& input : inputs) {
+    check_on_cpu(input);
+    given.push_back(describe(input));
+  }
+  // Sharing a tensor with another process moves its values.
+  for (size_t i = 0; i < bound->constants.size(); ++i) {
+    Tensor& constant = given.emplace_back(bound->described[i]);
+    constant.data = data_of(bound->constants[i], constant.sizes);
+  }
+  for (const Tensor& tensor : given) addresses.push_back(tensor.data);
+
+  const std::shared_ptr<const Plan> plan = bound->stretch.plan_for(given, sizes, current_kernels(), torch_threads());
+  Outputs outputs(*bound, *plan, inputs, addresses);
+  const bool is_timed = std::exchange(times_next, false);
+  if (is_timed) timing = {bound, plan, std::vector<double>(plan->schedule().tasks.size())};
+  const std::span<std::byte* const> all(addresses);
+  plan->run(all.first(given.size()), all.subspan(given.size()), launch_on_torch,
+            is_timed ? timing.seconds.data() : nullptr);
+  stack[0] = outputs.release();
+}
+
+void time_next_stretch() { times_next = true; }
+
+Timing take_timing() {
+  times_next = false;
+  return std::exchange(timing, {});
+}
+
+}  // namespace armops

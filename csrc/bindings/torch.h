@@ -1,0 +1,80 @@
+// What the bindings share of torch's stable ABI.
+#pragma once
+
+#include <torch/csrc/stable/c/shim.h>
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <memory>
+#include <vector>
+
+#include "core/crew.h"
+#include "core/tensor.h"
+
+namespace armops {
+
+namespace stable = torch::stable::detail;
+using torch::stable::detail::to;
+
+inline void check(AOTITorchError error) { require(error == 0, "a call to torch's stable ABI failed"); }
+
+struct DeleteTensor {
+  void operator()(AtenTensorHandle handle) const { aoti_torch_delete_tensor_object(handle); }
+};
+using OwnedTensor = std::unique_ptr<AtenTensorOpaque, DeleteTensor>;
+
+// Sharding and offloading libraries free a storage and keep its tensor.
+inline std::byte* data_of(const OwnedTensor& tensor, Integers sizes) {
+  const void* data;
+  check(torch_get_const_data_ptr(tensor.get(), &data));
+  require(data || element_count(sizes) == 0, "a tensor has shape ", sizes, ", but its storage has been freed");
+  return static_cast<std::byte*>(const_cast<void*>(data));
+}
+
+// It lasts as long as the handle.
+inline Tensor describe(const OwnedTensor& tensor) {
+  int64_t rank, *sizes, *strides;
+  int32_t type;
+  const AtenTensorHandle handle = tensor.get();
+  check(aoti_torch_get_dim(handle, &rank) | aoti_torch_get_sizes(handle, &sizes) |
+        aoti_torch_get_strides(handle, &strides) | aoti_torch_get_dtype(handle, &type));
+  const Integers shape(sizes, rank);
+  return {true, data_of(tensor, shape), DType(type), shape, {strides, size_t(rank)}};
+}
+
+inline std::vector<OwnedTensor> take_tensors(StableIValue list) {
+  std::vector<OwnedTensor> tensors;
+  for (const AtenTensorHandle handle : to<std::vector<AtenTensorHandle>>(list)) tensors.emplace_back(handle);
+  return tensors;
+}
+
+inline OwnedTensor allocate(DType type, Integers sizes, Integers strides) {
+  AtenTensorHandle handle;
+  const AOTITorchError error = aoti_torch_empty_strided(Index(sizes.size()), sizes.data(), strides.data(),
+                                                        int32_t(type), aoti_torch_device_type_cpu(), 0, &handle);
+  require(error == 0, "could not allocate memory for an output of shape ", sizes);
+  return OwnedTensor(handle);
+}
+
+inline std::byte* writable_data_of(const OwnedTensor& tensor) {
+  void* data;
+  check(torch_get_mutable_data_ptr(tensor.get(), &data));
+  return static_cast<std::byte*>(data);
+}
+
+inline Index torch_threads() {
+  uint32_t threads = 1;
+  torch_get_num_threads(&threads);
+  return threads;
+}
+
+inline void launch_on_torch(Index workers, Work work, void* context) {
+  auto job = std::pair(work, context);
+  const auto chunk = [](int64_t begin, int64_t end, void* opaque) {
+    const auto [work, context] = *static_cast<decltype(job)*>(opaque);
+    for (int64_t worker = begin; worker < end; ++worker) work(worker, context);
+  };
+  check(torch_parallel_for(0, workers, 1, chunk, &job));
+}
+
+}  // namespace armops

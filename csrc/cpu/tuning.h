@@ -1,0 +1,81 @@
+// The numbers that decide speed and never a result's meaning: block sizes, and the costs that choices are made by.
+#pragma once
+
+#include "cpu/caches.h"
+
+namespace armops::tuning {
+
+// Memory
+
+// What one core draws from beyond its L2, which is where a model's weights come from.
+constexpr double kBytesPerCycle = 7;
+// Prefetching hides all but this share of whichever takes less time, arithmetic or loading.
+constexpr double kUnhiddenShare = 0.25;
+// What can be counted on to stay in L2, beside code, stacks and conflicts between sets.
+inline Index usable_l2(const Caches& caches) { return caches.l2 * 13 / 16; }
+
+// Threads
+
+struct ThreadCosts {
+  double team;    // Work of fewer cycles stays on one thread.
+  double member;  // Each thread needs this many cycles of work, to repay fetching its inputs from another core.
+};
+// Waking and joining torch's pool.
+constexpr ThreadCosts kPoolCosts{48000, 12000};
+// Handing work to threads that are already spinning.
+constexpr ThreadCosts kCrewCosts{12000, 4000};
+
+// GEMM
+
+// A tile's rows of a stay in L1 while a block of b passes.
+inline Index gemm_rows_bytes(const Caches& caches) { return caches.l1 / 2; }
+// That block, and the next as it is prefetched, stay in L2 beside the rows of a and c.
+inline Index gemm_block_bytes(const Caches& caches) { return caches.l2 * 3 / 16; }
+// Narrower blocks would reread a too often, and wider ones gain nothing.
+constexpr Index kMinBlockColumns = 64, kMaxBlockColumns = 512;
+// The rows that share one pass over b, for a matrix and for a convolution, whose rows also need a table of pointers.
+constexpr Index kMatrixRows = 768, kConvolutionRows = 384;
+// That table, which stays in cache beside the rows.
+constexpr Index kMaxTableEntries = 8 * kKiB;
+// Blocks of a matrix that must first be converted, transposed or packed.
+constexpr Index kStagedRows = 192, kStagedColumns = 256, kStagedDepth = 256;
+// A b with no more elements than this is read where it lies, since packing it would cost more than it saves.
+constexpr Index kUnpackedElements = 8 * kKiB;
+
+// 8 bits
+
+// A strip's sums stay in L1 until they are requantised.
+inline Index int8_strip_bytes(const Caches& caches) { return lesser(caches.l1, 32 * kKiB) * 3 / 4; }
+constexpr Index kMaxInt8Columns = 256;
+// A depthwise block's sums stay there too.
+constexpr Index kInt8DepthwiseOutputs = 32, kInt8DepthwiseChannels = 192, kInt8DepthwiseWindow = 128;
+
+// Convolution
+
+// To transform one vector at one Winograd point. The widest vectors take twice as long, being bound by stores.
+inline double winograd_transform_cycles(Index lanes) { return lanes > 8 ? 7 : 3.5; }
+// To start one point's product.
+constexpr double kWinogradCallCycles = 60;
+// To prepare one weight.
+constexpr double kPrepareCycles = 1;
+// Starting and storing one output costs as much as this many multiply-adds.
+constexpr double kOutputMacs = 8;
+// Bounds a thread's scratch, however large the weights.
+constexpr Index kMaxWinogradBlockBytes = 2304 * kKiB, kMaxPatchBytes = 1536 * kKiB;
+// A staged patch stays in L2 beside the algorithm's own blocks.
+inline Index patch_bytes(const Caches& caches) { return lesser(caches.l2 * 3 / 8, kMaxPatchBytes); }
+// The rows of a depthwise task, whose outputs are still in cache for the pass that activates them.
+constexpr Index kDepthwiseRows = 12;
+
+// Bands
+
+// A working set starts to miss L2 at the first of these shares of it, and misses always at the second.
+constexpr double kFittingShare = 0.6, kThrashingShare = 1.3;
+// Starting one step on one band, and the tiles that its edges cut short.
+constexpr double kBandStepCycles = 1500;
+// A band of a layer needs about this many pixels for each thread, to share each pass over its weights.
+constexpr Index kBandPixels = 96;
+// Longer runs hold so many images at once that their bands are too thin.
+constexpr Index kMaxBandSteps = 10;
+
+}  // namespace armops::tuning

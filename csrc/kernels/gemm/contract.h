@@ -1,0 +1,43 @@
+// What a GEMM kernel is given, and how it describes itself to the one driver in ops/product/multiply.h.
+#pragma once
+
+#include "kernels/contract.h"
+
+namespace armops {
+
+// The most rows that a tile has.
+constexpr Index kTileRows = 6;
+
+// c = clamp(a @ b + bias + addend). A row of a is `segments` stretches of `depth` elements, which is how a
+// convolution's taps are read in place.
+struct GemmArgs {
+  const void* const* a;  // a[segment * table_stride + row], plus a_offset elements.
+  Index table_stride, a_offset;
+  Index rows, columns, segments, depth;
+  const void* b;
+  Index panel_stride, b_row_stride;  // A row stride other than kPanel reads an unpacked matrix.
+  void* c;
+  Index c_stride;
+  const void* bias;    // Null, or padded to whole panels.
+  const void* addend;  // Null, or anything of c's shape, c included.
+  Index addend_stride;
+  Clamp clamp;
+  const void* next_b;  // Null, or the block of b's shape to prefetch.
+  bool c_is_cold;      // Then it and the addend are prefetched.
+};
+
+struct GemmKernel {
+  const char* isa;
+  // The elements that GemmArgs counts have the sums' type: four 8-bit operands make one 32-bit word.
+  DType operands, sums;
+  Index lanes, tile_columns;  // In one vector, and in a full tile.
+  double macs_per_cycle;      // Of a typical core, for choosing algorithms.
+  Index max_depth;            // Sums restart this often, which keeps their rounding error within our bounds.
+  void (*multiply)(const GemmArgs&);
+  // How it wants each operand, where that is not plain rows and the panels of prepared weights.
+  Index expansion = 1;  // The size of either, packed, over its plain size.
+  void (*pack_rows)(const void* const* rows, Index count, Index depth, void* packed) = nullptr;
+  void (*pack_panels)(const void* panels, Index bytes, void* packed) = nullptr;
+};
+
+}  // namespace armops

@@ -1,0 +1,199 @@
+// The GEMM micro-kernel, for any kind of product: float32, float16, or 8-bit values grouped in 32-bit words.
+#pragma once
+
+#include "kernels/elementwise/clamp.h"
+#include "kernels/gemm/contract.h"
+
+namespace armops {
+namespace {
+
+constexpr int kTileVectors = kRegisters / 8;
+
+// A product gives its Vector, add_product(a, b, sum) and, where multiplies take a lane, add_lane_product.
+template <class V>
+struct FloatProduct {
+  using Vector = V;
+  ARMOPS_INLINE static V add_product(V a, V b, V sum) { return multiply_add(a, b, sum); }
+  template <int Lane>
+  ARMOPS_INLINE static V add_lane_product(V a, V b, V sum) {
+    return multiply_add_lane<Lane>(a, b, sum);
+  }
+};
+
+// The row tiles share the prefetching of the next block of b. Each starts `offset` bytes from its own b, and moves
+// `step` bytes for every four rows that it reads.
+struct Prefetch {
+  intptr_t offset, step;
+};
+
+template <class Product, int Rows, int Vectors, bool Packed>
+struct GemmTile {
+  using V = typename Product::Vector;
+  using T = Scalar<V>;
+  static constexpr int kWidth = kLanesOf<V>;
+  static constexpr int kColumns = Vectors * kWidth;
+  static constexpr int kPanels = ceil_div(kColumns, kPanel);
+  static constexpr int kUnroll = kMultipliesByLane ? kWidth : 4;
+
+  // Of b's vectors: as many as lie side by side, if there are registers for them.
+  static constexpr int kAdjacent = lesser(Vectors, kPanel / kWidth);
+  static constexpr int kFitting = lesser(kAdjacent, kRegisters - Rows * (Vectors + 1));
+  static constexpr int kLoadedTogether = Vectors % kFitting ? 1 : kFitting;
+
+  ARMOPS_INLINE static V load_b(const T* b, Index panel_stride, int vector) {
+    return load<V>(b + vector * kWidth / kPanel * panel_stride + vector * kWidth % kPanel);
+  }
+
+  ARMOPS_INLINE static void add_step(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
+                                     Index panel_stride) {
+    V weights[Vectors];
+    ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load_b(b, panel_stride, v);
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+      const V value = splat<V>(load<T>(a[r] + k));
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
+        settle(sums[r][v]);
+      }
+    }
+  }
+
+  ARMOPS_INLINE static void add_steps(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T*& b,
+                                      Index panel_stride) {
+    if constexpr (kMultipliesByLane) {
+      V values[Rows];
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) values[r] = load<V>(a[r] + k);
+      const T* panels[kPanels];
+      ARMOPS_UNROLL for (int p = 0; p < kPanels; ++p) panels[p] = b + p * panel_stride;
+      unroll<kUnroll>([&](auto lane) ARMOPS_LAMBDA {
+        ARMOPS_UNROLL for (int first = 0; first < Vectors; first += kLoadedTogether) {
+          V weights[kLoadedTogether];
+          const T*& panel = panels[first * kWidth / kPanel];
+          Moves<V>::template load_adjacent<kLoadedTogether>(panel, weights);
+          advance(panel,
+                  first + kLoadedTogether < Vectors ? kLoadedTogether * kWidth : kPanel - first * kWidth % kPanel);
+          ARMOPS_UNROLL for (int v = 0; v < kLoadedTogether; ++v) ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+            V& sum = sums[r][first + v];
+            sum = Product::template add_lane_product<decltype(lane)::value>(values[r], weights[v], sum);
+          }
+        }
+      });
+      b = panels[0];
+    } else {
+      ARMOPS_UNROLL for (int i = 0; i < kUnroll; ++i) add_step(sums, a, k + i, b + i * kPanel, panel_stride);
+      advance(b, kUnroll * kPanel);
+    }
+  }
+
+  ARMOPS_INLINE static void accumulate(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, const T* b,
+                                       Prefetch prefetch) {
+    const Index depth = args.depth, panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
+    const char* ahead = reinterpret_cast<const char*>(intptr_t(b) + prefetch.offset);
+    const void* const* table = args.a + row;
+    for (Index segment = args.segments; segment > 0; --segment, table += args.table_stride) {
+      const T* a[Rows];
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(table[r]) + args.a_offset;
+      Index k = 0;
+      if constexpr (Packed) {
+        for (; k != (depth & -kUnroll); k += kUnroll, advance(ahead, prefetch.step)) {
+          if constexpr (Rows > 2) {
+            ARMOPS_UNROLL for (int line = 0; line < 2 * kPanels; ++line) {
+              __builtin_prefetch(ahead + line / 2 * panel_stride * Index{sizeof(T)} + line % 2 * kCacheLine, 0, 2);
+            }
+          }
+          add_steps(sums, a, k, b, panel_stride);
+        }
+      }
+      _Pragma("GCC unroll 1") for (; k < depth; ++k, advance(b, b_step)) add_step(sums, a, k, b, panel_stride);
+    }
+  }
+
+  // Only the last vector may be partial, with `last_lanes` lanes.
+  ARMOPS_INLINE static void write(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, Index column,
+                                  Index last_lanes) {
+    const auto lanes = [&](int v) ARMOPS_LAMBDA { return v < Vectors - 1 ? kWidth : last_lanes; };
+    if (args.addend) {
+      const Index stride = args.addend_stride;
+      const T* addend = static_cast<const T*>(args.addend) + row * stride + column;
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(addend, stride)) {
+        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = add(sums[r][v], load_first<V>(addend + v * kWidth, lanes(v)));
+        }
+      }
+    }
+    if constexpr (!std::is_integral_v<T>) clamp_tile(sums, args.clamp);
+    const Index stride = args.c_stride;
+    T* c = static_cast<T*>(args.c) + row * stride + column;
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(c, stride)) {
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) store_first(c + v * kWidth, sums[r][v], lanes(v));
+    }
+  }
+
+  ARMOPS_INLINE static void prefetch_tile(const void* matrix, Index stride, Index row, Index column) {
+    const T* first = static_cast<const T*>(matrix) + row * stride + column;
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(first, stride)) {
+      ARMOPS_UNROLL for (size_t i = 0; i < kColumns; i += kCacheLine / sizeof(T)) __builtin_prefetch(first + i);
+    }
+  }
+
+  // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.
+  [[gnu::noinline]] static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+    do {
+      V sums[Rows][Vectors];
+      const T* bias = static_cast<const T*>(args.bias);
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const V start = bias ? load<V>(bias + column + v * kWidth) : V{};
+        ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+      }
+      if (args.c_is_cold) {
+        prefetch_tile(args.c, args.c_stride, row, column);
+        if (args.addend) prefetch_tile(args.addend, args.addend_stride, row, column);
+      }
+      const size_t place = column;
+      const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
+      accumulate(sums, args, row, b, prefetch);
+      const Index last_lanes = args.columns - column - (kColumns - kWidth);
+      last_lanes >= kWidth ? write(sums, args, row, column, kWidth) : write(sums, args, row, column, last_lanes);
+      column += kColumns;
+    } while (args.columns - column > kColumns - kWidth);
+    return column;
+  }
+};
+
+template <class Product, int Rows, bool Packed>
+ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Prefetch prefetch) {
+  constexpr int kWidth = kLanesOf<typename Product::Vector>, kVectors = kTileVectors;
+  Index column = 0;
+  if constexpr (Rows <= 2) {
+    // Few rows need more columns to hide the latency of their multiplies.
+    constexpr int kWide = Rows == 1 ? 8 : 2 * kVectors;
+    if (args.columns > (kWide - 1) * kWidth)
+      column = GemmTile<Product, Rows, kWide, Packed>::run(args, row, 0, prefetch);
+  }
+  while (column < args.columns) {
+    with_constant<kVectors>(lesser(kVectors, ceil_div(args.columns - column, kWidth)), [&](auto vectors) ARMOPS_LAMBDA {
+      column = GemmTile<Product, Rows, decltype(vectors)::value, Packed>::run(args, row, column, prefetch);
+    });
+  }
+}
+
+template <class Product, bool Packed = true>
+void gemm(const GemmArgs& args) {
+  // Even tiles, since a last one of a row or two would run at a fraction of the speed.
+  const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
+  Prefetch prefetch{};
+  Index tile_bytes = 0;
+  if (args.next_b) {
+    prefetch = {intptr_t(args.next_b) - intptr_t(args.b), lesser(2 * kCacheLine, ceil_div(4 * kCacheLine, tiles))};
+    tile_bytes = args.segments * args.depth * kPanel * Index{sizeof(Scalar<typename Product::Vector>)} / tiles;
+  }
+  for (Index tile = 0, row = 0; tile < tiles; ++tile, prefetch.offset += tile_bytes) {
+    const Index rows = fewest + (tile < taller);
+    with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
+      gemm_rows<Product, decltype(count)::value, Packed>(args, row, prefetch);
+    });
+    row += rows;
+  }
+}
+
+}  // namespace
+}  // namespace armops

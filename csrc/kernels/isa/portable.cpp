@@ -1,0 +1,10 @@
+#include "kernels/simd/portable.h"
+// The kernels are written over that header.
+#include "kernels/int8/products.h"
+#include "kernels/isa/exports.h"
+
+namespace armops {
+
+constinit const Int8Kernels kPortableInt8 = widening_int8_table<PairProduct<>>("portable", 2);
+
+}  // namespace armops

@@ -1,0 +1,18 @@
+#include "kernels/simd/target.h"
+// The kernels are written over that header.
+#include "kernels/winograd/transforms.h"
+#include "kernels/winograd/weights.h"
+
+namespace armops {
+namespace {
+
+template <int... Tile>
+constexpr WinogradKernels kernels_of(std::integer_sequence<int, Tile...>) {
+  return {{winograd_transforms<Real, Tile>()...}, winograd_weights};
+}
+
+}  // namespace
+
+ARMOPS_EXPORT(WinogradKernels, kernels_of(std::make_integer_sequence<int, kWinogradTileCount>{}))
+
+}  // namespace armops

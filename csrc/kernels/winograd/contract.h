@@ -1,0 +1,42 @@
+// What Winograd's transforms are given.
+#pragma once
+
+#include "kernels/contract.h"
+#include "kernels/winograd/tiles.h"
+
+namespace armops {
+
+// A one-dimensional tile is one row, whichever way it lies in the image.
+struct WinogradInputArgs {
+  const void* image;  // The tile's first pixel inside the image.
+  Index row_stride, column_stride;
+  Range rows, columns;  // Those inside the image.
+  Index channels;
+  void* transformed;  // Padded to whole panels.
+  Index point_stride;
+};
+
+struct WinogradOutputArgs {
+  const void* products;  // Padded to whole panels, as is the bias.
+  Index point_stride, channels;
+  const void* bias;
+  const void* residual;  // May be null.
+  Index residual_row_stride, residual_column_stride;
+  void* output;
+  Index row_stride, column_stride, rows, columns;
+  Clamp clamp;
+};
+
+struct WinogradTransforms {
+  void (*input)(const WinogradInputArgs&);
+  // Returns whether every value was finite before the residual and the clamp.
+  bool (*output)(const WinogradOutputArgs&);
+};
+
+struct WinogradKernels {
+  WinogradTransforms tiles[kWinogradTileCount];
+  // From taps[tap][count] to points[point * point_stride][count]. The count is a multiple of kPanel.
+  void (*weights)(WinogradTile, const float* taps, Index tap_stride, Index count, const Matrix& points);
+};
+
+}  // namespace armops

@@ -1,0 +1,72 @@
+#include "ops/convolution/choose.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+namespace armops {
+namespace {
+
+bool has_unit_strides(const Geometry& g) { return g.y.stride == 1 && g.x.stride == 1; }
+
+bool needs_fast_math(WinogradTile tile) { return tile.axes == 2 && side_of(tile) > kMaxAccurateSide; }
+
+[[noreturn]] void refuse_winograd(const Geometry& g, const Filter& f, const Preferences& preferences) {
+  require(is_float(f.type), "weight is ", f.type, "; for Winograd it must be float32, float16 or bfloat16");
+  require(has_unit_strides(g), "stride is [", g.y.stride, ", ", g.x.stride, "]; for Winograd it must be 1");
+  std::string tiles;
+  for (int tile = 0; tile < kWinogradTileCount; ++tile) {
+    if (!Form{Form::kWinograd, false, tile}.suits(f)) continue;
+    tiles += (tiles.empty() ? "" : " or ") + std::to_string(kWinogradTiles[tile].outputs);
+    if (needs_fast_math(kWinogradTiles[tile])) tiles += " (with fast_math)";
+  }
+  require(!tiles.empty(), "weight has a ", f.height, "x", f.width,
+          " kernel; for Winograd it must be 3x3, 5x5, or 1xN or Nx1 with N of 3, 5 or 7");
+  fail("tile is ", preferences.tile, "; for a ", f.height, "x", f.width, " kernel it must be ", tiles);
+}
+
+}  // namespace
+
+double with_weight_traffic(const Caches& caches, double cycles, double weight_bytes, double passes) {
+  const double memory =
+      weight_bytes * (weight_bytes > double(tuning::usable_l2(caches)) ? passes : 1) / tuning::kBytesPerCycle;
+  return std::max(cycles, memory) + tuning::kUnhiddenShare * std::min(cycles, memory);
+}
+
+Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, const Preferences& preferences,
+                 bool single_use) {
+  const Algorithm algorithm = preferences.algorithm;
+  const bool half = preferences.fast_math && f.type == DType::kFloat16 && kernels.half;
+  if (algorithm == Algorithm::kDepthwise ||
+      (algorithm != Algorithm::kWinograd && f.group_inputs == 1 && f.groups > 1)) {
+    require(f.group_inputs == 1, "weight has ", f.group_inputs, " inputs to a group; a depthwise one must have 1");
+    return {Form::kDepthwise, half};
+  }
+  std::optional<Form> best;
+  double least = 0;
+  const auto consider = [&](Form form) {
+    double cycles = algorithm_of(form).cycles(kernels, g, f.type, form);
+    if (single_use) cycles += tuning::kPrepareCycles * double(prepared_header(f, form).bytes) / 4;
+    if (!best || cycles < least) best = form, least = cycles;
+  };
+  if (algorithm != Algorithm::kWinograd) consider({});
+  for (int tile = 0; tile < kWinogradTileCount && algorithm != Algorithm::kDirect && has_unit_strides(g); ++tile) {
+    const WinogradTile shape = kWinogradTiles[tile];
+    const Form form{Form::kWinograd, half && side_of(shape) <= kMaxHalfSide, tile};
+    const bool wanted = preferences.tile == 0 || preferences.tile == shape.outputs;
+    if (wanted && form.suits(f) && (preferences.fast_math || !needs_fast_math(shape))) consider(form);
+  }
+  if (!best) refuse_winograd(g, f, preferences);
+  return *best;
+}
+
+Form choose_use(const Kernels& kernels, const Geometry& g, Form prepared, const Preferences& preferences) {
+  const bool half_is_usable = kernels.half && preferences.fast_math;
+  if (prepared.kind == Form::kDepthwise) return {Form::kDepthwise, prepared.half && half_is_usable};
+  if (prepared.kind == Form::kDirect || !has_unit_strides(g) || (prepared.half && !half_is_usable)) return {};
+  if (preferences.algorithm == Algorithm::kWinograd) return prepared;
+  const auto cycles = [&](Form form) { return algorithm_of(form).cycles(kernels, g, DType::kFloat32, form); };
+  return preferences.algorithm != Algorithm::kDirect && cycles(prepared) < cycles({}) ? prepared : Form{};
+}
+
+}  // namespace armops

@@ -1,0 +1,25 @@
+// Picks a convolution's algorithm by its estimated cost.
+#pragma once
+
+#include "ops/convolution/convolution.h"
+
+namespace armops {
+
+// The numbers are in saved programs.
+enum class Algorithm { kAutomatic, kDirect, kWinograd, kDepthwise, kCount };
+
+struct Preferences {
+  Algorithm algorithm = Algorithm::kAutomatic;
+  bool fast_math = false;
+  Index tile = 0;  // The outputs of the Winograd tile to use, or zero for any.
+};
+
+// Refuses an algorithm or a tile that the layer cannot have. With `single_use`, preparing counts towards the cost.
+// The choice does not depend on the threads, so a prepared form stays good when they change.
+Form choose_form(const Kernels& kernels, const Geometry& geometry, const Filter& filter, const Preferences& preferences,
+                 bool single_use);
+
+// The best way to use weights that were prepared for another size, or on another CPU.
+Form choose_use(const Kernels& kernels, const Geometry& geometry, Form prepared, const Preferences& preferences);
+
+}  // namespace armops

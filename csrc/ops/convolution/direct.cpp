@@ -1,0 +1,141 @@
+#include "ops/convolution/direct.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/scratch.h"
+#include "ops/product/multiply.h"
+
+namespace armops {
+namespace {
+
+Index max_pixels(const Kernels& kernels, const Convolution& conv) {
+  const Geometry& g = conv.geometry;
+  const Index in_table = round_down(tuning::kMaxTableEntries / (g.taps() * g.z.kernel), kTileRows);
+  const Index fitting = within(in_table, 2 * kTileRows, tuning::kConvolutionRows);
+  return is_8bit(conv.input.type) ? lesser(fitting, int8_block_rows(kernels, g.taps() * g.group_inputs)) : fitting;
+}
+
+struct Buffers {
+  Index padding, padding_bytes, table, int8, total;
+
+  Buffers(const Kernels& kernels, const Convolution& conv, Index pixels) {
+    const Geometry& g = conv.geometry;
+    const bool is_padded = g.y.is_padded() || g.x.is_padded() || g.z.is_padded();
+    padding_bytes = is_padded ? greater(g.groups, g.x.kernel) * g.plane_inputs() * size_of(conv.input.type) : 0;
+    Offsets offsets;
+    padding = offsets.take(padding_bytes);
+    table = offsets.take(pixels * g.taps() * g.z.kernel * sizeof(void*));
+    int8 = offsets.take(is_8bit(conv.input.type) ? int8_scratch_bytes(kernels, pixels, g.taps() * g.group_inputs) : 0);
+    total = offsets.total();
+  }
+};
+
+// Fills table[kernel row][tap of the row][z tap][pixel].
+void point_at_taps(const Convolution& conv, Range pixels, Index row_taps, const void* padding, const void** table) {
+  const Geometry& g = conv.geometry;
+  const Axis &y = g.y, &x = g.x;
+  const Index size = size_of(conv.input.type), count = length(pixels), step = x.stride * conv.input.x * size;
+  Index column = pixels.begin % x.output, row = pixels.begin / x.output % y.output;
+  Index plane = pixels.begin / x.output / y.output;
+  for (Index done = 0, run; done < count; done += run, column = 0) {
+    run = lesser(count - done, x.output - column);
+    for (Index tap_z = 0; tap_z < g.z.kernel; ++tap_z) {
+      const Index source = g.input_plane(plane, tap_z);
+      const std::byte* origin = conv.input.at(greater(source, 0), 0, 0);
+      for (Index tap_x = 0; tap_x < row_taps; ++tap_x) {
+        const Index left = x.start(column) + tap_x * x.dilation;
+        const Range across = source < 0 ? Range{0, 0} : steps_inside(left, x.stride, run, x.input);
+        for (Index tap_y = 0; tap_y < y.kernel; ++tap_y) {
+          const Index top = y.start(row) + tap_y * y.dilation;
+          const Range inside = top >= 0 && top < y.input ? across : Range{0, 0};
+          const void** entries = table + ((tap_y * row_taps + tap_x) * g.z.kernel + tap_z) * count + done;
+          for (Index i = 0; i < inside.begin; ++i) entries[i] = padding;
+          for (Index i = inside.end; i < run; ++i) entries[i] = padding;
+          if (!length(inside)) continue;
+          const std::byte* first =
+              origin + (top * conv.input.y + (left + inside.begin * x.stride) * conv.input.x) * size;
+          _Pragma("GCC unroll 4") for (Index i = 0; i < length(inside); ++i) entries[inside.begin + i] =
+              first + i * step;
+        }
+      }
+    }
+    if (++row == y.output) row = 0, ++plane;
+  }
+}
+
+bool suits(const Filter&, Form form) { return form.tile == 0 && !form.half; }
+
+double cycles(const Kernels& kernels, const Geometry& g, DType type, Form) {
+  const GemmKernel& kernel = is_8bit(type) ? kernels.int8->gemm : kernels.single->gemm;
+  const double pixels = double(g.pixels()), outputs = double(g.groups * round_up(g.group_outputs, kernel.lanes));
+  const double weights = outputs * double(g.taps()) * double(g.group_inputs);
+  return with_weight_traffic(kernels.caches, pixels * (weights + tuning::kOutputMacs * outputs) / kernel.macs_per_cycle,
+                             weights * double(size_of(kernel.operands)),
+                             std::max(1., pixels / tuning::kConvolutionRows));
+}
+
+Index scratch_bytes(const Kernels& kernels, const Convolution& conv) {
+  return Buffers(kernels, conv, lesser(conv.geometry.pixels(), max_pixels(kernels, conv))).total;
+}
+
+Split split(const Kernels& kernels, const Convolution& conv, Index threads) {
+  const Overheads overheads =
+      is_8bit(conv.input.type) ? Overheads{.rows = 12, .units = 1} : Overheads{.rows = 8, .units = .5};
+  return split_work(conv.geometry.pixels(), conv.layout.panels(), max_pixels(kernels, conv), threads, overheads);
+}
+
+bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+  team.run(split.tasks(), [&](Index task, std::byte* scratch) {
+    run_direct_block(kernels, conv, split.rows_of(task), split.units_of(task), scratch);
+  });
+  return true;
+}
+
+}  // namespace
+
+void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pixels, Range panels, std::byte* scratch) {
+  const Geometry& g = conv.geometry;
+  const Buffers buffers(kernels, conv, length(pixels));
+  std::memset(scratch + buffers.padding, conv.padding, buffers.padding_bytes);
+  // Where a kernel row's pixels are adjacent in memory, they make one longer segment.
+  const bool joins_row =
+      conv.input.x * g.x.dilation == g.group_inputs && g.groups * g.z.kernel == 1 && !g.x.is_padded();
+  const Index row_taps = joins_row ? 1 : g.x.kernel, inputs = g.plane_inputs();
+  const void** table = buffer_at<const void*>(scratch, buffers.table);
+  point_at_taps(conv, pixels, row_taps, scratch + buffers.padding, table);
+
+  GemmArgs args{};
+  args.table_stride = length(pixels);
+  args.segments = g.y.kernel * row_taps * g.z.kernel;
+  args.depth = joins_row ? inputs * g.x.kernel : inputs;
+  args.panel_stride = conv.layout.depth * kPanel;
+  args.b_row_stride = kPanel;
+  args.c_is_cold = true;
+  conv.layout.for_each_group(panels, [&](Index group, Range columns, Index panel) {
+    const Index channel = group * g.group_outputs + columns.begin;
+    args.a_offset = group * inputs;
+    args.columns = length(columns);
+    conv.for_each_output_run(pixels, {channel, channel + args.columns}, [&](Range run, const OutputBlock& out) {
+      args.a = table + (run.begin - pixels.begin);
+      args.rows = length(run);
+      if (is_8bit(conv.input.type)) {
+        args.b = conv.panels;
+        const Int8Output output{conv.requantization, panel * kPanel,      out.data, out.stride,
+                                out.residual,        out.residual_stride, nullptr,  conv.epilogue.activation};
+        return multiply_int8(kernels, args, conv.sums, output, scratch + buffers.int8);
+      }
+      args.b = conv.panels + panel * conv.layout.panel_bytes();
+      args.bias = conv.bias + panel * kPanel * sizeof(float);
+      args.c = out.data;
+      args.c_stride = out.stride;
+      args.addend = out.residual;
+      args.addend_stride = out.residual_stride;
+      multiply(kernels, kernels.single->gemm, args, conv.epilogue, channel);
+    });
+  });
+}
+
+const ConvAlgorithm kDirectAlgorithm{suits, cycles, nullptr, scratch_bytes, split, run};
+
+}  // namespace armops

@@ -1,0 +1,99 @@
+#include "ops/convolution/form.h"
+
+#include <cstring>
+
+#include "ops/convolution/convolution.h"
+
+namespace armops {
+namespace {
+
+// Every float type has its sign in its top bit.
+template <class Address>
+bool all_of_one_sign(Index outputs, Index depth, Index size, Address address) {
+  for (Index output = 0; output < outputs; ++output) {
+    bool has_sign[2] = {};
+    for (Index i = 0; i < depth; ++i) {
+      uint32_t bits = 0;
+      std::memcpy(&bits, address(output, i), size);
+      bits <<= 32 - 8 * size;
+      if (bits << 1) has_sign[bits >> 31] = true;
+      if (has_sign[0] && has_sign[1]) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+Form Form::from_code(Index code, const Filter& f) {
+  const Form form{Kind(code & 3), bool(code & 4), int(code >> 3 & 0xff)};
+  require(form.code() == code && form.suits(f), "form is ", code, "; it must be one that planning gave for ", f.type,
+          " weights with a ", f.height, "x", f.width, " kernel and ", f.group_inputs, " inputs to a group");
+  return form;
+}
+
+bool Form::suits(const Filter& f) const {
+  if (half && f.type != DType::kFloat16) return false;
+  return size_t(kind) < std::size(kAlgorithms) && algorithm_of(*this).suits(f, *this);
+}
+
+PanelLayout panel_layout(const Filter& f, Form form) {
+  if (form.kind == Form::kDepthwise) {
+    const Index rows = is_8bit(f.type) ? round_up(f.height, 4) : f.height;
+    return PanelLayout::of(1, f.groups * f.group_outputs, rows * f.width, f.type);
+  }
+  const Index depth = checked_product("the weight", {f.group_inputs, f.height, f.width});
+  return PanelLayout::of(f.groups, f.group_outputs, depth, f.type);
+}
+
+PreparedHeader prepared_header(const Filter& f, Form form) {
+  const PanelLayout layout = panel_layout(f, form);
+  Index transformed_depth = form.half ? layout.depth : 0;
+  if (form.kind == Form::kWinograd) transformed_depth = points_of(kWinogradTiles[form.tile]) * f.group_inputs;
+  return {.form = form.code(),
+          .type = f.type,
+          .shape = {f.groups, f.group_outputs, f.group_inputs, f.height, f.width},
+          .bytes = kHeaderBytes + layout.bytes() +
+                   layout.padded_outputs() * transformed_depth * size_of(form.transformed_type())};
+}
+
+void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& f, Form form, std::byte* prepared,
+                    const Team& team) {
+  const PreparedHeader header = prepared_header(f, form);
+  std::memcpy(prepared, &header, kHeaderBytes);
+  const PanelLayout layout = panel_layout(f, form);
+  std::byte* panels = prepared + kHeaderBytes;
+  const Matrix all{weight.data, weight.type, weight.strides[1], weight.strides[0]};
+  const Index group_panels = layout.group_panels();
+  team.run(layout.panels(), [&](Index panel, std::byte*) {
+    const Index group = panel / group_panels;
+    const Taps taps{offset(all, 0, group * layout.outputs),
+                    f.group_inputs,
+                    f.height,
+                    f.width,
+                    weight.strides[2],
+                    weight.strides[3],
+                    form.kind == Form::kDepthwise && is_8bit(f.type)};
+    pack_panel(kernels, taps, layout, panel, panels);
+    const Matrix plain{panels + panel * layout.panel_bytes(), DType::kFloat32, kPanel, 1};
+    if (const auto prepare = algorithm_of(form).prepare)
+      prepare(kernels, {f, form, layout, panel, plain, panels + layout.bytes()});
+  });
+}
+
+bool has_one_sign(const Tensor& weight) {
+  Walk filter;
+  for (Index dim = 1; dim < weight.rank(); ++dim) filter.add(weight.sizes[dim], weight.strides[dim]);
+  const Index size = size_of(weight.type);
+  return all_of_one_sign(weight.sizes[0], element_count(weight.sizes.subspan(1)), size, [&](Index output, Index i) {
+    return weight.data + (output * weight.strides[0] + filter.offset(i)) * size;
+  });
+}
+
+bool has_one_sign(const std::byte* prepared, const PanelLayout& layout) {
+  return all_of_one_sign(layout.padded_outputs(), layout.depth, 4, [&](Index output, Index i) {
+    return prepared + kHeaderBytes + output / kPanel * layout.panel_bytes() + (i * kPanel + output % kPanel) * 4;
+  });
+}
+
+}  // namespace armops

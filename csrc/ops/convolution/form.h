@@ -1,0 +1,41 @@
+// The forms that a convolution's weights can be prepared in.
+#pragma once
+
+#include "core/prepared.h"
+#include "core/team.h"
+#include "ops/product/panels.h"
+
+namespace armops {
+
+struct Filter {
+  Index groups, group_inputs, group_outputs, height, width;
+  DType type;
+};
+
+// A float form starts with the plain taps in float32, so it is right on any CPU and at any size.
+struct Form {
+  enum Kind { kDirect, kDepthwise, kWinograd };
+  Kind kind = kDirect;
+  bool half = false;  // Also has weights for half-precision arithmetic.
+  int tile = 0;       // A place in kWinogradTiles.
+
+  // Prepared weights store the code. from_code refuses one that does not suit the filter.
+  int32_t code() const { return kind | half << 2 | tile << 3; }
+  static Form from_code(Index code, const Filter& filter);
+
+  bool suits(const Filter& filter) const;
+  DType transformed_type() const { return half ? DType::kFloat16 : DType::kFloat32; }
+};
+
+PanelLayout panel_layout(const Filter& filter, Form form);
+PreparedHeader prepared_header(const Filter& filter, Form form);
+
+// `prepared` has the header's count of bytes.
+void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& filter, Form form, std::byte* prepared,
+                    const Team& team);
+
+// Whether no output's weights have both signs, as in a blur or a count. Both stop at the first that has.
+bool has_one_sign(const Tensor& weight);
+bool has_one_sign(const std::byte* prepared, const PanelLayout& layout);
+
+}  // namespace armops

@@ -1,0 +1,137 @@
+// The op of every convolution that is not transposed.
+#include "ops/convolution/gate.h"
+#include "ops/convolution/request.h"
+#include "ops/convolution/winograd_tiling.h"
+
+namespace armops {
+namespace {
+
+class ConvolutionOp final : public Op {
+ public:
+  ConvolutionOp(const ConvRequest& request, const Context& context)
+      : kernels_(context.kernels),
+        input_(request.input.slot),
+        weight_(request.weight.slot),
+        prepared_(request.prepared.slot),
+        residual_(request.residual.slot),
+        slopes_(request.slopes.slot),
+        bias_(request.bias) {
+    CheckedRequest checked(request, context);
+    type = checked.type;
+    sizes = checked.sizes;
+    strides = checked.strides;
+    channels_last_ = checked.channels_last;
+    filter_ = checked.filter;
+    quantization_ = checked.quantization;
+    Convolution& conv = checked.conv;
+    choose(request, checked);
+    if (conv.geometry.batch == 0) return;
+
+    conv.use = use_;
+    if (request.gate.defined) gate_.emplace(context, request.gate, conv);
+    needs = plan_.emplace(context, gate_ ? gate_->layer() : conv, filter_).needs();
+    if (gate_) needs.shared_bytes = gate_->shared_bytes();
+    if (request.weight.defined && !request.plans_only) {
+      weight_sizes_ = request.weight.sizes;
+      weight_strides_ = request.weight.strides;
+      prepared_offset_ = needs.table_bytes;
+      needs.table_bytes += prepared_header(filter_, form_).bytes;
+      needs.table_kind = form_.code();
+    }
+    if (sizes.size() == request.layer.rank + 2) locality_ = locality_of(conv.geometry, request.layer.rank);
+  }
+
+  Summary summary() const override {
+    return {.algorithm = algorithm_name(filter_, use_),
+            .isa = isa_name(kernels_, filter_, use_),
+            .form = form_.code(),
+            .prepared_bytes = prepared_header(filter_, form_).bytes,
+            .channels_last = channels_last_,
+            .split = plan_ ? plan_->split() : Split{},
+            .cycles = plan_ ? plan_->cycles() * double(gate_ ? gate_->passes() : 1) : 0};
+  }
+  std::optional<Locality> locality() const override { return locality_; }
+
+  void fill_tables(const Operands& operands, const Team& team) const override {
+    if (weight_ != kNoSlot) {
+      const Tensor weight{true, operands[weight_], filter_.type, weight_sizes_, weight_strides_};
+      prepare_filter(kernels_, weight, filter_, form_, operands.tables + prepared_offset_, team);
+    }
+    plan_->fill_tables(operands, panels(operands), bias_, quantization_, operands.tables);
+  }
+
+  void run(const Operands& operands, const Team& team) const override {
+    const ConvAddresses addresses{operands[input_],
+                                  operands.output,
+                                  operands[residual_],
+                                  panels(operands),
+                                  reinterpret_cast<const float*>(operands[slopes_]),
+                                  operands.tables};
+    gate_ ? gate_->run(*plan_, addresses, operands, team) : plan_->run(addresses, team);
+  }
+
+ private:
+  void choose(const ConvRequest& request, const CheckedRequest& checked) {
+    const Geometry& g = checked.conv.geometry;
+    Preferences preferences = request.layer.preferences();
+    const auto choose_with = [&] {
+      const bool single_use = request.weight.defined && !request.plans_only;
+      form_ =
+          checked.prepared_form ? *checked.prepared_form : choose_form(kernels_, g, filter_, preferences, single_use);
+      use_ = checked.prepared_form ? choose_use(kernels_, g, form_, preferences) : form_;
+    };
+    choose_with();
+    if (use_.kind != Form::kWinograd || preferences.algorithm != Algorithm::kAutomatic) return;
+    // Where such weights meet only zeros the sum is exactly zero, and Winograd would leave noise of either sign.
+    const bool one_sign = request.weight.data
+                              ? has_one_sign(request.weight)
+                              : request.prepared.data && has_one_sign(request.prepared.data, panel_layout(filter_, {}));
+    if (!one_sign) return;
+    preferences.algorithm = Algorithm::kDirect;
+    choose_with();
+  }
+
+  // Along the outermost dimension that has more than one output.
+  Locality locality_of(const Geometry& g, Index rank) const {
+    const Index from_width = g.z.output > 1 ? 2 : g.y.output > 1 ? 1 : 0;
+    const Axis& axis = from_width == 2 ? g.z : from_width == 1 ? g.y : g.x;
+    const Index row_pixels = from_width == 2 ? g.y.output * g.x.output : from_width == 1 ? g.x.output : 1;
+    Locality locality{rank + 1 - from_width, axis};
+    Index pixels = tuning::kBandPixels;
+    if (use_.kind == Form::kWinograd) {
+      const WinogradTile tile = kWinogradTiles[use_.tile];
+      if (from_width < 2) locality.row_step = tile_extent(tile, axis) * axis.phases();
+      pixels = greater(pixels, 2 * kTileRows * tile_extent(tile, g.y) * tile_extent(tile, g.x));
+    } else if (use_.kind == Form::kDepthwise && from_width == 1) {
+      locality.row_step = arithmetic_of(kernels_, use_).depthwise.tile_rows * axis.phases();
+    }
+    locality.min_rows = greater(locality.row_step, ceil_div(pixels, row_pixels));
+    return locality;
+  }
+
+  const std::byte* panels(const Operands& operands) const {
+    return (weight_ == kNoSlot ? operands[prepared_] : operands.tables + prepared_offset_) + kHeaderBytes;
+  }
+
+  const Kernels& kernels_;
+  Slot input_, weight_, prepared_, residual_, slopes_;
+  Channels bias_;
+  Filter filter_;
+  Quantization quantization_;
+  bool channels_last_;
+  Form form_, use_;
+  std::optional<ConvPlan> plan_;
+  std::optional<Gate> gate_;
+  std::optional<Locality> locality_;
+  // For a weight that is prepared into the tables.
+  Dims weight_sizes_, weight_strides_;
+  Index prepared_offset_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_ordinary(const ConvRequest& request, const Context& context) {
+  return std::make_unique<ConvolutionOp>(request, context);
+}
+
+}  // namespace armops

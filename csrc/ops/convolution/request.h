@@ -1,0 +1,57 @@
+// What any of the convolution operators was asked, and the checks that they all share.
+#pragma once
+
+#include "ops/convolution/layer.h"
+
+namespace armops {
+
+// Scales and zero points are those of the input, the weight, the output and then any residual. `channel_scales`
+// replaces the weight's scale.
+#define ARMOPS_QUANTIZATION "float[] scales=[], int[] zero_points=[0, 0, 0], Tensor? channel_scales=None"
+
+struct QuantizationArguments {
+  Reals scales;
+  Integers zero_points;
+  Tensor channel_scales;
+
+  static QuantizationArguments read(Arguments& a) { return {a.reals(), a.integers(), a.optional_tensor()}; }
+  bool given() const;
+};
+
+// Either `weight` or `prepared` is defined.
+struct ConvRequest {
+  Tensor input, weight, prepared, bias, residual, slopes, gate;
+  Layer layer;
+  bool residual_last = false;
+  QuantizationArguments quantization;
+  bool float_output = false;
+  bool plans_only = false;  // The layer is planned apart from its quantisation, for weights that are prepared once.
+};
+
+// A request that has passed, with all that follows from it but the algorithm.
+class CheckedRequest {
+ public:
+  CheckedRequest(const ConvRequest& request, const Context& context);
+
+  DType type;
+  Dims sizes, strides;  // Of the output.
+  bool channels_last;
+  Convolution conv = {};  // Its geometry, images and epilogue.
+  Filter filter;
+  std::optional<Form> prepared_form;  // Unknown for a fake tensor.
+  Quantization quantization = {};
+
+ private:
+  DType weight_type(const std::optional<PreparedHeader>& header) const;
+  void shape_output(const ImageShape& input, const Context& context);
+  void check_float(const ImageShape& input) const;
+  void check_8bit();
+  void check_bias_fits(Index limit) const;
+
+  const ConvRequest& request_;
+};
+
+std::unique_ptr<Op> make_ordinary(const ConvRequest& request, const Context& context);
+std::unique_ptr<Op> make_transposed(const ConvRequest& request, const Context& context);
+
+}  // namespace armops

@@ -1,0 +1,241 @@
+// Winograd convolution, with its three stages fused over a block of tiles that stays in cache. Strides and dilations
+// are one.
+#include <algorithm>
+
+#include "core/scratch.h"
+#include "ops/convolution/direct.h"
+#include "ops/convolution/winograd_tiling.h"
+#include "ops/product/multiply.h"
+
+namespace armops {
+namespace {
+
+// A slot holds one point of every tile in the block. Transformed inputs start one slot along, and each point's
+// products take the slot that the point before has finished with. That halves the memory that must stay in cache.
+Index slot_bytes(Index tiles, Index inputs, Index outputs, DType type) {
+  // An odd count of lines spreads a tile's points over the cache's sets.
+  return round_up(tiles * round_up(greater(inputs, outputs), kPanel) * size_of(type), 2 * kCacheLine) + kCacheLine;
+}
+
+class Block {
+ public:
+  Block(const Kernels& kernels, const Convolution& conv, const TileList& tiles, Index group, Range columns,
+        std::byte* scratch)
+      : kernels_(kernels),
+        arithmetic_(arithmetic_of(kernels, conv.use)),
+        conv_(conv),
+        g_(conv.geometry),
+        transforms_(arithmetic_.winograd.tiles[conv.use.tile]),
+        tile_(kWinogradTiles[conv.use.tile]),
+        grid_(g_, tile_),
+        is_vertical_(g_.x.kernel == 1),
+        tiles_(tiles),
+        group_(group),
+        columns_(columns),
+        size_(size_of(arithmetic_.type())),
+        inputs_(round_up(g_.group_inputs, kPanel)),
+        outputs_(round_up(length(columns), kPanel)),
+        slot_(slot_bytes(tiles.count(), inputs_, outputs_, arithmetic_.type())),
+        slots_(scratch) {}
+
+  void transform_inputs() const {
+    const Image& input = conv_.input;
+    WinogradInputArgs args{};
+    args.row_stride = input.y;
+    args.column_stride = is_vertical_ ? input.y : input.x;
+    args.channels = g_.plane_inputs();
+    args.point_stride = slot_ / size_;
+    for (Index i = 0; i < tiles_.count(); ++i) {
+      const Index y = g_.y.start(tiles_[i].rows.begin), x = g_.x.start(tiles_[i].columns.begin);
+      const Range rows = steps_inside(y, 1, grid_.height + g_.y.kernel - 1, g_.y.input);
+      const Range columns = steps_inside(x, 1, grid_.width + g_.x.kernel - 1, g_.x.input);
+      args.columns = is_vertical_ ? rows : columns;
+      for (Index tap = 0; tap < g_.z.kernel; ++tap) {
+        const Index plane = g_.input_plane(tiles_[i].image, tap);
+        args.image = input.at(greater(plane, 0), greater(y, 0), greater(x, 0), group_ * args.channels);
+        args.rows = plane < 0 ? Range{0, 0} : is_vertical_ ? columns : rows;
+        args.transformed = slots_ + slot_ + (i * inputs_ + tap * args.channels) * size_;
+        transforms_.input(args);
+      }
+    }
+  }
+
+  void multiply_points() const {
+    const void* rows[kMaxTiles];
+    for (Index i = 0; i < tiles_.count(); ++i) rows[i] = slots_ + slot_ + i * inputs_ * size_;
+    const Index points = points_of(tile_), panel_bytes = g_.group_inputs * kPanel * size_;
+    const Index point_bytes = conv_.layout.group_panels() * panel_bytes;
+    const std::byte* weights =
+        conv_.transformed + group_ * points * point_bytes + columns_.begin / kPanel * panel_bytes;
+    GemmArgs args{};
+    args.columns = round_up(length(columns_), arithmetic_.gemm.lanes);
+    args.segments = 1;
+    args.depth = g_.group_inputs;
+    args.panel_stride = g_.group_inputs * kPanel;
+    args.b_row_stride = kPanel;
+    args.c_stride = outputs_;
+    for (int point = 0; point < points; ++point) {
+      const Range tiles = tiles_.needing(point);
+      if (!length(tiles)) continue;
+      args.a = rows + tiles.begin;
+      args.rows = length(tiles);
+      args.a_offset = point * slot_ / size_;
+      args.b = weights + point * point_bytes;
+      args.next_b = weights + (point + 1) % points * point_bytes;
+      args.c = slots_ + point * slot_ + tiles.begin * outputs_ * size_;
+      multiply(kernels_, arithmetic_.gemm, args, {});
+    }
+  }
+
+  // Without scratch for repairs, returns whether none was needed.
+  bool transform_outputs(std::byte* repair_scratch) const {
+    const Image &output = conv_.output, &residual = conv_.residual;
+    const Epilogue& epilogue = conv_.epilogue;
+    const Index channel = group_ * g_.group_outputs + columns_.begin;
+    const Index panel = group_ * conv_.layout.group_panels() + columns_.begin / kPanel;
+    WinogradOutputArgs args{};
+    args.point_stride = slot_ / size_;
+    args.channels = length(columns_);
+    args.bias = conv_.bias + panel * kPanel * size_;
+    args.row_stride = output.y;
+    args.column_stride = is_vertical_ ? output.y : output.x;
+    args.residual_row_stride = residual.y;
+    args.residual_column_stride = is_vertical_ ? residual.y : residual.x;
+    args.clamp = epilogue.kernel_clamp();
+    bool all_finite = true;
+    for (Index i = 0; i < tiles_.count(); ++i) {
+      const Tile& tile = tiles_[i];
+      const Index image = tile.image, top = tile.rows.begin, left = tile.columns.begin;
+      const Index rows = length(tile.rows), columns = length(tile.columns);
+      args.products = slots_ + i * outputs_ * size_;
+      args.output = output.at(image, top, left, channel);
+      args.residual =
+          conv_.has_residual && epilogue.kernel_adds_residual() ? residual.at(image, top, left, channel) : nullptr;
+      args.rows = is_vertical_ ? columns : rows;
+      args.columns = is_vertical_ ? rows : columns;
+      const bool finite = transforms_.output(args);
+      all_finite &= finite;
+      for (Index y = top; y < top + rows && (!finite || epilogue.needs_finish()); ++y) {
+        if (finite) {
+          epilogue.finish(kernels_,
+                          {output.at(image, y, left, channel), output.type, output.x, columns, args.channels, channel,
+                           conv_.has_residual ? residual.at(image, y, left, channel) : nullptr, residual.x});
+        } else if (repair_scratch) {
+          const Index pixel = (image * g_.y.output + y) * g_.x.output + left;
+          run_direct_block(kernels_, conv_, {pixel, pixel + columns}, {panel, panel + outputs_ / kPanel},
+                           repair_scratch);
+        }
+      }
+    }
+    return all_finite || repair_scratch;
+  }
+
+ private:
+  const Kernels& kernels_;
+  const Arithmetic& arithmetic_;
+  const Convolution& conv_;
+  const Geometry& g_;
+  const WinogradTransforms& transforms_;
+  const WinogradTile tile_;
+  const Grid grid_;
+  const bool is_vertical_;
+  const TileList& tiles_;
+  const Index group_;
+  const Range columns_;
+  const Index size_, inputs_, outputs_, slot_;
+  std::byte* const slots_;
+};
+
+Index tile_count(const Geometry& g, int tile) {
+  const Grid grid(g, kWinogradTiles[tile]);
+  return g.batch * grid.rows * grid.columns;
+}
+
+// The most tiles that share one pass over the weights.
+Index block_tiles(const Kernels& kernels, const Geometry& g, Form form) {
+  const Index points = points_of(kWinogradTiles[form.tile]), size = size_of(form.transformed_type());
+  const Index tile_bytes = (points + 1) * round_up(greater(g.group_inputs, g.group_outputs), kPanel) * size;
+  const Index weight_bytes = points * g.group_inputs * round_up(g.group_outputs, kPanel) * size;
+  const Index cache = tuning::usable_l2(kernels.caches), most = tuning::kMaxWinogradBlockBytes;
+  // If the weights fit in cache beside a block, they stay there. If not, they stream past once for each block, and
+  // when they are much larger than the cache, fewer passes matter more than keeping the block there.
+  const Index beside_weights = lesser(cache - weight_bytes, most) / tile_bytes;
+  if (beside_weights >= 2 * kTileRows) return lesser(round_down(beside_weights, kTileRows), 4 * kTileRows);
+  const Index budget = lesser(greater(weight_bytes / 2, cache * 2 / 3), most);
+  return within(greater(budget / tile_bytes, lesser(3 * kTileRows, most / tile_bytes)), 1, kMaxTiles);
+}
+
+bool suits(const Filter& f, Form form) {
+  if (form.tile >= kWinogradTileCount || !is_float(f.type)) return false;
+  const WinogradTile tile = kWinogradTiles[form.tile];
+  return greater(f.height, f.width) == tile.taps && lesser(f.height, f.width) == (tile.axes == 2 ? tile.taps : 1) &&
+         (!form.half || side_of(tile) <= kMaxHalfSide);
+}
+
+double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
+  const WinogradTile tile = kWinogradTiles[form.tile];
+  const GemmKernel& kernel = arithmetic_of(kernels, form).gemm;
+  const auto tiles_along = [&](const Axis& axis) {
+    const Index phases = lesser(axis.phases(), axis.output);
+    return double(phases * ceil_div(ceil_div(axis.output, phases), tile_extent(tile, axis)));
+  };
+  const auto products_along = [&](const Axis& axis) {
+    const double tiles = tiles_along(axis), missing = tiles * double(tile_extent(tile, axis)) - double(axis.output);
+    return axis.kernel == 1 ? tiles : tiles * side_of(tile) - std::min(tiles, missing);
+  };
+  const double tiles = double(g.batch) * tiles_along(g.y) * tiles_along(g.x);
+  const double points = points_of(tile) * double(g.groups);
+  const double products = double(g.batch) * products_along(g.y) * products_along(g.x) / points_of(tile);
+  const double weights = points * double(g.group_inputs) * double(round_up(g.group_outputs, kernel.lanes));
+  const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
+  const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
+  const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
+  return with_weight_traffic(kernels.caches, products * weights / kernel.macs_per_cycle,
+                             weights * double(size_of(kernel.sums)), passes) +
+         transforms + tuning::kWinogradCallCycles * points * passes;
+}
+
+// To [group][point][panel][input][kPanel].
+void prepare(const Kernels& kernels, const PreparedPanel& panel) {
+  const WinogradTile tile = kWinogradTiles[panel.form.tile];
+  const Index panels = panel.layout.group_panels(), tap_size = panel.filter.group_inputs * kPanel;
+  const Matrix points{panel.transformed, panel.form.transformed_type(), panels * tap_size, 1};
+  kernels.single->winograd.weights(
+      tile, reinterpret_cast<const float*>(panel.plain.data), tap_size, tap_size,
+      offset(points, panel.number / panels * points_of(tile), panel.number % panels * tap_size));
+}
+
+Index scratch_bytes(const Kernels& kernels, const Convolution& conv) {
+  const Geometry& g = conv.geometry;
+  const Index tiles = lesser(tile_count(g, conv.use.tile), block_tiles(kernels, g, conv.use));
+  const Index slots = points_of(kWinogradTiles[conv.use.tile]) + 1;
+  return kDirectAlgorithm.scratch_bytes(kernels, conv) +
+         slots * slot_bytes(tiles, g.group_inputs, g.group_outputs, conv.input.type);
+}
+
+Split split(const Kernels& kernels, const Convolution& conv, Index threads) {
+  return split_work(tile_count(conv.geometry, conv.use.tile), conv.layout.panels(),
+                    block_tiles(kernels, conv.geometry, conv.use), threads, {.rows = 6, .units = 1});
+}
+
+// A float32 tile that meets NaN or infinity is made again directly, so that they spread no further than they should.
+bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+  const Index repair_bytes = kDirectAlgorithm.scratch_bytes(kernels, conv);
+  std::atomic<bool> complete = true;
+  team.run(split.tasks(), [&](Index task, std::byte* scratch) {
+    const TileList tiles(conv.geometry, kWinogradTiles[conv.use.tile], split.rows_of(task));
+    conv.layout.for_each_group(split.units_of(task), [&](Index group, Range columns, Index) {
+      const Block block(kernels, conv, tiles, group, columns, scratch + repair_bytes);
+      block.transform_inputs();
+      block.multiply_points();
+      if (!block.transform_outputs(conv.use.half ? nullptr : scratch)) complete = false;
+    });
+  });
+  return complete;
+}
+
+}  // namespace
+
+const ConvAlgorithm kWinogradAlgorithm{suits, cycles, prepare, scratch_bytes, split, run};
+
+}  // namespace armops

@@ -1,0 +1,36 @@
+// Copies between any two layouts, and between float32 and the other float types.
+#pragma once
+
+#include "ops/op.h"
+
+namespace armops {
+
+class StridedCopy {
+ public:
+  // The tensor is not empty.
+  StridedCopy(const Context& context, const Tensor& from, DType to_type, Integers to_strides);
+
+  Index threads() const { return threads_; }
+  Split split() const { return {tasks_, 1, tasks_, 1}; }
+  double cycles() const { return cycles_; }
+  void run(const std::byte* from, std::byte* to, const Team& team) const;
+
+ private:
+  struct Dimension {
+    Index size = 1, from = 0, to = 0;  // The last two are strides.
+  };
+
+  void run_part(const std::byte* from, std::byte* to, Range units) const;
+
+  const Movement* movement_;
+  DType from_type_, to_type_;
+  // The kernel copies a matrix at a time. A unit is a block of its rows, or of its columns if it has few rows.
+  Dimension rows_, columns_;
+  bool splits_columns_;
+  Index block_, blocks_;
+  Walk from_matrices_, to_matrices_;
+  Index units_, tasks_, threads_;
+  double cycles_;
+};
+
+}  // namespace armops

@@ -1,0 +1,74 @@
+// The one driver of every GEMM kernel: it cuts a product into blocks that suit the kernel and the caches.
+#pragma once
+
+#include "cpu/tuning.h"
+#include "kernels/gemm/contract.h"
+
+namespace armops {
+
+struct Blocks {
+  Index depth, segments, columns, rows;
+
+  Blocks(const GemmKernel& kernel, const Caches& caches, const GemmArgs& whole) : rows(whole.rows) {
+    const Index size = size_of(kernel.sums);
+    const Index max_depth = is_8bit(kernel.operands)
+                                ? kernel.max_depth
+                                : lesser(kernel.max_depth, tuning::gemm_rows_bytes(caches) / (kTileRows * size));
+    depth = round_up(even_block(whole.depth, max_depth), 8);
+    segments = even_block(whole.segments, greater(1, max_depth / greater(whole.depth, 1)));
+    const Index fitting = tuning::gemm_block_bytes(caches) / (depth * segments * size);
+    // Tiles of a row or two are twice as wide.
+    const Index fewest = (whole.rows <= 2 ? 2 : 1) * tuning::kMinBlockColumns;
+    columns = within(round_down(fitting, tuning::kMinBlockColumns), fewest, tuning::kMaxBlockColumns);
+  }
+};
+
+// For each block of outputs calls start(block, its first row, its first column), which may point the block at other
+// panels or other sums, then takes all of its products, and then calls finish with the same arguments.
+template <class Start, class Finish>
+void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const Blocks& blocks, Start start,
+                        Finish finish) {
+  const Index size = size_of(kernel.sums);
+  const auto at = [&](const void* data, Index elements) {
+    return data ? static_cast<std::byte*>(const_cast<void*>(data)) + elements * size : nullptr;
+  };
+  for (Index column = 0; column < whole.columns; column += blocks.columns) {
+    for (Index row = 0; row < whole.rows; row += blocks.rows) {
+      GemmArgs outputs = whole;
+      outputs.a = whole.a + row;
+      outputs.rows = lesser(blocks.rows, whole.rows - row);
+      outputs.columns = lesser(blocks.columns, whole.columns - column);
+      outputs.b = at(whole.b, column / kPanel * whole.panel_stride);
+      if (column + blocks.columns < whole.columns)
+        outputs.next_b = at(outputs.b, blocks.columns / kPanel * whole.panel_stride);
+      if (row > 0) outputs.next_b = nullptr;
+      outputs.c = at(whole.c, row * whole.c_stride + column);
+      outputs.bias = at(whole.bias, column);
+      outputs.addend = at(whole.addend, row * whole.addend_stride + column);
+      start(outputs, row, column);
+
+      GemmArgs block = outputs;
+      for (Index segment = 0; segment < whole.segments; segment += blocks.segments) {
+        block.a = outputs.a + segment * whole.table_stride;
+        block.segments = lesser(blocks.segments, whole.segments - segment);
+        for (Index k = 0; k == 0 || k < whole.depth; k += blocks.depth) {
+          block.a_offset = whole.a_offset + k;
+          block.depth = lesser(blocks.depth, whole.depth - k);
+          const Index done = segment * whole.depth + k, reached = done + block.segments * block.depth;
+          const bool last = reached == whole.segments * whole.depth;
+          block.b = at(outputs.b, done * whole.b_row_stride);
+          block.next_b = last ? outputs.next_b : at(outputs.b, reached * whole.b_row_stride);
+          block.clamp = last ? whole.clamp : kNoClamp;
+          kernel.multiply(block);
+          block.bias = nullptr;
+          block.c_is_cold = false;
+          block.addend = block.c;
+          block.addend_stride = block.c_stride;
+        }
+      }
+      finish(outputs, row, column);
+    }
+  }
+}
+
+}  // namespace armops

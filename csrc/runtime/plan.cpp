@@ -1,0 +1,96 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "core/scratch.h"
+#include "runtime/placement.h"
+
+namespace armops {
+namespace {
+
+Graph placed_graph(const Setting& setting) {
+  const Placements placements = choose_placements(setting, build_graph(setting, nullptr));
+  return build_graph(setting, &placements);
+}
+
+std::vector<Lifetime> lifetimes_of(const Schedule& schedule) {
+  std::vector<Lifetime> lifetimes(schedule.buffer_bytes.size());
+  for (Index time = 0; time < Index(schedule.tasks.size()); ++time) {
+    const auto touch = [&](Index buffer) {
+      Lifetime& lifetime = lifetimes[buffer];
+      lifetime = {schedule.buffer_bytes[buffer], {length(lifetime.times) ? lifetime.times.begin : time, time + 1}};
+    };
+    const Task& task = schedule.tasks[time];
+    for (Index i = task.operands.begin; i < task.operands.end; ++i) touch(schedule.operands[i].buffer);
+    touch(task.output.buffer);
+  }
+  return lifetimes;
+}
+
+}  // namespace
+
+Plan::Plan(const Setting& setting, const FindTables& find_tables)
+    : graph_(placed_graph(setting)), schedule_(make_schedule(setting, graph_)) {
+  const Program& program = setting.program;
+  std::vector<Lifetime> lifetimes = lifetimes_of(schedule_);
+  for (const Index output : program.outputs) {
+    const Index buffer = graph_.values[output].place.buffer;
+    if (buffer < program.first_node() || std::count(returned_.begin(), returned_.end(), buffer)) continue;
+    returned_.push_back(buffer);
+    lifetimes[buffer] = {};
+  }
+  for (Index buffer = program.first_node(); buffer < program.values(); ++buffer) {
+    if (length(lifetimes[buffer].times)) in_arena_.push_back(buffer);
+  }
+  arena_ = lay_out_arena(lifetimes);
+
+  for (const Task& task : schedule_.tasks) {
+    std::byte*& tables = tables_.emplace_back();
+    max_operands_ = greater(max_operands_, length(task.operands));
+    if (!task.op) continue;
+    threads_ = greater(threads_, task.op->needs.threads);
+    scratch_bytes_ = greater(scratch_bytes_, task.op->needs.scratch_bytes());
+    if (!task.op->needs.table_bytes) continue;
+    tables = find_tables(task, [&](std::byte* address) {
+      std::vector<std::byte*> constants;
+      for (const Tensor& tensor : setting.tensors(task.step->operands)) constants.push_back(tensor.data);
+      task.op->fill_tables({constants.data(), nullptr, address, nullptr}, Team::solo(nullptr));
+    });
+  }
+}
+
+void Plan::run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew) const {
+  const Task& task = schedule_.tasks[number];
+  const auto at = [&](const Address& address) { return buffers[address.buffer] + address.bytes; };
+  for (Index i = 0; i < length(task.operands); ++i) slots[i] = at(schedule_.operands[task.operands.begin + i]);
+  if (task.op)
+    return task.op->run({slots, at(task.output), tables_[number], scratch},
+                        task.op->needs.team(scratch, nullptr, crew));
+  std::memmove(at(task.output), slots[0], task.slid_bytes);
+}
+
+void Plan::run(std::span<std::byte* const> given, std::span<std::byte* const> returned, Launch launch,
+               double* seconds) const {
+  const Index buffer_count = Index(graph_.values.size());
+  const Index pointer_bytes = round_up((buffer_count + max_operands_) * Index{sizeof(void*)}, kCacheLine);
+  std::byte* memory = reserve_outer_scratch(pointer_bytes + arena_.bytes);
+  std::byte* scratch = reserve_scratch(scratch_bytes_);
+  std::byte** buffers = buffer_at<std::byte*>(memory, 0);
+  std::copy(given.begin(), given.end(), buffers);
+  for (size_t i = 0; i < returned.size(); ++i) buffers[returned_[i]] = returned[i];
+  for (const Index buffer : in_arena_) buffers[buffer] = memory + pointer_bytes + arena_.offsets[buffer];
+
+  const auto run_tasks = [&](Crew* crew) {
+    using Clock = std::chrono::steady_clock;
+    for (size_t i = 0; i < schedule_.tasks.size(); ++i) {
+      const Clock::time_point start = seconds ? Clock::now() : Clock::time_point();
+      run_task(i, buffers, buffers + buffer_count, scratch, crew);
+      if (seconds) seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
+    }
+  };
+  threads_ == 1 ? run_tasks(nullptr) : Crew::gather(threads_, launch, [&](Crew& crew) { run_tasks(&crew); });
+}
+
+}  // namespace armops
