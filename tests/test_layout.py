@@ -24,6 +24,18 @@ def imported_places(path):
             yield from module[:1] or [name.name for name in node.names]
 
 
+CPP_PLACES = ["core", "cpu", "kernels", "ops", "runtime", "bindings"]
+
+
+def test_cpp_includes_point_one_way():
+    backwards = []
+    for path in [*ROOT.glob("csrc/**/*.h"), *ROOT.glob("csrc/**/*.cpp")]:
+        own = CPP_PLACES.index(path.relative_to(ROOT / "csrc").parts[0])
+        included = re.findall(r'#include "(\w+)/', path.read_text())
+        backwards += [(relative(path), place) for place in included if CPP_PLACES.index(place) > own]
+    assert backwards == []
+
+
 def test_python_imports_point_one_way():
     backwards = []
     for path in MODULES:

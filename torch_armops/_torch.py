@@ -155,6 +155,13 @@ def example_of(size: torch.SymInt | torch.SymFloat) -> int | float | None:
     return example
 
 
+def example_of_symbol(size: torch.SymInt, symbol: Any, unknown: int) -> int:
+    """What one of the size's symbols was while tracing, or `unknown` if it depends on data."""
+    shape_env = size.node.shape_env
+    examples = shape_env.backed_var_to_val if hasattr(shape_env, "backed_var_to_val") else shape_env.var_to_val
+    return int(examples.get(symbol, unknown))
+
+
 def expression_of(size: torch.SymInt) -> Any:
     return size.node.expr
 

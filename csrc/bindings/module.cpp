@@ -196,21 +196,26 @@ PyObject* time_next(PyObject*) {
 
 PyObject* timed_tasks(PyObject*) {
   const Timing timing = take_timing();
+  require(bool(timing.plan), "no stretch was timed; time_next_stretch must come before its run");
+  const Graph& graph = timing.plan->graph();
+  const std::span<const Value> nodes = std::span(graph.values).last(graph.stored.size());
+  PyObject* results = checked(PyTuple_New(nodes.size()));
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    PyTuple_SetItem(results, i, Py_BuildValue("iN", int(nodes[i].type), integer_tuple(nodes[i].sizes)));
+  }
   PyObject* tasks = checked(PyTuple_New(timing.seconds.size()));
   for (size_t i = 0; i < timing.seconds.size(); ++i) {
     const Task& task = timing.plan->schedule().tasks[i];
     const Step& step = *task.step;
-    const std::vector<Value>& values = timing.plan->graph().values;
-    const Value& result = values[values.size() - timing.plan->graph().stored.size() + step.number];
     const Summary s = task.op ? task.op->summary() : Summary{};
     PyObject* split = integer_tuple(Dims{s.split.rows, s.split.units, s.split.row_parts, s.split.unit_parts});
     PyTuple_SetItem(
         tasks, i,
-        Py_BuildValue("nssiiNNddnN", Py_ssize_t(step.number), s.algorithm.c_str(), s.isa, int(step.operands[0].type),
-                      int(result.type), integer_tuple(result.sizes), PyBool_FromLong(task.op != step.op.get()),
-                      timing.seconds[i], s.cycles, Py_ssize_t(task.op ? task.op->needs.threads : 1), split));
+        Py_BuildValue("nssiNddnN", Py_ssize_t(step.number), s.algorithm.c_str(), s.isa, int(step.operands[0].type),
+                      PyBool_FromLong(task.op != step.op.get()), timing.seconds[i], s.cycles,
+                      Py_ssize_t(task.op ? task.op->needs.threads : 1), split));
   }
-  return tasks;
+  return Py_BuildValue("NN", results, tasks);
 }
 
 template <PyObject* (*Function)(PyObject*)>
@@ -238,7 +243,8 @@ PyMethodDef methods[] = {
     {"define_stretch", guarded<define>, METH_VARARGS, "define_stretch(inputs, constants, nodes, outputs) -> handle"},
     {"release_stretch", guarded<release>, METH_VARARGS, "release_stretch(handle)"},
     {"time_next_stretch", guarded<time_next>, METH_NOARGS, "Has this thread's next stretch timed."},
-    {"take_timing", guarded<timed_tasks>, METH_NOARGS, "That stretch's tasks, each as the fields of TimedTask."},
+    {"take_timing", guarded<timed_tasks>, METH_NOARGS,
+     "The type code and shape of that stretch's nodes, and its tasks."},
     {},
 };
 

@@ -77,7 +77,7 @@ Shape random_strides(const Shape& sizes, bool may_repeat) {
   Shape order(rank), strides(rank);
   std::iota(order.begin(), order.end(), 0);
   if (kind % 2 && rank >= 2) {
-    const auto innermost = order.begin() + (rank == 4 && !one_in(4) ? 1 : rank - 2);
+    const auto innermost = order.begin() + (rank >= 4 && !one_in(4) ? 1 : rank - 2);
     std::rotate(innermost, innermost + 1, order.end());
   }
   for (Index i = 1; i < rank && kind == 4; ++i) std::swap(order[i], order[between(0, i)]);
@@ -129,6 +129,18 @@ Values Array::values() const {
   for_each_element(sizes, strides,
                    [&](Index i, Index offset) { values[i] = decode(memory->data() + offset * size_of(type), type); });
   return values;
+}
+
+void Array::check_gaps() const {
+  std::vector<bool> is_element;
+  for_each_element(sizes, strides, [&](Index, Index offset) {
+    if (offset >= Index(is_element.size())) is_element.resize(offset + 1);
+    is_element[offset] = true;
+  });
+  for (size_t i = 0; i < is_element.size(); ++i) {
+    require(is_element[i] || memory->data()[i * size_of(type)] == std::byte{0xff}, "the gap at offset ", i,
+            " was written");
+  }
 }
 
 Values broadcast(const Values& values, const Shape& from, const Shape& to) {

@@ -30,6 +30,8 @@ struct Array {
   explicit operator bool() const { return bool(memory); }
   Tensor tensor() const { return {bool(memory), memory ? memory->data() : nullptr, type, sizes, strides}; }
   Values values() const;
+  // Fails if anything was written between the elements.
+  void check_gaps() const;
 };
 
 // Repeats values along the dimensions that `from` lacks or has only one of.

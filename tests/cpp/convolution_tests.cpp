@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "ops/convolution/form.h"
 #include "expect.h"
 #include "harness.h"
 #include "invoke.h"
 #include "layers.h"
+#include "ops/convolution/form.h"
 
 namespace armops::test {
 namespace {
@@ -24,7 +24,7 @@ struct FloatCase {
 
   Values sums() const { return layer.convolve(input.values(), weight.values(), bias.values()); }
 
-  void check_public(Operator* op, const ArgumentList& geometry, const ArgumentList& options) const {
+  void check_public(const Operator& op, const ArgumentList& geometry, const ArgumentList& options) const {
     ArgumentList arguments{input, weight, bias};
     for (const ArgumentList& part : {geometry, {Index(f.kind), double(f.a), double(f.b)}, options}) {
       arguments.insert(arguments.end(), part.begin(), part.end());
@@ -104,60 +104,6 @@ const Suite kWinograd("winograd", [] {
     return test.check_public(operators::winograd_conv2d, {layer.padding()}, {layer.fast_math, Index(tile.outputs)});
   }
   test.check_prepared({Form::kWinograd, test.allows_half() && side_of(tile) <= kMaxHalfSide, place});
-});
-
-// A layer that reads what `before` writes.
-LayerCase random_after(const LayerCase& before) {
-  const auto extent = [](Index input) {
-    Extent result{input, one_of({1, 3, 3, 5}), one_of({1, 1, 2, 3}), one_in(6) ? 2 : 1};
-    const Index span = (result.kernel - 1) * result.dilation + 1;
-    // Some bands lie wholly in the padding.
-    result.before = one_in(4) ? between(0, 8) : span / 2;
-    result.after = greater(span - input - result.before, one_in(4) ? between(0, 8) : span / 2);
-    return result;
-  };
-  const Index channels = before.outputs();
-  const Extent y = extent(before.y.output()), x = extent(before.x.output());
-  if (channels > 16 || one_in(2)) return {before.batch, channels, 1, 1, y, x, Algorithm::kDepthwise};
-  return {before.batch, 1, channels, between(1, 20), y, x, Algorithm::kDirect};
-}
-
-// The reference for each layer starts from the result of the layers before, run one by one.
-const Suite kChain("chain", [] {
-  const bool has_bands = one_in(4);
-  const Extent y{has_bands ? between(20, 50) : between(1, 12), 1}, x{has_bands ? between(30, 60) : between(1, 12), 1};
-  LayerCase layer{between(1, has_bands ? 2 : 5), 1, between(1, 4), between(1, has_bands ? 150 : 24), y, x, {}};
-  const Array input = Array::random(DType::kFloat32, layer.input());
-  Array image = input, residual;
-  Shape layers;
-  Values activations, expected;
-  ArgumentList operands;
-  Activation f{};
-  for (Index left = between(2, 3); left > 0; --left, layer = random_after(layer)) {
-    const FloatCase link(layer, DType::kFloat32);
-    f = left > 1 ? random_clamp() : random_activation();
-    const Shape integers = layer.integers(between(0, 2), f.kind);
-    const Form form{layer.algorithm == Algorithm::kDepthwise ? Form::kDepthwise : Form::kDirect};
-    const Array prepared = any_machine().run(operators::prepare_conv2d, {link.weight, integers, Index(form.code())});
-    layers.insert(layers.end(), integers.begin(), integers.end());
-    activations.insert(activations.end(), {f.a, f.b});
-    operands.insert(operands.end(), {prepared, link.bias});
-    if (left > 1) {
-      image = any_machine().run(operators::conv2d_prepared,
-                                {image, prepared, integers, link.bias, Array{}, double(f.a), double(f.b)});
-      continue;
-    }
-    expected = layer.convolve(image.values(), link.weight.values(), link.bias.values());
-    if (one_in(2)) residual = Array::random(DType::kFloat32, layer.output());
-  }
-  const Values added = residual.values();
-  for (size_t i = 0; i < added.size(); ++i) expected[i] += added[i];
-  ArgumentList arguments{input, layers, activations, residual};
-  arguments.insert(arguments.end(), operands.begin(), operands.end());
-  arguments.resize(10, Array{});
-  for (const Machine& machine : every_machine()) {
-    expect_activated(machine.run(operators::conv2d_chain, arguments), expected, f);
-  }
 });
 
 }  // namespace

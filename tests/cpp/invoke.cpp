@@ -4,8 +4,8 @@
 #include <list>
 #include <thread>
 
-#include "kernels/select.h"
 #include "harness.h"
+#include "kernels/select.h"
 
 namespace armops::test {
 namespace {
@@ -14,7 +14,14 @@ class ListReader final : public Arguments {
  public:
   explicit ListReader(const ArgumentList& list) : list_(list) {}
 
-  Tensor tensor() override { return next<Array>().tensor(); }
+  std::vector<std::byte*> slots;
+
+  Tensor tensor() override { return adopt(next<Array>()); }
+  std::vector<Tensor> tensors() override {
+    std::vector<Tensor> all;
+    for (const Array& array : next<std::vector<Array>>()) all.push_back(adopt(array));
+    return all;
+  }
   Tensor optional_tensor() override { return tensor(); }
   Index integer() override { return next<Index>(); }
   double real() override { return next<double>(); }
@@ -23,6 +30,13 @@ class ListReader final : public Arguments {
   Reals reals() override { return next<Values>(); }
 
  private:
+  Tensor adopt(const Array& array) {
+    Tensor tensor = array.tensor();
+    if (!array) return tensor;
+    tensor.slot = Slot(slots.size());
+    slots.push_back(tensor.data);
+    return tensor;
+  }
   template <class T>
   const T& next() {
     return std::get<T>(list_.at(read_++));
@@ -38,6 +52,9 @@ struct Describer {
   void operator()(const Array& array) {
     array ? text << array.type << Integers(array.sizes) << " strides " << Integers(array.strides) : text << "None";
   }
+  void operator()(const std::vector<Array>& arrays) {
+    for (const Array& array : arrays) (*this)(array), text << " ";
+  }
   void operator()(const Shape& values) { text << Integers(values); }
   void operator()(const Values& values) {
     for (const double value : values) text << value << " ";
@@ -45,8 +62,7 @@ struct Describer {
   void operator()(auto value) { text << value; }
 };
 
-template <class Use>
-void call(const Machine& machine, Operator* op, const ArgumentList& arguments, Use use) {
+void describe(const Machine& machine, const ArgumentList& arguments) {
   Describer describer;
   describer.text << machine.kernels->name << ", " << machine.threads << " threads";
   for (const Argument& argument : arguments) {
@@ -54,53 +70,54 @@ void call(const Machine& machine, Operator* op, const ArgumentList& arguments, U
     std::visit(describer, argument);
   }
   set_context(describer.text.str());
-  struct User final : CallUser {
-    Use function;
-    explicit User(Use use) : function(use) {}
-    void use(const Call& planned) override { function(planned); }
-  } user(use);
-  ListReader reader(arguments);
-  op(reader, {*machine.kernels, machine.threads}, user);
 }
 
-// The same kernels, which claim to be so slow that any work repays waking every thread.
-struct SlowKernels {
-  Arithmetic single, half;
-  Int8Kernels int8;
-  Kernels table;
-
-  explicit SlowKernels(const Kernels& real)
-      : single(*real.single), half(real.half ? *real.half : single), int8(*real.int8) {
-    single.macs_per_cycle = half.macs_per_cycle = int8.macs_per_cycle = 1e-3;
-    table = {real.name, &single, real.half ? &half : nullptr, real.movement, &int8};
-  }
-};
+// In the same order, with room for more along one dimension.
+Dims with_gaps(const Op& op) {
+  Dims sizes = op.sizes;
+  sizes[between(0, sizes.size() - 1)] += between(1, 20);
+  return strides_in_order(sizes, memory_order(op.sizes, op.strides));
+}
 
 }  // namespace
 
-Summary Machine::plan(Operator* op, const ArgumentList& arguments) const {
-  Summary summary;
-  call(*this, op, arguments, [&](const Call& planned) { summary = planned.summary(); });
-  return summary;
+Summary Machine::plan(const Operator& op, const ArgumentList& arguments) const {
+  describe(*this, arguments);
+  ListReader reader(arguments);
+  return op.make(reader, {*kernels, threads, thread_costs})->summary();
 }
 
-Array Machine::run(Operator* op, const ArgumentList& arguments) const {
-  Array output;
-  call(*this, op, arguments, [&](const Call& planned) {
-    const Integers sizes = planned.sizes, strides = planned.strides;
-    output = Array::allocate(planned.type, {sizes.begin(), sizes.end()}, {strides.begin(), strides.end()});
-    if (!planned.is_empty()) planned.run(output.memory->data(), launch_threads);
-  });
+Array Machine::run(const Operator& op, const ArgumentList& arguments) const {
+  describe(*this, arguments);
+  Context context{*kernels, threads, thread_costs};
+  ListReader reader(arguments);
+  std::unique_ptr<Op> planned = op.make(reader, context);
+  if (planned->sizes.size() && planned->pieces().empty() && one_in(2)) {
+    const Dims wanted = with_gaps(*planned);
+    context.wanted_strides = wanted;
+    context.is_kept = one_in(2);
+    ListReader again(arguments);
+    planned = op.make(again, context);
+  }
+  const Dims &sizes = planned->sizes, &strides = planned->strides;
+  const Array output = Array::allocate(planned->type, {sizes.begin(), sizes.end()}, {strides.begin(), strides.end()});
+  if (!planned->is_empty()) run_once(*planned, reader.slots.data(), output.memory->data(), context, launch_threads);
   output.memory->make_read_only();
+  output.check_gaps();
   return output;
 }
 
 std::vector<Machine> every_machine() {
-  static const std::list<SlowKernels> slow(available_kernels().begin(), available_kernels().end());
+  static const std::list<Kernels> with_tiny_caches = [] {
+    std::list<Kernels> all(available_kernels().begin(), available_kernels().end());
+    for (Kernels& each : all) each.caches = {16 * kKiB, 32 * kKiB};
+    return all;
+  }();
+  constexpr tuning::ThreadCosts kFreeThreads{1e-3, 1e-3};
   std::vector<Machine> machines;
-  for (const SlowKernels& each : slow) {
-    const Kernels& real = available_kernels()[machines.size()];
-    machines.push_back(one_in(3) ? Machine{&each.table, between(2, 7)} : Machine{&real, one_in(4) ? 3 : 1});
+  for (const Kernels& tiny : with_tiny_caches) {
+    const Kernels* kernels = one_in(3) ? &tiny : &available_kernels()[machines.size()];
+    machines.push_back(one_in(3) ? Machine{kernels, between(2, 7), kFreeThreads} : Machine{kernels, one_in(4) ? 3 : 1});
   }
   return machines;
 }
@@ -110,7 +127,7 @@ Machine any_machine() {
   return machines[between(0, machines.size() - 1)];
 }
 
-void launch_threads(Index workers, void (*work)(Index, void*), void* context) {
+void launch_threads(Index workers, Work work, void* context) {
   // They start together, or the first would take every task of a small case before the second existed.
   std::latch ready(workers);
   std::vector<std::thread> threads;

@@ -4,28 +4,30 @@
 #include <variant>
 
 #include "array.h"
-#include "ops/op.h"
+#include "ops/list.h"
 
 namespace armops::test {
 
-using Argument = std::variant<Array, Index, double, bool, Shape, Values>;
+using Argument = std::variant<Array, std::vector<Array>, Index, double, bool, Shape, Values>;
 using ArgumentList = std::vector<Argument>;
 
-// An instruction set and a thread count.
+// An instruction set, its caches and a thread count.
 struct Machine {
   const Kernels* kernels;
   Index threads;
+  tuning::ThreadCosts thread_costs = tuning::kPoolCosts;
 
-  Summary plan(Operator* op, const ArgumentList& arguments) const;
+  Summary plan(const Operator& op, const ArgumentList& arguments) const;
   // The result is read-only, since it may be the next call's prepared weights.
-  Array run(Operator* op, const ArgumentList& arguments) const;
+  // Some runs ask for an output with gaps between its rows, as a piece of a concatenation has.
+  Array run(const Operator& op, const ArgumentList& arguments) const;
 };
 
-// One for each instruction set. Some have several threads, which they use even for small cases.
+// One for each instruction set. Some have several threads, which they use even for small cases, and tiny caches.
 std::vector<Machine> every_machine();
 Machine any_machine();
 
 // A Launch with a real thread for each worker.
-void launch_threads(Index workers, void (*work)(Index, void*), void* context);
+void launch_threads(Index workers, Work work, void* context);
 
 }  // namespace armops::test

@@ -1,9 +1,9 @@
 // How work divides among more threads than a test machine has cores.
 #include <algorithm>
 
-#include "kernels/select.h"
 #include "harness.h"
 #include "invoke.h"
+#include "kernels/select.h"
 #include "layers.h"
 
 namespace armops::test {
@@ -22,15 +22,16 @@ Array shaped(const Shape& sizes, DType type = DType::kFloat32) {
   return array;
 }
 
-void expect_even(Operator* op, const ArgumentList& arguments) {
+void expect_even(const Operator& op, const ArgumentList& arguments) {
   for (const Kernels& kernels : available_kernels()) {
     const Split split = Machine{&kernels, kThreads}.plan(op, arguments).split;
     // Each task goes to the thread that is free first.
     std::vector<Index> loads(kThreads);
     for (Index task = 0; task < split.tasks(); ++task) {
-      *std::ranges::min_element(loads) += length(split.rows_of(task)) * length(split.units_of(task));
+      *std::min_element(loads.begin(), loads.end()) += length(split.rows_of(task)) * length(split.units_of(task));
     }
-    const double busy = double(split.rows * split.units) / double(kThreads * std::ranges::max(loads));
+    const double busy =
+        double(split.rows * split.units) / double(kThreads * *std::max_element(loads.begin(), loads.end()));
     require(busy >= kLeastBusyShare, split.tasks(), " tasks over ", split.rows, " rows and ", split.units,
             " units keep ", kThreads, " threads busy for only ", busy, " of the time");
   }
@@ -40,7 +41,10 @@ void expect_even_layer(Index inputs, Index outputs, Index size, Index kernel, In
                        DType type = DType::kFloat32) {
   const Extent extent{size, kernel, stride, 1, kernel / 2, kernel / 2};
   const LayerCase layer{1, groups, inputs / groups, outputs / groups, extent, extent, Algorithm{}};
-  expect_even(operators::layer, {shaped(layer.input(), type), shaped(layer.weight(), type), layer.integers(0, {})});
+  const Shape padding{extent.before, extent.after, extent.before, extent.after};
+  expect_even(operators::best_form,
+              {shaped(layer.input(), type), shaped(layer.weight(), type), layer.weight(), layer.stride(), padding,
+               layer.dilation(), groups, false, Shape{0}, Index(0), false, Index(0)});
 }
 
 void expect_even_product(const Shape& a, const Shape& b) {
@@ -81,7 +85,7 @@ const Suite kCovers("split", [] {
       for (Index unit = across.begin; unit < across.end; ++unit) ++visits[row * units + unit];
     }
   });
-  require(std::ranges::count(visits, 1) == rows * units, "some work was not done exactly once");
+  require(std::count(visits.begin(), visits.end(), 1) == rows * units, "some work was not done exactly once");
   for (Index task = 0; task < split.tasks(); ++task) {
     const Index count = length(split.rows_of(task));
     require(count >= 1 && count <= max_rows && length(split.units_of(task)) >= 1, "a task is empty or too large");

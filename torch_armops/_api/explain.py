@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from .. import _torch
 from .. import nn as our_nn
 from .._native import extension
-from .._ops.encoding import DTYPE_CODES, POOL_MAX
+from .._ops.encoding import DTYPES, POOL_MAX
 from .._ops.planning import native_plan, plan_layer
-from .._ops.schema import Operator, arm, bind
+from .._ops.schema import arm, bind
 from .._runtime.frozen import FrozenModule
-from .._runtime.program import compile_body
-from .._runtime.steps import Body
+from .._runtime.steps import Step, find_operator
+from .._runtime.timing import TimedStep, describe, first_tensor, time_steps
 from .._torch import pytree
 from ..nn._convert import has_own_forward
 from ..nn._route import why_torch
@@ -41,6 +41,7 @@ class Row:
     seconds: float = 0.0
     share: float = 0.0
     reason: str = ""
+    in_bands: bool = False  # It took turns with its neighbours, a few rows at a time.
 
 
 class Explanation(list[Row]):
@@ -51,7 +52,7 @@ class Explanation(list[Row]):
         table: list[tuple[str, ...]] = [titles]
         for row in self:
             kind = ("x".join(map(str, row.shape)), str(row.dtype or "").removeprefix("torch."))
-            how = (row.algorithm, "+".join(row.fused), row.isa)
+            how = (row.algorithm + ", in bands" * row.in_bands, "+".join(row.fused), row.isa)
             table.append(
                 (row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", row.reason)
             )
@@ -99,76 +100,50 @@ def _in_eval_mode(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _first_tensor(tree: Any) -> Tensor | None:
-    return next((leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)), None)
-
-
-def _row(name: str, operator: str, output: Any, seconds: float) -> Row:
-    tensor = _first_tensor(output)
-    shape = () if tensor is None or tensor.is_nested else tuple(tensor.shape)
-    return Row(name, operator, shape, None if tensor is None else tensor.dtype, seconds=seconds)
-
-
-def _does_work(input: Tensor | None, output: Tensor | None) -> bool:
-    """Sizes and views get no row."""
-    if input is None or output is None:
-        return output is not None
-    return not _torch.shares_memory(output, input)
-
-
 def _run_frozen(module: FrozenModule, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Row]:
     program, tensors = module._choose(args, kwargs)
-    return _run_body(program.data["body"], module._buffers, tensors, path)[0]
-
-
-def _run_body(
-    body: Body, buffers: dict[str, Tensor], inputs: Sequence[Any], path: str = ""
-) -> tuple[list[Row], list[Any]]:
-    """The rows, and the body's results."""
-    steps, rows = body.steps, []
-
-    def timed(operator: Any, index: int) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            start = time.perf_counter()
-            output = operator(*args, **kwargs)
-            seconds = time.perf_counter() - start
-            if _does_work(_first_tensor(args), _first_tensor(output)):
-                name, kind, fused, reason = steps[index].note
-                kind = kind or operator.__name__.partition(".")[0]
-                row = _row(".".join(filter(None, (path, name))), kind, output, seconds)
-                row.fused, row.reason = tuple(fused), reason
-                if isinstance(operator, Operator) and operator.namespace == "arm":
-                    _describe_ours(row, operator, bind(operator, args, kwargs))
-                else:
-                    row.reason = reason or "not a convolution or linear layer, and not fused into one"
-                rows.append(row)
-            return output
-
-        return call
-
     with torch.autocast("cpu", enabled=False):
-        return rows, compile_body(body, timed)(buffers, *inputs)
+        _, steps = time_steps(program.runner, program.bound(module._buffers), tensors)
+    return [row_of(step, path) for step in steps]
 
 
-def _describe_ours(row: Row, operator: Operator, call: dict[str, Any]) -> None:
-    input = next(iter(call.values()))
-    row.dtype = torch.int8 if operator is arm._linear_dynamic.default else input.dtype
-    if operator is arm._pool2d.default:
-        row.operator = "max_pool" if call["mode"] == POOL_MAX else "average_pool"
-        row.algorithm, row.isa = "pool", extension.current_isa()
-    elif operator is arm._rescale.default:
-        names = {(True, False): "quantize", (False, True): "dequantize"}
-        ends = input.is_floating_point(), call["dtype"] == DTYPE_CODES[torch.float32]
-        row.operator = "add" if call["other"] is not None else names.get(ends, "requantize")
-        row.algorithm, row.isa = "rescale", extension.current_isa()
-    elif "layer" in call and "prepared" in call:
-        form = extension.describe_prepared(call["prepared"].data_ptr(), call["prepared"].numel())
-        weight_type = input.dtype if input.is_floating_point() else torch.int8
-        plan = native_plan("layer_in_form", (input, DTYPE_CODES[weight_type], call["layer"], form))
-        row.algorithm, row.isa = plan.algorithm, plan.isa
-    else:
-        plan = native_plan(_torch.name_of(operator), call.values())
-        row.algorithm, row.isa = plan.algorithm, plan.isa
+def row_of(timed: TimedStep, path: str = "") -> Row:
+    """`path` is that of the module that the step's own name is relative to."""
+    step, note = timed.step, timed.step.note
+    operator = note.kind or find_operator(step.operator).__name__.partition(".")[0]
+    name = ".".join(filter(None, (path, note.name)))
+    row = Row(name, operator, timed.shape, timed.dtype, fused=note.fused, seconds=timed.seconds, reason=note.reason)
+    if timed.tasks is None:
+        row.reason = note.reason or "we have no operator for it"
+        if step.operator.startswith("arm."):
+            row.algorithm, row.isa, row.reason = "unprepared", extension.current_isa(), note.reason
+        return row
+    work = [task for task in timed.tasks if task.algorithm]
+    row.algorithm, row.isa = "in place", extension.current_isa()
+    if work:
+        longest = max(work, key=lambda task: task.cycles)
+        row.algorithm, row.isa, row.in_bands = longest.algorithm, longest.isa, longest.is_band
+        row.dtype = _arithmetic(step, DTYPES[longest.input_type], row.dtype)
+        row.operator = _name_of_ours(step, DTYPES[longest.input_type], timed.dtype) or row.operator
+    row.operator = row.operator.lstrip("_")
+    return row
+
+
+def _arithmetic(step: Step, input: torch.dtype, output: torch.dtype | None) -> torch.dtype | None:
+    if step.operator == "arm._linear_dynamic.default":
+        return torch.int8
+    return output if input in (torch.int64, torch.int32) else input
+
+
+def _name_of_ours(step: Step, input: torch.dtype, output: torch.dtype | None) -> str:
+    """For the operators that do several jobs, and that version 1 gave no kind."""
+    if step.operator == "arm._pool2d.default":
+        return "max_pool" if bind(arm._pool2d.default, step.args, step.kwargs)["mode"] == POOL_MAX else "average_pool"
+    if step.operator != "arm._rescale.default":
+        return ""
+    if bind(arm._rescale.default, step.args, step.kwargs)["other"] is not None:
+        return "add"
+    return "quantize" if input.is_floating_point else "dequantize" if output == torch.float32 else "requantize"
 
 
 def _describe_module(row: Row, module: nn.Module, input: Tensor | None) -> None:
@@ -204,8 +179,10 @@ def _run_module(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
         return _run_frozen(model, "", args, kwargs)
     if is_accelerated(model):
         return [
-            Row(row.name, "", (), None, seconds=row.seconds, reason=row.reason) if isinstance(row, Uncaptured) else row
-            for row in run_accelerated(model, args, kwargs, _run_body)
+            Row(part.name, "", (), None, seconds=part.seconds, reason=part.reason)
+            if isinstance(part, Uncaptured)
+            else row_of(part)
+            for part in run_accelerated(model, args, kwargs)
         ]
     paths = {module: path for path, module in reversed(list(_layers(model, "")))}
     rows: list[Row] = []
@@ -215,11 +192,11 @@ def _run_module(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
     def after(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
         nonlocal accounted
         start = starts.pop()
-        row = _row(paths[module], type(module).__name__, output, time.perf_counter() - start)
+        row = Row(paths[module], type(module).__name__, *describe(output), seconds=time.perf_counter() - start)
         if isinstance(module, FrozenModule):
             rows.extend(_run_frozen(module, paths[module], args, kwargs))
         else:
-            _describe_module(row, module, _first_tensor((args, kwargs)))
+            _describe_module(row, module, first_tensor((args, kwargs)))
             rows.append(row)
         accounted += time.perf_counter() - start
 

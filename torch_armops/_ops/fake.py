@@ -7,31 +7,70 @@ import torch
 from torch import Tensor
 
 from .. import _torch
-from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, Layer, output_size
-from .planning import NativePlan, plan_if_sizes_known
+from .._native import extension
+from .convolution import Convolution
+from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, output_size
+from .planning import NativePlan, plan_for_typical_sizes, plan_if_sizes_known
 from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
 
 Rule = Callable[[Operator, Arguments, NativePlan | None], Tensor]
+ShapeRule = Callable[[Arguments], tuple[Sequence[int], torch.dtype]]
+
+
+# The other operators of C++ are emitted only by lowering, and have their rules beside it.
+RULES: dict[str, Rule] = {}
 
 
 def _fake(*ops: Operator) -> Callable[[Rule], Rule]:
-    def register(op: Operator, rule: Rule) -> None:
-        def kernel(*args: Any, **kwargs: Any) -> Tensor:
-            call = bind(op, args, kwargs)
-            # A real input beside a meta weight lands here, and must not get uninitialised memory back.
-            devices = {name: value.device.type for name, value in call.items() if isinstance(value, Tensor)}
-            if len(set(devices.values())) > 1:
-                raise RuntimeError(f"the tensors' devices are {devices}; they must all be the CPU")
-            return rule(op, call, plan_if_sizes_known(_torch.name_of(op), call.values()))
-
-        torch.library.register_fake(op, kernel, lib=library)
-
     def decorate(rule: Rule) -> Rule:
         for op in ops:
-            register(op, rule)
+            RULES[_torch.name_of(op)] = rule
         return rule
 
     return decorate
+
+
+def shaped_by(op: Operator) -> Callable[[ShapeRule], ShapeRule]:
+    """Makes a fake from a function that gives the output's sizes, which may be symbolic, and its type."""
+
+    def decorate(shape_of: ShapeRule) -> ShapeRule:
+        @_fake(op)
+        def rule(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+            sizes, dtype = shape_of(call)
+            order = (plan or plan_for_typical_sizes(_torch.name_of(op), call.values())).memory_order
+            return torch.empty_permuted(sizes, order, dtype=dtype, device=_tensors(call)[0][1].device)
+
+        return shape_of
+
+    return decorate
+
+
+def register_fakes(load_lowering: Callable[[], object]) -> None:
+    """Importing the lowering takes longer than the whole package, so it waits until one of its rules is needed."""
+
+    def register(name: str, op: Operator) -> None:
+        def kernel(*args: Any, **kwargs: Any) -> Tensor:
+            call = bind(op, args, kwargs)
+            # A real input beside a meta weight lands here, and must not get uninitialised memory back.
+            devices = {name: tensor.device.type for name, tensor in _tensors(call)}
+            if len(set(devices.values())) > 1:
+                raise RuntimeError(f"the tensors' devices are {devices}; they must all be the CPU")
+            if name not in RULES:
+                load_lowering()
+            return RULES[name](op, call, plan_if_sizes_known(name, call.values()))
+
+        torch.library.register_fake(op, kernel, lib=library)
+
+    for name in extension.operators():
+        register(name, getattr(arm, name).default)
+
+
+def _tensors(call: Arguments) -> list[tuple[str, Tensor]]:
+    named = []
+    for name, value in call.items():
+        items = {f"{name}[{i}]": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
+        named += [(label, item) for label, item in items.items() if isinstance(item, Tensor)]
+    return named
 
 
 def _empty_image(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype) -> Tensor:
@@ -62,15 +101,11 @@ def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tenso
     return _empty_image(input, (layer.out_channels, height, width), channels_last, dtype)
 
 
-@_fake(arm._conv2d_chain.default)
-def _chain(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
-    image: Tensor = call["input"]
-    size = len(Layer._fields)
-    layers = [Layer(*call["layers"][i : i + size]) for i in range(0, len(call["layers"]), size)]
-    for layer in layers[:-1]:
-        link = {"input": image, "layer": layer._replace(layout=CHANNELS_LAST)}
-        image = convolution(arm._conv2d_prepared.default, link, None)
-    return convolution(arm._conv2d_prepared.default, {"input": image, "layer": layers[-1]}, plan)
+@shaped_by(arm._convolution.default)
+def _convolution(call: Arguments) -> tuple[Sequence[int], torch.dtype]:
+    input, layer = call["input"], Convolution.of(call)
+    sizes = [*input.shape[: -layer.rank - 1], layer.weight_shape[0], *layer.output_sizes(input.shape[-layer.rank :])]
+    return sizes, torch.float32 if call["float_output"] else input.dtype
 
 
 @_fake(arm.gemm.default, arm._gemm_prepared.default)

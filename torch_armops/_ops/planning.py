@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import _torch
 from .._native import extension
+from .convolution import Convolution
 from .encoding import DTYPE_CODES, Layer
 from .functional import TRANSLATIONS
 from .schema import bind
@@ -22,6 +23,7 @@ class NativePlan(NamedTuple):
     prepared_bytes: int
     scratch_bytes: int
     channels_last: bool
+    memory_order: tuple[int, ...]  # The output's dimensions, from the outermost.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,14 +39,21 @@ class _UnknownSizeError(Exception):
     """A size depends on data, so only the real call can be checked."""
 
 
-def _concrete(value: Any) -> Any:
+def _concrete(value: Any, unknown: int | None = None) -> Any:
     """Reads a symbolic size's example value, which adds no guard."""
     if isinstance(value, Tensor):
-        return DTYPE_CODES.get(value.dtype, -1), _concrete(value.shape), _concrete(value.stride())
+        return DTYPE_CODES.get(value.dtype, -1), _concrete(value.shape, unknown), _concrete(value.stride(), unknown)
     if isinstance(value, (list, tuple)):
-        return [_concrete(item) for item in value]
+        return [_concrete(item, unknown) for item in value]
     if isinstance(value, (torch.SymInt, torch.SymFloat)):
         example = _torch.example_of(value)
+        if example is None and unknown is not None and isinstance(value, torch.SymInt):
+            expression = _torch.expression_of(value)
+            return int(
+                expression.subs(
+                    {symbol: _torch.example_of_symbol(value, symbol, unknown) for symbol in expression.free_symbols}
+                )
+            )
         if example is None:
             raise _UnknownSizeError
         return example
@@ -67,9 +76,19 @@ def plan_if_sizes_known(name: str, arguments: Iterable[Any]) -> NativePlan | Non
         return None
 
 
+def plan_for_typical_sizes(name: str, arguments: Iterable[Any]) -> NativePlan:
+    """With a stand-in for each size that depends on data. That is enough to find the output's layout."""
+    large_enough = 256
+    return NativePlan(*extension.plan(name, tuple(_concrete(each, large_enough) for each in arguments), 1))
+
+
+def plan_convolution(input: Tensor, weight: Tensor, convolution: Convolution) -> NativePlan:
+    """Plans a convolution whose weights are prepared once. `weight` is planar, and both may be fake or meta tensors."""
+    return native_plan("best_form", (input, weight, *convolution))
+
+
 def plan_layer(input: Tensor, weight: Tensor, layer: Layer) -> NativePlan:
-    """Plans a convolution whose weights are prepared once. `input` may be a fake or meta tensor."""
-    return native_plan("layer", (input, weight, layer))
+    return plan_convolution(input, weight, Convolution.of_layer(layer))
 
 
 def plan(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Plan:

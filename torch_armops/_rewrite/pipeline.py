@@ -9,18 +9,26 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from .lowering import concatenate, views
 from .lowering.layers import Target, lower_layers
 from .lowering.pooling import lower_max_pools
 from .passes.folds import Folder
 from .passes.fusions import fuse
 from .passes.layers import recognise_layers
 from .passes.simplify import simplify
+from .passes.sizes import read_sizes_from_inputs
 from .passes.strides import pin_strides, restore_strides
 from .quantization.grids import read_pt2e
 from .quantization.lower import lower_8bit
 
 # Evaluates a constant. 8-bit operators take scales and zero points as literals, so without it layers stay float.
 Reader = Callable[[Node], Tensor] | None
+
+# A file for each operator that has no weights to fold, in the order that they run.
+_LOWERINGS = (
+    views,
+    concatenate,
+)
 
 
 def fuse_graph(graph: Graph, folder: Folder, read: Reader = None) -> None:
@@ -38,5 +46,8 @@ def lower_graph(graph: Graph, target: Target, read: Reader = None) -> None:
     if read is not None:
         lower_8bit(graph, target, read)
     lower_layers(graph, target)
+    for operator in _LOWERINGS:
+        operator.lower(graph)
     restore_strides(graph)
+    read_sizes_from_inputs(graph)
     graph.eliminate_dead_code()

@@ -95,7 +95,8 @@ class FrozenModule(nn.Module):
             if program is not None:
                 return program.package(program.run(self._buffers, *args))
         program, tensors = self._choose(args, kwargs)
-        run = program.traceable if _is_dynamo_compiling() else program.run
+        is_plain = not _is_dynamo_compiling() and all(type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
+        run: Callable[..., Any] = program.run if is_plain else program.traceable
         # The weights' type is fixed, so torch's operators between the layers must not change the activations'.
         with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else contextlib.nullcontext():
             output = program.package(run(self._buffers, *tensors))

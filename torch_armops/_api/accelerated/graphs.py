@@ -23,8 +23,8 @@ from ..._rewrite.lowering.layers import Target
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
-from ..._runtime.program import compile_body
-from ..._runtime.steps import Body, Buffer
+from ..._runtime.runner import Bound, Runner
+from ..._runtime.steps import Buffer
 from ..backend import _example, _Operands, _use_public_operators
 from .sizes import watch_sizes
 from .watch import Watch
@@ -35,8 +35,8 @@ _MAX_BINDINGS = 256
 class Call(NamedTuple):
     """One call of a graph, as `explain` needs it."""
 
-    body: Body
-    buffers: dict[str, Tensor]
+    runner: Runner
+    bound: Bound
     inputs: Sequence[Any]
     layer_weights: dict[int, Tensor]  # For each step that is a layer, the weight that it was prepared from.
     graph_break: str  # Why the graph ends where it does, unless that is the end of the method.
@@ -100,17 +100,16 @@ class _Lowered:
         # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
         inputs = {i: x for i, x in enumerate(placeholders) if x in needed or (SOURCE not in x.meta and x.users)}
         self.pick_inputs = _picker(list(inputs))
-        self.body = encode_body(graph, {node: Buffer(node.name) for node in computed}, list(inputs.values()))
-        self._program = compile_body(self.body, lambda operator, index: operator)
+        self.runner = Runner(encode_body(graph, {node: Buffer(node.name) for node in computed}, [*inputs.values()]))
 
-    def bind(self, args: Sequence[Any]) -> tuple[dict[str, Tensor], Callable[..., list[Any]]]:
+    def bind(self, args: Sequence[Any]) -> Bound:
         with torch.inference_mode(False):
             buffers = {name: constant.current(args)[0] for name, constant in self.constants.items()}
-        return buffers, lambda *inputs: self._program(buffers, *inputs)
+        return self.runner.bind(buffers)
 
     def layer_weights(self, args: Sequence[Any]) -> dict[int, Tensor]:
         found = {}
-        for index, step in enumerate(self.body.steps):
+        for index, step in enumerate(self.runner.original.steps):
             read = [self.constants[x.name] for x in (*step.args, *step.kwargs.values()) if isinstance(x, Buffer)]
             if read and read[0].positions:
                 found[index] = args[read[0].positions[0]]
@@ -123,8 +122,7 @@ class _Binding(NamedTuple):
     watch: Watch
     state: Any
     lowered: _Lowered
-    buffers: dict[str, Tensor]
-    run: Callable[..., list[Any]]
+    run: Bound
 
 
 class Graph:
@@ -153,9 +151,7 @@ class Graph:
         if observer.run is None:
             return binding.run(*lowered.pick_inputs(args))
         weights_of = lowered.layer_weights(args)
-        return observer.run(
-            Call(lowered.body, binding.buffers, lowered.pick_inputs(args), weights_of, self._graph_break)
-        )
+        return observer.run(Call(lowered.runner, binding.run, lowered.pick_inputs(args), weights_of, self._graph_break))
 
     def _bind(self, args: Sequence[Any], addresses: tuple[int, ...], stale: _Binding | None) -> _Binding:
         weights = self._pick_weights(args)
@@ -167,11 +163,11 @@ class Graph:
         binding = self._bindings[addresses] = _Binding(watch, state, *self._faithful(args))
         return binding
 
-    def _faithful(self, args: Sequence[Any]) -> tuple[_Lowered, dict[str, Tensor], Callable[..., list[Any]]]:
+    def _faithful(self, args: Sequence[Any]) -> tuple[_Lowered, Bound]:
         """Some values, such as a divisor of zero, rule a fold out. The graph is then rewritten for these weights."""
         for lowered in self._lowered:
             with contextlib.suppress(UnfaithfulFoldError):
-                return lowered, *lowered.bind(args)
+                return lowered, lowered.bind(args)
         module = _copy(self._original)
         placeholders = module.graph.find_nodes(op="placeholder")
         weights = {placeholders[index].meta[SOURCE]: args[index].detach() for index in self._watched}
@@ -180,7 +176,7 @@ class Graph:
                 node.meta.pop(SOURCE, None)
         lowered = _Lowered(module, self._target, Folder(Constants(weights).value))
         self._lowered = [self._lowered[0], lowered]
-        return lowered, *lowered.bind(args)
+        return lowered, lowered.bind(args)
 
 
 def _is_fixed(fake: Any) -> bool:

@@ -1,12 +1,12 @@
 """What `explain` says about an accelerated model. It adds no hooks, which would have the model captured again."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import nn
 
-from ..._runtime.steps import Body
+from ..._runtime.timing import TimedStep, time_steps
 from ...nn._stand_ins import stand_ins_of
 from .entries import Entry
 from .graphs import Call, observer
@@ -18,25 +18,21 @@ class Uncaptured(NamedTuple):
     seconds: float = 0.0
 
 
-# Runs a body with its buffers and inputs, and returns its rows and its results.
-RunBody = Callable[[Body, dict[str, Tensor], Sequence[Any]], tuple[list[Any], list[Any]]]
-
-
 def is_accelerated(model: nn.Module) -> bool:
     return any(map(stand_ins_of, model.modules()))
 
 
-def run_accelerated(model: nn.Module, args: Any, kwargs: Any, run_body: RunBody) -> list[Any]:
-    """The rows of each graph that one call runs, and an `Uncaptured` for what it leaves to Python."""
+def run_accelerated(model: nn.Module, args: Any, kwargs: Any) -> list[TimedStep | Uncaptured]:
+    """The steps of each graph that one call runs, and an `Uncaptured` for what it leaves to Python."""
     paths = {weight.data_ptr(): path.rpartition(".")[0] for path, weight in reversed(list(model.named_parameters()))}
-    rows: list[Any] = []
+    rows: list[TimedStep | Uncaptured] = []
     in_graphs = 0.0
 
     def run(call: Call) -> list[Any]:
         nonlocal in_graphs
         start = time.perf_counter()
-        graph_rows, results = run_body(_named(call, paths), call.buffers, call.inputs)
-        rows.extend(graph_rows)
+        results, steps = time_steps(call.runner, call.bound, call.inputs)
+        rows.extend(_named(steps, call, paths))
         if call.graph_break:
             rows.append(Uncaptured("(graph break)", call.graph_break))
         in_graphs += time.perf_counter() - start
@@ -54,14 +50,13 @@ def run_accelerated(model: nn.Module, args: Any, kwargs: Any, run_body: RunBody)
     return [*rows, *refusals, Uncaptured("(outside graphs)", reason, rest)]
 
 
-def _named(call: Call, paths: dict[int, str]) -> Body:
+def _named(steps: list[TimedStep], call: Call, paths: dict[int, str]) -> list[TimedStep]:
     """A capture serves many modules, so only this call's weights tell which layers it runs."""
-    steps = []
-    for index, step in enumerate(call.body.steps):
-        weight = call.layer_weights.get(index)
-        name = "" if weight is None else paths.get(weight.data_ptr(), "")
-        steps.append(step._replace(note=step.note._replace(name=name)))
-    return call.body._replace(steps=steps)
+    originals = call.runner.original.steps
+    names = {id(originals[index]): paths.get(weight.data_ptr(), "") for index, weight in call.layer_weights.items()}
+    for timed in steps:
+        timed.step = timed.step._replace(note=timed.step.note._replace(name=names.get(id(timed.step), "")))
+    return steps
 
 
 def _refusals(model: nn.Module) -> Iterator[Uncaptured]:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ... import _torch
+from ..._native import extension
 from .. import norms
 from ..steps import find_operator, operator_name
 from . import checked
@@ -72,6 +73,7 @@ _ATEN = """
 _QUANTIZED = "choose_qparams dequantize_per_channel dequantize_per_tensor quantize_per_channel quantize_per_tensor"
 _PACKETS = {
     "aten": frozenset(_ATEN.split()),
+    "arm": frozenset(extension.operators()),
     "prims": frozenset(["convert_element_type"]),
     "quantized_decomposed": frozenset(_QUANTIZED.split()),
 }
@@ -119,7 +121,7 @@ def allowed(stored: str) -> Any:
     if len(parts) != 3 or not all(part.isascii() and part.isidentifier() for part in parts):
         return None
     namespace, packet, _ = parts
-    if (namespace != "arm" and packet not in _PACKETS.get(namespace, ())) and stored != _WRITES_AN_INPUT:
+    if packet not in _PACKETS.get(namespace, ()) and stored != _WRITES_AN_INPUT:
         return None
     try:
         found = find_operator(stored)

@@ -1,6 +1,6 @@
 """Turns prepared weights back into plain ones, and prepares those again for this CPU.
 
-Every prepared form starts with the plain taps, in the panels of csrc/gemm/panels.h, so nothing is lost.
+Every prepared form starts with the plain taps, in the panels of csrc/ops/product/panels.h, so nothing is lost.
 """
 
 import dataclasses
@@ -28,7 +28,7 @@ PREPARED_OPERATORS: dict[str, Callable[[Arguments], Layer | None]] = {
 
 _HEADER = struct.Struct("<4sIii5qq")  # csrc/core/prepared.h
 _PANEL = 16
-_FORM_KIND, _DEPTHWISE = 3, 1  # csrc/conv/form.h
+_FORM_KIND, _DEPTHWISE = 3, 1  # csrc/ops/convolution/form.h
 _MAX_SIZE = 2**31 - 1
 
 

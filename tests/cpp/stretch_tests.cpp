@@ -1,0 +1,413 @@
+// Random programs, run as a stretch and compared with their steps run one by one.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <thread>
+
+#include "allocations.h"
+#include "expect.h"
+#include "harness.h"
+#include "invoke.h"
+#include "kernels/select.h"
+#include "layers.h"
+#include "runtime/stretch.h"
+
+namespace armops::test {
+namespace {
+
+using NodeArgument = armops::Argument;
+
+// Builds a program, and beside it each value's expected contents. Values are numbered as they come, until the end.
+class Recorder {
+ public:
+  explicit Recorder(const Array& input) : arrays_{input}, kinds_{kInput} {}
+
+  const Array& operator[](Index value) const { return arrays_[value]; }
+
+  Index call(const Operator& op, const ArgumentList& arguments) {
+    Node node{&op, nullptr, {}};
+    for (const Argument& argument : arguments)
+      node.arguments.push_back(std::visit([&](const auto& each) { return encode(each); }, argument));
+    const Array result = Machine{&available_kernels().back(), 1}.run(op, arguments);
+    nodes_.push_back(std::move(node));
+    return add(result, kNode);
+  }
+
+  // Element i of the view, in row-major order, is element source(i) of the input.
+  template <class Source>
+  Index view(const char* name, Index input, const ArgumentList& arguments, const Shape& sizes, Source source) {
+    std::vector<NodeArgument> encoded{{NodeArgument::kValue, input}};
+    for (const Argument& argument : arguments)
+      encoded.push_back(std::visit([&](const auto& each) { return encode(each); }, argument));
+    nodes_.push_back(Node::named(name, encoded));
+    const Values from = arrays_[input].values();
+    Values values(count_of(sizes));
+    for (size_t i = 0; i < values.size(); ++i) values[i] = from[source(Index(i))];
+    return add(Array::of(DType::kFloat32, sizes, values), kNode);
+  }
+
+  // Also gives the inputs and the constants.
+  Program program(const std::vector<Index>& outputs, std::vector<Array>& given) const {
+    std::vector<Index> order(arrays_.size()), numbers(arrays_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return kinds_[a] < kinds_[b]; });
+    for (size_t i = 0; i < order.size(); ++i) {
+      numbers[order[i]] = Index(i);
+      if (kinds_[order[i]] != kNode) given.push_back(arrays_[order[i]]);
+    }
+    Program program{1, Index(given.size()) - 1, nodes_, {}};
+    for (Node& node : program.nodes) renumber(node.arguments, numbers);
+    for (const Index output : outputs) program.outputs.push_back(numbers[output]);
+    return program;
+  }
+
+ private:
+  enum Kind { kInput, kConstant, kNode };
+
+  Index add(const Array& array, Kind kind) {
+    arrays_.push_back(array);
+    kinds_.push_back(kind);
+    return Index(arrays_.size()) - 1;
+  }
+
+  NodeArgument encode(const Array& array) {
+    if (!array) return {};
+    const auto known =
+        std::find_if(arrays_.begin(), arrays_.end(), [&](const Array& each) { return each.memory == array.memory; });
+    return {NodeArgument::kValue, known == arrays_.end() ? add(array, kConstant) : known - arrays_.begin()};
+  }
+  NodeArgument encode(Index number) { return {NodeArgument::kInteger, number}; }
+  NodeArgument encode(bool flag) { return encode(Index(flag)); }
+  NodeArgument encode(double number) { return {NodeArgument::kReal, 0, number}; }
+  template <class T>
+  NodeArgument encode(const std::vector<T>& items) {
+    NodeArgument list{NodeArgument::kList};
+    for (const T& item : items) list.items.push_back(encode(item));
+    return list;
+  }
+
+  static void renumber(std::vector<NodeArgument>& arguments, const std::vector<Index>& numbers) {
+    for (NodeArgument& argument : arguments) {
+      if (argument.kind == NodeArgument::kValue) argument.integer = numbers[argument.integer];
+      renumber(argument.items, numbers);
+    }
+  }
+
+  std::vector<Array> arrays_;
+  std::vector<Kind> kinds_;
+  std::vector<Node> nodes_;
+};
+
+// Adds random steps on [N, C, H, W] images.
+class Network {
+ public:
+  explicit Network(const Shape& shape) : r(Array::random(DType::kFloat32, shape)) {}
+
+  Recorder r;
+  std::vector<Index> images{0};
+
+  Index convolve(Index input, Algorithm algorithm, Index outputs, const Extent& y, const Extent& x) {
+    const Shape shape = r[input].sizes;
+    const bool is_depthwise = algorithm == Algorithm::kDepthwise;
+    const LayerCase layer{
+        shape[0], is_depthwise ? shape[1] : 1, is_depthwise ? 1 : shape[1], is_depthwise ? 1 : outputs, y, x,
+        algorithm};
+    const Activation f = random_clamp();
+    const Form form = algorithm == Algorithm::kWinograd ? Form{Form::kWinograd, false, int(between(0, 1))}
+                                                        : Form{is_depthwise ? Form::kDepthwise : Form::kDirect};
+    const Shape integers = layer.integers(one_in(8) ? 2 : 1, f.kind);
+    const Array weight = Array::random(DType::kFloat32, layer.weight(), 1 / std::sqrt(layer.depth()));
+    const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
+    const std::vector<Index> alike = with_shape(layer.output(), -1);
+    const Array residual = alike.empty() || one_in(2) ? Array{} : r[alike[between(0, alike.size() - 1)]];
+    return r.call(operators::conv2d_prepared,
+                  {r[input], prepared, integers, Array::random(DType::kFloat32, {layer.outputs()}), residual,
+                   double(f.a), double(f.b)});
+  }
+
+  void add_step() {
+    const Index input = one_in(5) ? images[between(0, images.size() - 1)] : images.back();
+    const Index kind = between(0, 11);
+    images.push_back(kind < 6     ? random_convolution(input)
+                     : kind == 6  ? pool(input)
+                     : kind < 9   ? concatenate(input)
+                     : kind == 9  ? slice(input)
+                     : kind == 10 ? shuffle(input)
+                                  : same(one_of({"contiguous", "clone"}), input));
+  }
+
+  Index same(const char* view, Index input) {
+    return r.view(view, input, {}, Shape(r[input].sizes), [](Index i) { return i; });
+  }
+
+  Index slice(Index input, Index dim, Index start, Index end) {
+    Shape sizes = r[input].sizes;
+    const Index whole = sizes[dim], inner = count_of({sizes.begin() + dim + 1, sizes.end()}),
+                length = sizes[dim] = end - start;
+    return r.view("slice", input, {dim, start, end, Index(1)}, sizes,
+                  [=](Index i) { return i / (length * inner) * whole * inner + start * inner + i % (length * inner); });
+  }
+
+  Index join(const std::vector<Index>& parts, Index dim) {
+    std::vector<Array> tensors;
+    for (const Index part : parts) tensors.push_back(r[part]);
+    return r.call(operators::concatenate, {tensors, dim});
+  }
+
+ private:
+  std::vector<Index> with_shape(const Shape& shape, Index but_dim) const {
+    std::vector<Index> found;
+    for (const Index image : images) {
+      Shape sizes = r[image].sizes;
+      if (but_dim >= 0) sizes[but_dim] = shape[but_dim];
+      if (sizes == shape) found.push_back(image);
+    }
+    return found;
+  }
+
+  Index random_convolution(Index input) {
+    const Shape shape = r[input].sizes;
+    const Algorithm algorithm =
+        one_of({Algorithm::kDirect, Algorithm::kDirect, Algorithm::kDepthwise, Algorithm::kWinograd});
+    const bool is_winograd = algorithm == Algorithm::kWinograd;
+    const Index kernel = is_winograd ? 3 : one_of({1, 1, 3, 5}), stride = is_winograd || !one_in(5) ? 1 : between(2, 3),
+                dilation = one_in(8) ? 2 : 1;
+    const auto extent = [&](Index size) {
+      const Index half = kernel / 2 * dilation;  // With more, some bands lie wholly in the padding.
+      return Extent{size,
+                    kernel,
+                    stride,
+                    dilation,
+                    half + (one_in(12) ? between(1, 9) : 0),
+                    half + (one_in(12) ? between(1, 9) : 0)};
+    };
+    return convolve(input, algorithm, one_in(2) ? lesser(shape[1], 24) : between(1, 24), extent(shape[2]),
+                    extent(shape[3]));
+  }
+
+  Index pool(Index input) {
+    const Index stride = between(1, 2);
+    return r.call(operators::pool2d,
+                  {r[input], Shape{3, 3, stride, stride, 1, 1}, Index(0), Values{}, Shape(2), false, false});
+  }
+
+  Index concatenate(Index input) {
+    const Index dim = one_in(4) ? between(0, 3) : 1;
+    if (r[input].sizes[dim] > 40) return slice(input);
+    const std::vector<Index> alike = with_shape(r[input].sizes, dim);
+    std::vector<Index> parts{input};
+    if (const Index size = r[input].sizes[dim]; size > 1 && one_in(3))
+      parts = {slice(input, dim, 0, size / 2), slice(input, dim, size / 2, size)};
+    for (Index i = between(0, 2); i > 0; --i)
+      parts.insert(one_in(2) ? parts.begin() : parts.end(), alike[between(0, alike.size() - 1)]);
+    return join(parts, dim);
+  }
+
+  Index slice(Index input) {
+    const Index dim = one_in(3) ? between(0, 3) : 1, size = r[input].sizes[dim], start = between(0, size / 2);
+    return slice(input, dim, start, between(start + 1, size));
+  }
+
+  Index shuffle(Index input) {
+    const Shape s = r[input].sizes;
+    const Index groups = s[1] % 2 ? 1 : 2, each = s[1] / groups, plane = s[2] * s[3];
+    const Shape split{s[0], groups, each, s[2], s[3]};
+    const Index grouped = r.view("reshape", input, {split}, split, [](Index i) { return i; });
+    const Index turned =
+        r.view("permute", grouped, {Shape{0, 2, 1, 3, 4}}, {s[0], each, groups, s[2], s[3]}, [=](Index i) {
+          const Index channel = i / plane % s[1];
+          return i + (channel % groups * each + channel / groups - channel) * plane;
+        });
+    return r.view("reshape", turned, {Shape{s[0], -1, s[2], s[3]}}, s, [](Index i) { return i; });
+  }
+};
+
+// A stretch with its tensors.
+class Runner {
+ public:
+  Runner(const Recorder& recorder, const std::vector<Index>& outputs) : stretch_(recorder.program(outputs, given_)) {
+    for (const Array& array : given_) tensors_.push_back(array.tensor()), addresses_.push_back(array.memory->data());
+  }
+
+  const Plan& plan(const Kernels& kernels, Index threads) {
+    plan_ = stretch_.plan_for(tensors_, {}, kernels, threads);
+    return *plan_;
+  }
+
+  void allocate() {
+    buffers_.clear(), returned_.clear();
+    for (const Index buffer : plan_->returned_buffers()) {
+      returned_.push_back(
+          buffers_.emplace_back(std::make_shared<Guarded>(plan_->graph().buffer_bytes[buffer], one_in(2)))->data());
+    }
+  }
+  void run(Launch launch) const { plan_->run(addresses_, returned_, launch, nullptr); }
+
+  Array output(size_t number) const {
+    const Value& value = plan_->graph().values[stretch_.program().outputs[number]];
+    const std::vector<Index>& own = plan_->returned_buffers();
+    const Index buffer = value.place.buffer;
+    const std::byte* first =
+        (buffer < Index(given_.size()) ? addresses_[buffer]
+                                       : returned_[std::find(own.begin(), own.end(), buffer) - own.begin()]) +
+        4 * value.place.offset;
+    const Dims& strides = value.place.strides;
+    const Array copy =
+        Array::allocate(value.type, {value.sizes.begin(), value.sizes.end()}, {strides.begin(), strides.end()});
+    Index span = 1;
+    for (Index dim = 0; dim < strides.size(); ++dim) span += (value.sizes[dim] - 1) * strides[dim];
+    std::memcpy(copy.memory->data(), first, 4 * span);
+    return copy;
+  }
+
+ private:
+  std::vector<Array> given_;
+  Stretch stretch_;
+  std::vector<Tensor> tensors_;
+  std::vector<std::byte*> addresses_, returned_;
+  std::vector<std::shared_ptr<Guarded>> buffers_;
+  std::shared_ptr<const Plan> plan_;
+};
+
+// As torch's parallel_for does inside another parallel region.
+void launch_in_turn(Index workers, Work work, void* context) {
+  for (Index worker = 0; worker < workers; ++worker) work(worker, context);
+}
+
+const Suite kRandomPrograms("stretch", [] {
+  Network network({size_up_to(2, 6), between(1, 12), size_up_to(24, 60), between(1, 24)});
+  for (Index steps = between(1, 9); steps > 0 && count_of(network.r[network.images.back()].sizes) < 60'000; --steps)
+    network.add_step();
+  std::vector<Index> outputs{network.images.back()};
+  while (one_in(4)) outputs.push_back(network.images[between(0, network.images.size() - 1)]);
+  Runner runner(network.r, outputs);
+  Kernels kernels = *any_machine().kernels;
+  if (!one_in(4)) kernels.caches = {16 * kKiB, one_of({4, 16, 48}) * kKiB};
+  runner.plan(kernels, one_of({1, 1, 3, 64}));
+  runner.allocate();
+  runner.run(one_in(4) ? launch_in_turn : launch_threads);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Array result = runner.output(i), expected = network.r[outputs[i]];
+    require(result.sizes == expected.sizes, "output ", i, " has shape ", Integers(result.sizes));
+    const Values got = result.values(), wanted = expected.values();
+    // Values are of the order of 1, and pass through at most nine layers with an error of 1e-5 each.
+    for (size_t j = 0; j < got.size(); ++j)
+      require(std::abs(got[j] - wanted[j]) < 2e-4, "element ", j, " of output ", i, " is ", got[j], ", not ",
+              wanted[j]);
+  }
+});
+
+// Expanding, depthwise and projecting layers, whose wide images are many times the cache.
+const Suite kBands(
+    "stretch_bands",
+    [] {
+      const Index size = 48;
+      Network network({1, 8, size, size});
+      const Extent point{size, 1}, window{size, 3, 1, 1, 1, 1};
+      const Index wide = network.convolve(0, Algorithm::kDirect, 96, point, point);
+      const Index output = network.convolve(network.convolve(wide, Algorithm::kDepthwise, 96, window, window),
+                                            Algorithm::kDirect, 16, point, point);
+      Runner runner(network.r, {output});
+      Kernels kernels = available_kernels()[0];
+      kernels.caches = {32 * kKiB, 256 * kKiB};
+      const Plan& plan = runner.plan(kernels, 1);
+      require(plan.arena_bytes() < kernels.caches.l2, "the arena has ", plan.arena_bytes(),
+              " bytes, which is more than the cache");
+      runner.allocate();
+      const Index before = allocations();
+      require(&runner.plan(kernels, 1) == &plan, "the plan was not kept");
+      runner.run(launch_in_turn);
+      const Index made = allocations() - before;
+      require(made == 0, "a steady call allocated ", made, " times");
+      expect_activated(runner.output(0), network.r[output].values(), {});
+    },
+    Suite::kOnce);
+
+const Suite kNoCopies(
+    "stretch_without_copies",
+    [] {
+      Network network({2, 4, 6, 5});
+      const auto layer = [&](Index input, Index outputs) {
+        Index result = 0;
+        // Until it is channels-last, as the layers inside a model are.
+        while (!result || network.r[result].strides[1] != 1)
+          result = network.convolve(input, Algorithm::kDirect, outputs, {6, 1}, {5, 1});
+        return result;
+      };
+      // A split and a block, joined as in YOLO, and then features that are joined again and again as in DenseNet.
+      const Index whole = layer(0, 16), low = network.slice(whole, 1, 0, 8), high = network.slice(whole, 1, 8, 16);
+      std::vector<Index> features{layer(network.join({low, high, layer(high, 8)}, 1), 6)};
+      for (int i = 0; i < 3; ++i) features.push_back(layer(network.join(features, 1), 5));
+      Runner runner(network.r, {layer(network.join(features, 1), 3)});
+      for (const Task& task : runner.plan(available_kernels()[0], 1).schedule().tasks)
+        require(task.op->summary().algorithm != "copy", "step ", task.step->number, " copies");
+    },
+    Suite::kOnce);
+
+const Suite kArena("arena", [] {
+  std::vector<Lifetime> buffers(between(1, 30));
+  for (Lifetime& buffer : buffers) {
+    const Index first = between(0, 20);
+    buffer = {between(0, 5000), {first, first + between(0, 8)}};
+  }
+  const ArenaLayout layout = lay_out_arena(buffers);
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const Lifetime& a = buffers[i];
+    if (!a.bytes || !length(a.times)) continue;
+    require(layout.offsets[i] % kCacheLine == 0 && layout.offsets[i] + a.bytes <= layout.bytes, "buffer ", i,
+            " is misplaced");
+    for (size_t j = 0; j < i; ++j) {
+      const Lifetime& b = buffers[j];
+      const bool meet = greater(a.times.begin, b.times.begin) < lesser(a.times.end, b.times.end);
+      const bool overlap = greater(layout.offsets[i], layout.offsets[j]) <
+                           lesser(layout.offsets[i] + a.bytes, layout.offsets[j] + b.bytes);
+      require(!meet || !overlap, "buffers ", i, " and ", j, " share memory while both are in use");
+    }
+  }
+});
+
+// Each job reads what the one before wrote, in plain memory, so that ThreadSanitizer sees any missing order.
+const Suite kCrew("crew", [] {
+  const Index threads = size_up_to(4, 64), jobs = between(1, 20), tasks = between(1, 50), workers = between(1, threads);
+  std::vector<Index> counts[2] = {std::vector<Index>(tasks), std::vector<Index>(tasks)};
+  Crew::gather(threads, one_in(4) ? launch_in_turn : launch_threads, [&](Crew& crew) {
+    for (Index job = 0; job < jobs; ++job) {
+      Team{job % 2 ? workers : threads, nullptr, nullptr, 0, &crew}.run(tasks, [&](Index task, std::byte*) {
+        counts[(job + 1) % 2][task] = counts[job % 2][(task + 1) % tasks] + 1;
+        if (task % 8 == 0) std::this_thread::yield();
+      });
+    }
+  });
+  require(std::count(counts[jobs % 2].begin(), counts[jobs % 2].end(), jobs) == tasks,
+          "some task was lost, or ran too early");
+});
+
+// They find, make and drop plans all at once. The tests' scratch is not per thread, so none of them runs one.
+const Suite kCallers(
+    "stretch_callers",
+    [] {
+      Network network({1, 4, 8, 8});
+      std::vector<Array> given;
+      Stretch stretch(network.r.program({network.convolve(0, Algorithm::kDirect, 6, {8, 3}, {8, 3})}, given));
+      std::atomic<Index> wrong = 0;
+      std::vector<std::thread> callers;
+      for (Index caller = 0; caller < 4; ++caller) {
+        callers.emplace_back([&, caller] {
+          for (Index height = 3; height < 3 + 2 * Index(Stretch::kMaxPlans); ++height) {
+            const Shape sizes{1, 4, height + caller, 8};
+            std::vector<Tensor> tensors;
+            for (const Array& array : given) tensors.push_back(array.tensor());
+            tensors[0].sizes = sizes;
+            wrong += stretch.plan_for(tensors, {}, available_kernels()[0], 1)->graph().values.back().sizes[2] !=
+                     sizes[2] - 2;
+          }
+        });
+      }
+      for (std::thread& caller : callers) caller.join();
+      require(wrong == 0, wrong, " plans were for another size");
+    },
+    Suite::kOnce);
+
+}  // namespace
+}  // namespace armops::test

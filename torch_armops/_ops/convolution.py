@@ -1,0 +1,91 @@
+"""One description for a convolution of any rank, and how its weights are arranged for preparing."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .encoding import CHANNELS_LAST, Layer
+
+
+class Convolution(NamedTuple):
+    """These are arguments of arm::_convolution, by the same names. csrc/ops/convolution/layer.h reads them."""
+
+    weight_shape: tuple[int, ...]  # The outputs, the inputs of a group, and the kernel. For a transposed layer too.
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]  # Before and after each dimension.
+    dilation: tuple[int, ...]
+    groups: int = 1
+    transposed: bool = False
+    output_padding: tuple[int, ...] = (0,)
+    algorithm: int = 0
+    fast_math: bool = False
+    layout: int = CHANNELS_LAST
+
+    @classmethod
+    def of(cls, call: Mapping[str, Any]) -> "Convolution":
+        """From arguments by their names, among which there may be others."""
+        fields: dict[str, Any] = {name: call[name] for name in cls._fields if name in call}
+        return cls(**{name: tuple(each) if isinstance(each, list) else each for name, each in fields.items()})  # type: ignore[arg-type]
+
+    @classmethod
+    def pointwise(cls, outputs: int, group_inputs: int, groups: int = 1) -> "Convolution":
+        return cls((outputs, group_inputs, 1, 1), (1, 1), (0, 0, 0, 0), (1, 1), groups)
+
+    @classmethod
+    def of_layer(cls, layer: Layer) -> "Convolution":
+        return cls(
+            weight_shape=(layer.out_channels, layer.group_channels, layer.kernel_h, layer.kernel_w),
+            stride=(layer.stride_h, layer.stride_w),
+            padding=(layer.top, layer.bottom, layer.left, layer.right),
+            dilation=(layer.dilation_h, layer.dilation_w),
+            groups=layer.groups,
+            algorithm=layer.algorithm,
+            fast_math=bool(layer.fast_math),
+            layout=layer.layout,
+        )
+
+    @property
+    def rank(self) -> int:
+        return len(self.weight_shape) - 2
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: list(each) if isinstance(each, tuple) else each for name, each in self._asdict().items()}
+
+    def output_sizes(self, sizes: tuple[int, ...]) -> list[int]:
+        """From the input's spatial sizes, which may be symbolic."""
+        outputs = []
+        for axis, size in enumerate(sizes):
+            span = self.dilation[axis] * (self.weight_shape[2 + axis] - 1) + 1
+            padding, stride = self.padding[2 * axis] + self.padding[2 * axis + 1], self.stride[axis]
+            extra = self.output_padding[axis % len(self.output_padding)]
+            grown = (size - 1) * stride + span - padding + extra
+            outputs.append(grown if self.transposed else (size + padding - span) // stride + 1)
+        return outputs
+
+
+def planar(weight: Tensor, stride: tuple[int, ...], dilation: tuple[int, ...], transposed: bool) -> Tensor:
+    """A weight of `Convolution.weight_shape` as that of the ordinary 2-D layer which arm::_prepare_conv2d prepares."""
+    if transposed:
+        return weight.flatten(2)[:, :, None, _taps_by_phase(weight.shape[2:], stride, dilation)]
+    if weight.dim() == 5:  # The inputs of each z tap follow those of the tap before.
+        return weight.transpose(1, 2).flatten(1, 2)
+    return weight.unsqueeze(2) if weight.dim() == 3 else weight
+
+
+def _taps_by_phase(kernel: tuple[int, ...], stride: tuple[int, ...], dilation: tuple[int, ...]) -> list[int]:
+    """The order that csrc/ops/convolution/transposed.cpp describes."""
+    axes = [1, 2, 0] if len(kernel) == 3 else list(range(len(kernel)))
+    taps = list(itertools.product(*map(range, kernel)))
+
+    def place(number: int) -> list[int]:
+        tap = taps[number]
+        return [*[tap[axis] * dilation[axis] % stride[axis] for axis in axes], *[-tap[axis] for axis in axes]]
+
+    return sorted(range(len(taps)), key=place)
+
+
+def outputs_first(weight: Tensor, groups: int) -> Tensor:
+    """A transposed layer's weight, from torch's [inputs, outputs / groups, ...] to [outputs, inputs / groups, ...]."""
+    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)

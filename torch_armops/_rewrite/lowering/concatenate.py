@@ -1,0 +1,37 @@
+"""Concatenation, which a stretch has the operands' producers do by writing into its pieces."""
+
+import torch
+from torch.fx import Graph
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..._capture.nodes import arguments, aten, become, emit, find, is_constant, note, value
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from .coverage import MOVED_TYPES, why_not
+
+
+@shaped_by(arm._concatenate.default)
+def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
+    tensors, dim = call["tensors"], call["dim"]
+    sizes = list(tensors[0].shape)
+    sizes[dim] = sum(tensor.shape[dim] for tensor in tensors)
+    return sizes, tensors[0].dtype
+
+
+def lower(graph: Graph) -> None:
+    for node in find(graph, aten.cat.default, aten.concat.default, aten.concatenate.default, aten.stack.default):
+        if is_constant(node):
+            continue
+        call, rank = arguments(node), value(node).dim()
+        # torch ignores an empty vector, whatever the rank of the others.
+        tensors = [
+            x for x in call["tensors"] if value(x).dim() != 1 or not statically_known_true(value(x).shape[0] == 0)
+        ]
+        note(node).reason = why_not(node, *tensors, types=MOVED_TYPES)
+        if note(node).reason or not tensors:
+            continue
+        dim = call["dim"] % rank
+        if node.target is aten.stack.default:
+            tensors = [emit(node, aten.unsqueeze.default, tensor, dim) for tensor in tensors]
+        note(node).kind = "cat"
+        become(node, arm._concatenate.default, tensors, dim)
