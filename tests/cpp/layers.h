@@ -1,7 +1,7 @@
 // Random convolutions, and what they should give.
 #pragma once
 
-#include "array.h"
+#include "invoke.h"
 #include "ops/convolution/choose.h"
 
 namespace armops::test {
@@ -35,6 +35,9 @@ struct LayerCase {
   Shape dilation() const { return {y.dilation, x.dilation}; }
   // The `layer` argument of the private operators.
   Shape integers(Index layout, ActivationKind activation) const;
+
+  // The arguments of best_form.
+  ArgumentList query(const Array& input, const Array& weight) const;
 
   // `bias` may be empty.
   Values convolve(const Values& input, const Values& weight, const Values& bias) const;

@@ -41,10 +41,7 @@ void expect_even_layer(Index inputs, Index outputs, Index size, Index kernel, In
                        DType type = DType::kFloat32) {
   const Extent extent{size, kernel, stride, 1, kernel / 2, kernel / 2};
   const LayerCase layer{1, groups, inputs / groups, outputs / groups, extent, extent, Algorithm{}};
-  const Shape padding{extent.before, extent.after, extent.before, extent.after};
-  expect_even(operators::best_form,
-              {shaped(layer.input(), type), shaped(layer.weight(), type), layer.weight(), layer.stride(), padding,
-               layer.dilation(), groups, false, Shape{0}, Index(0), false, Index(0)});
+  expect_even(operators::best_form, layer.query(shaped(layer.input(), type), shaped(layer.weight(), type)));
 }
 
 void expect_even_product(const Shape& a, const Shape& b) {

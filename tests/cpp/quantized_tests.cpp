@@ -64,7 +64,7 @@ struct QuantizedCase {
   ArgumentList prepared_arguments(const Activation& f, const Array& residual, bool float_output) const {
     const Shape integers = layer.integers(between(0, 2), f.kind);
     const Machine machine = any_machine();
-    const Index form = machine.plan(operators::layer, {input, weight, integers}).form;
+    const Index form = machine.plan(operators::best_form, layer.query(input, weight)).form;
     const Values scales{of_input.scale, of_weight.scale, of_output.scale, of_residual.scale};
     const Shape zero_points{of_input.zero_point, of_weight.zero_point, of_output.zero_point, of_residual.zero_point};
     const Array prepared = machine.run(operators::prepare_conv2d, {weight, integers, form});

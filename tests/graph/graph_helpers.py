@@ -54,18 +54,10 @@ class Classifier(nn.Module):
         return self.head(F.adaptive_avg_pool2d(x, 1).view(x.shape[0], -1))
 
 
-# What an optimized Classifier runs.
-CLASSIFIER_OPERATORS = [
-    f"arm::{name}"
-    for name in (
-        "_conv2d_prepared",
-        "_pool2d",
-        "_conv2d_prepared",
-        "_conv2d_prepared",
-        "_conv2d_prepared",
-        "_gemm_prepared",
-    )
-]
+def layers_run(model, *args):
+    """The convolutions and linear layers that run on our kernels."""
+    rows = armops.explain(model, args)
+    return [row for row in rows if row.algorithm != "torch" and row.operator.startswith(("conv", "linear"))]
 
 
 class PadsBySize(nn.Module):

@@ -201,7 +201,7 @@ def test_conv1d():
 def test_layer_kinds(layer, shape):
     x = torch.randn(shape)
     rows = armops.explain(optimized(nn.Sequential(layer(), nn.ReLU()).eval(), x), (x,))
-    assert [row.fused for row in rows if row.algorithm != "torch"] == [("relu",)]
+    assert [row.fused for row in rows if row.algorithm not in ("torch", "copy")] == [("relu",)]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-3), (torch.bfloat16, 1.6e-2)])

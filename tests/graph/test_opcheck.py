@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+from torch_armops._ops.convolution import Convolution, planar
 from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, DTYPE_CODES, LIKE_INPUT, conv_layer
 from torch_armops._ops.planning import plan_layer
 
@@ -126,6 +127,28 @@ def _conv2d_chain():
     yield input, first + later + later, [0.0] * 6, None, *operands, *operands[2:]
 
 
+def _convolution():
+    for kernel, transposed in itertools.product([(3,), (3, 2), (2, 3, 3)], [False, True]):
+        rank, weight = len(kernel), tensor(4, 3, *kernel)
+        layer = Convolution(weight.shape, (2,) * rank, (1, 0) * rank, (1,) * rank, transposed=transposed)
+        flat = planar(weight, layer.stride, layer.dilation, transposed)
+        prepared = arm._prepare_conv2d(flat, list(conv_layer(flat.shape)), 0)
+        for layout in (LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS)[rank - 1 :]:
+            yield (
+                tensor(2, 3, *[5] * rank),
+                prepared,
+                tensor(4),
+                None,
+                *layer._replace(layout=layout).arguments().values(),
+            )
+
+
+def _concatenate():
+    for input in images():
+        yield [input, input], 1
+    yield [tensor(3, 4).t(), tensor(4, 0), tensor(4, 1)], 1
+
+
 def _conv2d_int8():
     options = itertools.cycle(itertools.product([CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT], [False, True]))
     for input, (layout, float_output) in zip(images(torch.int8), options, strict=False):
@@ -173,6 +196,7 @@ def _linear_live():
 
 # From the dispatcher, so that an operator without samples fails.
 OPERATORS = sorted(name[5:] for name in torch._C._dispatch_get_all_op_names() if name.startswith("arm::"))
+OPERATORS = [name for name in OPERATORS if not name.endswith("_stretch")]  # Nothing that is traced calls those.
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -11,7 +11,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from graph_helpers import (
-    CLASSIFIER_OPERATORS,
     Classifier,
     Net,
     PadsBySize,
@@ -47,7 +46,7 @@ def test_small_model():
 
 def test_only_our_operators_run(pair):
     names = operators_run(pair[1], torch.randn(1, 3, 32, 32))
-    assert [name for name in names if name.startswith("arm::")] == CLASSIFIER_OPERATORS
+    assert {name for name in names if name.startswith("arm::")} == {"arm::_stretch"}
     assert not {"aten::convolution", "aten::addmm", "aten::clone"} & set(names)
 
 
@@ -152,8 +151,8 @@ def test_tokens_become_a_channels_last_image():
     model, x = Net(function, linear=nn.Linear(4, 8), conv=conv(8)), torch.randn(1, 15, 4)
     fast = optimized(model, x)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
-        fast(x)
-    [event] = [event for event in profile.events() if event.name == "arm::_conv2d_prepared"]
+        fast._programs.all[0].traceable(fast._buffers, x)
+    [event] = [event for event in profile.events() if event.name.startswith("arm::_conv")]
     assert event.structured_input_strides[0] == [480, 1, 80, 8]
 
 

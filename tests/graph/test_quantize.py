@@ -6,7 +6,18 @@ import importlib.util
 import pytest
 import torch
 import torch.nn.functional as F
-from graph_helpers import Classifier, Net, PadsBySize, assert_matches, conv, error, norm, operators_run, summary
+from graph_helpers import (
+    Classifier,
+    Net,
+    PadsBySize,
+    assert_matches,
+    conv,
+    error,
+    layers_run,
+    norm,
+    operators_run,
+    summary,
+)
 from torch import nn
 
 import torch_armops as armops
@@ -290,7 +301,7 @@ def test_pt2e_graphs_are_lowered(quantizer, options):
     graph = pt2e(Classifier(), quantizer(**options), data, options.get("is_qat", False))
     fast, x = armops.optimize(graph, data[0]), 3 * torch.rand(3, 3, 16, 16) - 1.5  # Beyond the calibrated range.
     names = operators_run(fast, x)
-    assert names.count("arm::_conv2d_int8") == 5
+    assert [row.dtype.itemsize for row in layers_run(fast, x)] == [1] * 5
     assert not any(name.startswith("quantized_decomposed") for name in names)
     # The simulation and the kernels round a few values in opposite directions.
     assert error(fast(x), graph(x)) < 1e-2
@@ -300,7 +311,7 @@ def test_pt2e_graphs_are_lowered(quantizer, options):
 def test_dynamic_pt2e_graph_is_lowered():
     model, data = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 8)).eval(), batches(4, 16)
     fast = armops.optimize(pt2e(model, x86_quantizer(is_dynamic=True), data), data[0])
-    assert operators_run(fast, *data[1]).count("arm::_linear_dynamic") == 2
+    assert [row.algorithm for row in layers_run(fast, *data[1])] == ["gemm dynamic"] * 2
     assert_matches(fast, model, *data[1], tolerance=TOLERANCE)
 
 

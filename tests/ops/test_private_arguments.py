@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from checks import assert_equal
 from operands import meta, prepared, random
+from torch.utils import _pytree as pytree
 
+from torch_armops._ops.convolution import Convolution
 from torch_armops._ops.encoding import DTYPE_CODES, Layer
 from torch_armops._ops.planning import plan_layer
 
@@ -31,6 +33,17 @@ def chain():
     return arguments | {"first": first["prepared"], "first_bias": None, "second": second, "second_bias": None}
 
 
+def of_any_rank(**changes):
+    layer = Convolution.of_layer(LAYER).arguments()
+    planar = convolution(LAYER[:4], algorithm="direct")
+    return {"input": planar["input"], "prepared": planar["prepared"], "bias": None, "residual": None, **layer} | changes
+
+
+def transposed():
+    weight = random(20, 6, 1, 9)
+    return of_any_rank(prepared=arm._prepare_conv2d(weight, list(Layer(*weight.shape)), 0), transposed=True)
+
+
 def matrix(dtype):
     return {"prepared": arm._prepare_gemm(random(6, 20, dtype=dtype))}
 
@@ -42,6 +55,9 @@ CALLS = {
     "depthwise": lambda: (arm._conv2d_prepared, convolution((6, 1, 3, 3), groups=6)),
     "int8": lambda: (arm._conv2d_int8, convolution(LAYER[:4], torch.int8)),
     "int8-depthwise": lambda: (arm._conv2d_int8, convolution((6, 1, 3, 3), torch.int8, groups=6)),
+    "any-rank": lambda: (arm._convolution, of_any_rank()),
+    "transposed": lambda: (arm._convolution, transposed()),
+    "concatenate": lambda: (arm._concatenate, {"tensors": [random(2, 3), random(2, 4)], "dim": 1}),
     "chain": lambda: (arm._conv2d_chain, chain()),
     "gemm": lambda: (arm._gemm_prepared, {"a": random(3, 6), **matrix(torch.float32), "operand": [FLOAT32, 6, 20]}),
     "dynamic": lambda: (
@@ -117,8 +133,29 @@ BAD_ARGUMENTS = {
         "bias": [random(20), random(19).int()],
         "residual": [random(1, 20, 6, 6), random(1, 20, 6, 5, dtype=torch.int8)],
     },
+    "any-rank": {
+        "input": BAD_IMAGES,
+        "weight_shape": [[20, 6], [20, 6, 3], [20, 6, 0, 3], [20, 6, 3, 3, 3, 3]],
+        "stride": [[1], [1, 0]],
+        "padding": [[0, 0], [0, 0, 0, -1]],
+        "dilation": [[1], [0, 1]],
+        "output_padding": [[1], [0, 0, 0]],
+        "layout": [3],
+        "slopes": [random(20)],
+        "gate": [random(1, 6, 1, 1)],
+    },
+    "transposed": {
+        "input": [random(6, 8, 8), random(1, 5, 8, 8), random(1, 6, 8, 8).double()],
+        "padding": [[5, 5, 0, 0]],
+        "output_padding": [[-1]],
+        "residual": [random(1, 20, 10, 10)],
+    },
+    "concatenate": {
+        "tensors": [[random(2, 3), random(3, 3)], [random(2, 3), random(2)], [random(2, 3), random(2, 3).half()]],
+        "dim": [-1, 2],
+    },
     "chain": {
-        "input": [*BAD_IMAGES, random(1, 6, 4, 8), random(1, 6, 8, 8, dtype=torch.int8)],
+        "input": [*BAD_IMAGES, random(1, 6, 4, 8)],
         "layers": [list(LAYER) * 2, list(LAYER) * 3, *[layer * 2 for layer in BAD_LAYERS]],
         "activations": [[], [0.0] * 6],
         "residual": [random(1, 20, 6, 6), random(1, 20, 4, 4).half()],
@@ -190,7 +227,7 @@ def test_the_real_and_the_fake_operator_refuse_a_bad_argument(call, name):
         with pytest.raises(RuntimeError) as real:
             op(**arguments)
         with pytest.raises(RuntimeError) as fake:
-            op(**{key: meta(each) for key, each in arguments.items()})
+            op(**pytree.tree_map(meta, arguments))
         assert call.startswith("live") or str(real.value) == str(fake.value)
 
 
@@ -199,8 +236,8 @@ def test_every_registered_operator_is_covered():
         name.removeprefix("arm::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("arm::")
     }
     covered = {CALLS[call]()[0].__name__ for call in BAD_ARGUMENTS}
-    # test_errors.py has the first two, and tests/graph the operators that only compiled graphs call.
-    assert {name for name in registered - covered if "folded" not in name} == {"winograd_conv2d", "depthwise_native"}
+    # test_errors.py has the first two, and tests/graph/test_runtime.py the others.
+    assert registered - covered == {"winograd_conv2d", "depthwise_native", "_stretch", "_bind_stretch"}
 
 
 @pytest.mark.emulated

@@ -81,7 +81,7 @@ class ConvolutionOp final : public Op {
       use_ = checked.prepared_form ? choose_use(kernels_, g, form_, preferences) : form_;
     };
     choose_with();
-    if (use_.kind != Form::kWinograd || preferences.algorithm != Algorithm::kAutomatic) return;
+    if (use_.kind != Form::kWinograd || preferences.algorithm != Algorithm::kAutomatic || request.plans_only) return;
     // Where such weights meet only zeros the sum is exactly zero, and Winograd would leave noise of either sign.
     const bool one_sign = request.weight.data
                               ? has_one_sign(request.weight)
