@@ -22,7 +22,7 @@ BINDING_FLAGS = ["-DTORCH_TARGET_VERSION=0x020a000000000000", "-DPy_LIMITED_API=
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mfma", "-mf16c"]
 # The kinds of vector, as in kernels/contract.h. Each `kernels.cpp` and `arithmetic.cpp` is compiled for each of them.
-_VECTORS = {
+_VECTORS: dict[str, dict[str, list[str]]] = {
     "x86_64": {"portable": [], "avx2": _AVX2, "avx512": _AVX512},
     "aarch64": {"portable": [], "neon": []},
 }

@@ -11,6 +11,7 @@
 #include "invoke.h"
 #include "kernels/select.h"
 #include "layers.h"
+#include "ops/convolution/layer.h"
 #include "runtime/stretch.h"
 
 namespace armops::test {
@@ -106,6 +107,7 @@ class Network {
 
   Recorder r;
   std::vector<Index> images{0};
+  bool is_planar = false;  // The next layer's output.
 
   Index convolve(Index input, Algorithm algorithm, Index outputs, const Extent& y, const Extent& x) {
     const Shape shape = r[input].sizes;
@@ -116,7 +118,7 @@ class Network {
     const Activation f = random_clamp();
     const Form form = algorithm == Algorithm::kWinograd ? Form{Form::kWinograd, false, int(between(0, 1))}
                                                         : Form{is_depthwise ? Form::kDepthwise : Form::kDirect};
-    const Shape integers = layer.integers(one_in(8) ? 2 : 1, f.kind);
+    const Shape integers = layer.integers(Index(is_planar ? Layout::kContiguous : Layout::kChannelsLast), f.kind);
     const Array weight = Array::random(DType::kFloat32, layer.weight(), 1 / std::sqrt(layer.depth()));
     const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
     const std::vector<Index> alike = with_shape(layer.output(), -1);
@@ -129,6 +131,7 @@ class Network {
   void add_step() {
     const Index input = one_in(5) ? images[between(0, images.size() - 1)] : images.back();
     const Index kind = between(0, 11);
+    is_planar = one_in(8);
     images.push_back(kind < 6     ? random_convolution(input)
                      : kind == 6  ? pool(input)
                      : kind < 9   ? concatenate(input)
@@ -329,11 +332,7 @@ const Suite kNoCopies(
     [] {
       Network network({2, 4, 6, 5});
       const auto layer = [&](Index input, Index outputs) {
-        Index result = 0;
-        // Until it is channels-last, as the layers inside a model are.
-        while (!result || network.r[result].strides[1] != 1)
-          result = network.convolve(input, Algorithm::kDirect, outputs, {6, 1}, {5, 1});
-        return result;
+        return network.convolve(input, Algorithm::kDirect, outputs, {6, 1}, {5, 1});
       };
       // A split and a block, joined as in YOLO, and then features that are joined again and again as in DenseNet.
       const Index whole = layer(0, 16), low = network.slice(whole, 1, 0, 8), high = network.slice(whole, 1, 8, 16);

@@ -134,13 +134,8 @@ def _convolution():
         flat = planar(weight, layer.stride, layer.dilation, transposed)
         prepared = arm._prepare_conv2d(flat, list(conv_layer(flat.shape)), 0)
         for layout in (LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS)[rank - 1 :]:
-            yield (
-                tensor(2, 3, *[5] * rank),
-                prepared,
-                tensor(4),
-                None,
-                *layer._replace(layout=layout).arguments().values(),
-            )
+            description = layer._replace(layout=layout).arguments().values()
+            yield tensor(2, 3, *[5] * rank), prepared, tensor(4), None, *description
 
 
 def _concatenate():

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .encoding import CHANNELS_LAST, Layer
@@ -88,4 +89,4 @@ def _taps_by_phase(kernel: tuple[int, ...], stride: tuple[int, ...], dilation: t
 
 def outputs_first(weight: Tensor, groups: int) -> Tensor:
     """A transposed layer's weight, from torch's [inputs, outputs / groups, ...] to [outputs, inputs / groups, ...]."""
-    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    return torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)

@@ -10,8 +10,11 @@ from torch.fx import Graph, Node
 from ..._capture.nodes import arguments, aten, become, calls, find, first_input, is_constant, value
 
 _SPLITS = (aten.split.Tensor, aten.split.sizes, aten.split_with_sizes.default, aten.chunk.default, aten.unbind.int)
-_PERMUTATIONS = (aten.t.default, aten.mT.default, aten.numpy_T.default, aten.swapaxes.default, aten.swapdims.default)
-_PERMUTATIONS += (aten.movedim.int, aten.movedim.intlist, aten.moveaxis.int, aten.moveaxis.intlist, aten.transpose.int)
+_PERMUTATIONS = (
+    *(aten.t.default, aten.mT.default, aten.numpy_T.default, aten.transpose.int),
+    *(aten.swapaxes.default, aten.swapdims.default),
+    *(aten.movedim.int, aten.movedim.intlist, aten.moveaxis.int, aten.moveaxis.intlist),
+)
 
 
 def lower(graph: Graph) -> None:
