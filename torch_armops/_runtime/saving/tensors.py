@@ -86,10 +86,15 @@ def read_tensors(entries: Any, read_block: Callable[[str], Tensor]) -> list[Tens
     for index, entry in enumerate(expect(entries, list, "the list of tensors")):
         places.setdefault(expect(entry["data"], str, "a tensor's data"), []).append(index)
     tensors: dict[int, Tensor] = {}
-    for key, indices in places.items():
+    # The largest go first, so that the rest fill the holes which those leave in the heap.
+    for key, indices in sorted(places.items(), key=lambda item: -_elements(entries[item[1][0]])):
         block = read_block(key)
         tensors |= {index: _tensor(entries[index], block) for index in indices}
     return [tensors[index] for index in range(len(entries))]
+
+
+def _elements(entry: dict[str, Any]) -> int:
+    return math.prod(weights.shape_from(entry["shape"]))
 
 
 def _tensor(entry: dict[str, Any], block: Tensor) -> Tensor:
