@@ -168,6 +168,18 @@ def test_a_model_that_is_accurate_gets_no_warning_and_no_exception():
     assert_matches(armops.quantize(model, data, tolerance=0.01), plain, *data[0], tolerance=0)
 
 
+@pytest.mark.parametrize("kind", ["convolution", "linear"])
+def test_biases_make_up_for_rounded_weights(kind):
+    """One large weight sets the scale, and all the others round down to zero."""
+    layer = conv(8, 4, 1) if kind == "convolution" else nn.Linear(8, 4)
+    nn.init.constant_(layer.weight, 0.003).data[:, 0] = 1
+    model = Net(lambda m, x: m.layer(x[..., : int(x.shape[2]), :]), layer=layer)
+    data = [(torch.rand(n, 8, size, 8),) for n, size in [(4, 8), (4, 8), (2, 9)]]
+    small = armops.quantize(model, data)
+    for x in (data[0][0], torch.rand(4, 8, 7, 8)):
+        assert abs(float((small(x) - model(x).detach()).mean())) < 0.1 * 7 * 0.003 * 0.5
+
+
 def test_a_loader_may_reuse_its_tensor():
     model, data, reused = (
         nn.Linear(16, 4).eval(),

@@ -126,11 +126,12 @@ def frozen_today():
             model, (x,), algorithm="direct"
         ),  # Its prepared forms may differ, as another CPU's do.
         "float16": armops.optimize(copy.deepcopy(model).half(), (x.half(),)),
+        "int8": armops.quantize(model, [x]),
         "dynamic": armops.quantize(model, [x], dynamic=True),
     }
 
 
-@pytest.mark.parametrize("name", ["float", "float16", "dynamic"])
+@pytest.mark.parametrize("name", ["float", "float16", "int8", "dynamic"])
 def test_version_1_state_dict_loads(name, frozen_today):
     nn.Sequential(frozen_today[name]).load_state_dict(nn.Sequential(opened(name)).state_dict())
 

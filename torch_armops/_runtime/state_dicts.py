@@ -72,10 +72,19 @@ def _holds(record: Any, tensor: Tensor, buffers: Mapping[str, Tensor], spares: M
         *[buffers[name] for name in record["buffers"].values()],
         *[spares[path] for path in record["sources"] if path in spares],
     ]
-    if any(_same_values(tensor, other) for other in known):
+    if any(_same_values(tensor, other) for other in known) or _is_uncorrected_bias(record, tensor, buffers):
         return True
     expected: Sequence[float] = record.get("summary", ())
     return bool(expected) and all(map(lambda a, b: math.isclose(a, b, rel_tol=1e-6), summary(tensor), expected))
+
+
+def _is_uncorrected_bias(record: Any, tensor: Tensor, buffers: Mapping[str, Tensor]) -> bool:
+    """Version 1 did not correct an 8-bit layer's bias."""
+    if record["offsets"] is None or record["arithmetic"] != "int8" or tensor.dtype != torch.int32:
+        return False
+    bias, scales = [buffers[record["buffers"][role]].double() for role in ("bias", "scales")]
+    uncorrected = bias + record["offsets"] / (scales * record["input_scale"])
+    return tensor.shape == bias.shape and torch.allclose(tensor.double(), uncorrected, _ROUNDING, 1.01)
 
 
 def _same_values(a: Tensor, b: Tensor) -> bool:

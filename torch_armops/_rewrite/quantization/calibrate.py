@@ -1,4 +1,4 @@
-"""Measures the range of each site with torchao's PT2E observers."""
+"""Measures the range of each site with torchao's PT2E observers, and the offset that rounding gives each layer."""
 
 import functools
 import math
@@ -13,12 +13,14 @@ from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, QuantizationSpec, Quantizer
 from tqdm.auto import tqdm
 
-from ..._capture.nodes import is_constant, note, value
+from ..._capture.nodes import calls, is_constant, note, value
 from ..._capture.trace import Trace
 from ..._runtime.structure import Structure
 from ..build import traced_and_fused
 from ..constants import Constants, needed_constants
+from ..passes.layers import Fused, fused_layer
 from .arithmetic import Policy, choose_arithmetic
+from .corrections import OFFSETS, OffsetMeter
 from .sites import OUTPUT, Site, choose_sites
 
 _LEAST_EXPONENT = -100  # Keeps every scale a normal float32.
@@ -96,6 +98,13 @@ def _require_finite(layer: str, observer: nn.Module, args: tuple[Tensor]) -> Non
         raise ValueError(f"on these batches, {layer or 'a layer'} sees NaN or infinity; mend that, or name it in skip")
 
 
+def _call_before(layer: Node, meter: OffsetMeter, module: GraphModule) -> None:
+    name = f"meter_of_{layer.name}"
+    module.add_module(name, meter)
+    with module.graph.inserting_before(layer):
+        module.graph.call_module(name, layer.args)
+
+
 class _Calibration:
     """Observers that any number of traces of one model can feed."""
 
@@ -103,6 +112,7 @@ class _Calibration:
         self._policy = policy
         self._observers: dict[str, Any] | None = None
         self._observed: list[tuple[Trace, GraphModule]] = []
+        self._meters: dict[str, tuple[Node, OffsetMeter]] = {}  # Each with the first trace's layer.
 
     def add_trace(self, traced: Trace, constants: Constants) -> None:
         module, copies = _runnable(traced, constants)
@@ -121,6 +131,11 @@ class _Calibration:
             raise ValueError("batches make the model run different layers; they must all run the same ones")
         for name, attribute in attributes.items():
             setattr(module, attribute, self._observers[name])
+        for name, (node, position) in chosen.items():
+            if position == 0 and calls(node, fused_layer) and Fused.of(node).bias is not None:
+                _, meter = self._meters.setdefault(name, (node, OffsetMeter()))
+                _call_before(copies[node], meter, module)
+        module.recompile()
         self._observed.append((traced, module))
 
     def observe(self, tensors: Sequence[Tensor]) -> bool:
@@ -132,6 +147,10 @@ class _Calibration:
                 return True
         return False
 
+    def mark_offsets(self) -> None:
+        for layer, meter in self._meters.values():
+            layer.meta[OFFSETS] = meter.offsets()
+
     def grids(self) -> dict[str, tuple[float, int]]:
         observers = self._observers or {}
         chosen = {observer: observer.calculate_qparams() for observer in set(observers.values())}
@@ -142,15 +161,18 @@ def calibrate(
     model: nn.Module,
     inputs: Structure,
     first: tuple[Trace, Constants],
-    calls: Iterable[tuple[list[Tensor], Structure]],
+    batches: Iterable[tuple[list[Tensor], Structure]],
     total: int | None,
     policy: Policy,
     fixed_size: bool,
 ) -> dict[str, tuple[float, int]]:
-    """The scale and zero point of each site. `first` is the model's fused graph for the first call."""
+    """The scale and zero point of each site. `first` is the model's fused graph for the first call.
+
+    Its layers get their OFFSETS.
+    """
     calibration = _Calibration(policy)
     calibration.add_trace(*first)
-    with tqdm(calls, "Calibrating", total, unit="batch") as progress:
+    with tqdm(batches, "Calibrating", total, unit="batch") as progress:
         for tensors, structure in progress:
             if structure != inputs:
                 raise ValueError("batches differ in their arguments; only the tensors may change between them")
@@ -160,4 +182,6 @@ def calibrate(
                     raise ValueError(f"a batch has the shapes {shapes}; with fixed_size all must be like the first")
                 calibration.add_trace(*traced_and_fused(model, inputs, tensors))
                 calibration.observe(tensors)
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        calibration.mark_offsets()
     return calibration.grids()

@@ -17,6 +17,7 @@ from ..lowering.pooling import mean_of
 from ..passes.activations import activation_of, is_clamp
 from ..passes.layers import Fused
 from .arithmetic import Choice, Policy, choose_arithmetic
+from .corrections import correct_bias
 from .grids import DYNAMIC, QUANTIZE_WEIGHT, Grid, dequantize, merge_duplicates, moves_values, quantize
 
 OUTPUT = -1  # In place of an argument's position.
@@ -157,6 +158,8 @@ def apply_quantization(
     for node, (arithmetic, reason) in choices.items():
         note(node).reason = reason
         node.meta |= {QUANTIZE_WEIGHT: arithmetic != "float", DYNAMIC: arithmetic == "dynamic"}
+        if arithmetic != "float":
+            correct_bias(node)
     sites = _calibrated_sites(choose_sites(graph, choices, policy, grids), grids)
     for name, grid in _shared_grids(graph, sites, grids).items():
         node, position = sites[name]
