@@ -1,7 +1,9 @@
 """Each private name of torch's that torch_armops/_torch.py uses still means what it did."""
 
 import collections
+import ctypes
 import logging
+import pickle
 
 import pytest
 import torch
@@ -381,3 +383,53 @@ def test_compile_frames_and_skip_frame(fresh_dynamo):
         assert torch.equal(compiled(x := torch.ones(size)), outer(x)) and asked == expected
     assert inputs == [1, 1, 2]  # The last graph also takes the size.
     assert all(name in logging.root.manager.loggerDict for name in _torch.DYNAMO_LOGGERS)
+# Tracing
+
+
+def test_decomposition_of():
+    assert _torch.decomposition_of(aten.flatten.using_ints)(torch.ones(2, 3)).shape == (6,)
+    assert _torch.decomposition_of(aten.view.default) is None
+
+
+def test_library_path():
+    uses_openmp = "OpenMP" in torch.__config__.parallel_info().split("ATen parallel backend:")[1]
+    assert hasattr(ctypes.CDLL(_torch.LIBRARY_PATH), "omp_get_max_threads") == uses_openmp
+
+
+def test_memory_of():
+    x = torch.ones(4)
+    assert _torch.memory_of(x) == _torch.memory_of(x[1:]) != _torch.memory_of(torch.ones(4))
+
+
+def test_forget_hooks_that_calls_ignore():
+    layer = nn.Identity()
+    layer.register_state_dict_pre_hook(lambda *args: None)
+    layer.register_load_state_dict_post_hook(lambda *args: None)
+    layer.register_full_backward_hook(lambda *args: None)
+    _torch.forget_hooks_that_calls_ignore(layer)
+    assert isinstance(pickle.loads(pickle.dumps(layer)), nn.Identity)
+
+
+def test_names_used_inside_an_export():
+    asked = []
+
+    def answer(op, args, kwargs):
+        asked.append(op)
+        return _torch.fake_tensor(args[0], [7], [1]) if op is aten.sin.default else None
+
+    class Model(nn.Module):
+        def forward(self, x):
+            assert isinstance(x, _torch.FakeTensor) and _torch.traced_node(x).op == "placeholder"
+            assert isinstance(_torch.traced_root(), nn.Module)
+            with _torch.outside_tracing():
+                assert torch.ones(3).sum().item() == 3
+            _torch.answer_first(_torch.fake_mode_of([x]), answer)
+            with _torch.decomposing({aten.cos.default: torch.sin}):
+                y = x.cos()
+            assert y.shape == (7,)
+            return y
+
+    graph = torch.export.export(Model(), (torch.ones(3),), strict=False).graph
+    assert [node.target for node in graph.nodes if node.op == "call_function"] == [aten.sin.default]
+    assert aten.sin.default in asked
+    assert _torch.DispatchMode is TorchDispatchMode

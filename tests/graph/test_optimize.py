@@ -1,10 +1,14 @@
 """The module that `optimize` returns: its inputs, outputs, sizes and errors."""
 
+import argparse
 import collections
 import concurrent.futures
 import copy
 import dataclasses
 import gc
+import math
+import pickle
+import warnings
 import weakref
 
 import pytest
@@ -320,3 +324,100 @@ def test_bad_models():
         armops.optimize(torch.relu, (x,))
     with pytest.raises(TypeError, match="example_inputs is a int"):
         armops.optimize(conv().eval(), 3)
+
+
+def test_fixed_size():
+    model, x = Classifier(), torch.randn(2, 3, 16, 16)
+    fast = armops.optimize(model, (x,), fixed_size=True)
+    assert_matches(fast, model, torch.randn_like(x))
+    assert_matches(fast, model, image=x)
+    for module in (fast, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        for shape in [(1, 3, 16, 16), (2, 3, 16, 24)]:
+            with pytest.raises(RuntimeError, match="fixed_size=True"):
+                module(torch.randn(shape))
+    small = armops.quantize(model, [(x,)], dynamic=True, fixed_size=True)
+    with pytest.raises(RuntimeError, match="fixed_size=True"):
+        small(x[:1])
+
+
+def test_sizes_that_blow_up_fall_back_to_the_examples():
+    def function(m, x):
+        for layer in m.layers:  # TensorFlow's "same" padding, in which each size names the one before it four times.
+            height, width = (max((math.ceil(size / 2) - 1) * 2 + 3 - size, 0) for size in x.shape[2:])
+            x = layer(F.pad(x, (width // 2, width - width // 2, height // 2, height - height // 2)))
+        return x
+
+    model = Net(function, layers=nn.ModuleList(conv(stride=2, padding=0) for _ in range(5)))
+    with pytest.warns(UserWarning, match=r"traced for the example's, \[\[1, 4, 64, 64\]\]"):
+        fast = optimized(model, torch.randn(1, 4, 64, 64))
+    assert_matches(fast, model, torch.randn(3, 4, 64, 64))
+    assert programs(fast) == 1
+    assert_matches(fast, model, torch.randn(1, 4, 75, 64))
+
+
+def test_tracing_again_warns_with_its_reason():
+    model, x = Net(lambda m, x, gain=1: m.conv(x) * gain, conv=conv()), torch.randn(2, 4, 5, 5)
+    fast = armops.optimize(model, (x,))
+    calls = {
+        r"shapes \[\[2, 4, 1, 5\]\]": (x[:, :, :1],),
+        "arguments other than tensors": (x, 2),
+        r"strides \[\[100, 1, 20, 4\]\]": (x.contiguous(memory_format=torch.channels_last),),
+    }
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", armops.RetraceWarning)
+        for reason, args in calls.items():
+            with pytest.raises(armops.RetraceWarning, match=reason):
+                fast(*args)
+    assert programs(fast) == 1
+    with pytest.warns(armops.RetraceWarning) as caught:
+        fast(x, 2), fast(x, 2)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+class Described(nn.Conv2d):
+    main_input_name = "pixels"
+
+    def describe(self):
+        return "a model"
+
+
+def test_plain_attributes_are_kept(tmp_path):
+    model, x = Described(4, 4, 1).half().eval(), torch.randn(2, 4, 5, 5).half()
+    model.names, model.config, model.strides = {0: "cat"}, argparse.Namespace(size=5), torch.tensor([8, 16])
+    model.head = nn.Identity().eval()
+    fast = armops.optimize(model, (x,))
+    model.names[0] = "dog"
+    armops.save(fast, tmp_path / "model")
+    loaded = armops.load(tmp_path / "model")
+    for module in (fast, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)), loaded):
+        assert (module.device, module.dtype) == (torch.device("cpu"), torch.float16)
+        assert (module.names, module.main_input_name, module.strides.tolist()) == ({0: "cat"}, "pixels", [8, 16])
+        assert module is loaded or module.config.size == 5
+        for name in ("describe", "head", "weight"):
+            with pytest.raises(AttributeError, match=f"'{name}'.*torch_armops.accelerate"):
+                getattr(module, name)
+
+
+def test_errors_name_labels_in_a_batch():
+    model, samples = conv().eval(), torch.utils.data.TensorDataset(torch.randn(4, 4, 5, 5), torch.arange(4))
+    with pytest.raises(RuntimeError, match=r"(?s)model itself fails.*labels, as a DataLoader yields"):
+        armops.quantize(model, torch.utils.data.DataLoader(samples, 2))
+    with pytest.raises(RuntimeError, match="It runs without 'label'"):
+        armops.optimize(model, {"input": torch.randn(2, 4, 5, 5), "label": torch.arange(2)})
+    with pytest.raises(RuntimeError, match=r"model itself fails.*expected input.*4 channels"):
+        armops.optimize(model, torch.randn(2, 3, 5, 5))
+
+
+def test_errors_name_a_decoders_cache():
+    class DynamicCache:
+        pass
+
+    with pytest.raises(RuntimeError, match=r"decoder's cache.*use_cache=False.*accelerate"):
+        armops.optimize(Net(lambda m, x: (x, DynamicCache())), torch.randn(2, 4))
+    with pytest.raises(TypeError, match="decoder's cache"):
+        armops.optimize(Net(lambda m, x, cache: x), (torch.randn(2, 4), DynamicCache()))
+
+
+def test_errors_name_a_lack_of_memory():
+    with pytest.raises(torch.OutOfMemoryError, match="ran out of memory"):
+        armops.optimize(Net(lambda m, x: x + x.new_zeros(2**58).sum()), torch.randn(2, 4))
