@@ -172,7 +172,7 @@ def calibrate(
     """
     calibration = _Calibration(policy)
     calibration.add_trace(*first)
-    with tqdm(batches, "Calibrating", total, unit="batch") as progress:
+    with tqdm(batches, "Calibrating", total, unit="batch", leave=False, disable=None) as progress:
         for tensors, structure in progress:
             if structure != inputs:
                 raise ValueError("batches differ in their arguments; only the tensors may change between them")
