@@ -263,7 +263,9 @@ def stream_with_a_dict(m, x, cache):
 
 def stream_with_a_list(m, x, cache):
     cache.append(x[:, :, -2:])
-    return m.conv(torch.cat([cache.pop(0), x], 2))
+    oldest = cache[0]
+    del cache[0]
+    return m.conv(torch.cat([oldest, x], 2))
 
 
 def stream_with_a_dataclass(m, x, cache):

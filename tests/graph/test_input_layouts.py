@@ -18,7 +18,7 @@ def channels_last(x):
         lambda x: x.as_strided((x.shape[0], x.shape[1] - 3, 4), (x.stride(0), x.stride(1), x.stride(1))),
         lambda x: torch.as_strided(x[:, 1:], (2, 4), (3, 1)),
         lambda x: x.as_strided((2, 4), (3, 1), x.storage_offset() + 1),
-        lambda x: x[:, :4] * (2 if x.is_contiguous() else 3),
+        lambda x: x[:, :4] if x.is_contiguous() else x[:, 4:8],
     ],
 )
 @torch.no_grad()

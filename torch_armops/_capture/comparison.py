@@ -248,7 +248,7 @@ def compare(model: nn.Module, traced: Trace, tensors: Sequence[Tensor]) -> Compa
         difference = _difference(model, traced, *_call_on_others(model, traced, tensors, 2))
         # What changes on every call may be a mere statistic, or may take effect only after many calls.
         if difference is None and second is not None:
-            grows = second.has_grown()
+            grows = Snapshot(model).size() > second.size()
             if second.advance_counters(_CALLS_TO_END_A_WARM_UP) or grows:
                 for _ in range(_CALLS_TO_FILL_A_HISTORY if grows else 0):
                     _call_on_others(model, traced, tensors, 1)

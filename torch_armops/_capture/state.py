@@ -80,8 +80,10 @@ class Snapshot:
     """What each attribute, collection and closure of a model holds. As a context, it puts that back on leaving."""
 
     def __init__(self, model: nn.Module) -> None:
-        holders = [x for x in reachable(model).values() if isinstance(x, (types.CellType, *_COLLECTIONS))]
-        self._held = [(holder, _held(holder)) for holder in holders]
+        everything = reachable(model).values()
+        self._held = [(x, _held(x)) for x in everything if isinstance(x, (types.CellType, *_COLLECTIONS))]
+        self._in_tensors_and_tuples = sum(x.numel() for x in everything if isinstance(x, Tensor))
+        self._in_tensors_and_tuples += sum(len(x) for x in everything if isinstance(x, tuple))
 
     def _changes(self) -> Iterator[tuple[Any, list[Any], list[Any]]]:
         for holder, before in self._held:
@@ -92,8 +94,9 @@ class Snapshot:
     def has_changed(self) -> bool:
         return any(self._changes())
 
-    def has_grown(self) -> bool:
-        return any(len(now) > len(before) for _, before, now in self._changes())
+    def size(self) -> int:
+        """Items and tensors' elements, as they were. It grows from call to call in a model that keeps a history."""
+        return sum(len(held) for _, held in self._held) + self._in_tensors_and_tuples
 
     def advance_counters(self, calls: int) -> bool:
         """Moves each number that has changed as far as `calls` more such changes would. False if none has."""
