@@ -194,6 +194,12 @@ def answer_first(fake_mode: Any, answer: Callable[..., Any]) -> None:
     fake_mode.dispatch = dispatch
 
 
+def wrap_reasoning(fake_mode: Any, wrap: Callable[[Any], Any]) -> None:
+    """Wraps the functions with which this one fake mode simplifies and compares symbolic sizes."""
+    shape_env = fake_mode.shape_env
+    shape_env.simplify, shape_env.evaluate_expr = wrap(shape_env.simplify), wrap(shape_env.evaluate_expr)
+
+
 def traced_node(tensor: Tensor) -> Node | None:
     """The node that stands for a tensor in the graph that this thread is tracing."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot

@@ -198,7 +198,7 @@ class Draw:
         return self.choice(False, True)
 
     def dim(self, x):
-        return self.choice(*range(1, x.dim()))
+        return self.once(lambda: self.rng.randrange(1, x.dim()))
 
     def shuffled(self, *items):
         return [items[i] for i in self.once(lambda: self.rng.sample(range(len(items)), len(items)))]

@@ -151,11 +151,20 @@ def check_dynamic(model, calls, path):
     assert_same_frozen(armops.quantize(model, [calls[0].inputs()], dynamic=True), model, calls, path, INT8_NOISE)
 
 
+def without_inductor(module, examples, options):
+    """Runs the rewritten graph as it is. Inductor would spend seconds on it, and test_compile.py covers that."""
+    # Inductor takes this operator apart, while its kernel refuses some strides.
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.native_group_norm.default):
+        with module.graph.inserting_before(node):
+            node.update_arg(0, module.graph.call_method("contiguous", node.args[:1]))
+    module.recompile()
+    return module
+
+
 def check_backend(model, calls, path):
-    """The rewritten graph runs as it is: Inductor would spend seconds on it, and test_compile.py covers that."""
     torch.compiler.reset()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_torch, "compile_with_inductor", lambda module, examples, options: module)
+        patch.setattr(_torch, "compile_with_inductor", without_inductor)
         assert_same(torch.compile(copy.deepcopy(model), backend="armops"), model, calls[:3], layouts=False)
 
 

@@ -24,7 +24,7 @@ from .copies import named_weights
 from .functional import Definitions, remove_writes
 from .nodes import SOURCE
 from .state import Snapshot
-from .symbolic import speed_up
+from .symbolic import Budget, speed_up
 from .trace import Trace
 from .watching import Watcher, WeightReader
 
@@ -90,16 +90,16 @@ class _Findings:
 class _Flat(nn.Module):
     """The model as a function from tensors to tensors."""
 
-    def __init__(self, model: nn.Module, inputs: Structure, findings: _Findings) -> None:
+    def __init__(self, model: nn.Module, inputs: Structure, findings: _Findings, budget: Budget) -> None:
         super().__init__()
         self.model = model
         weights = dict(named_weights(model))
 
         # A closure, because export searches a module's attributes for tensors, and undoes changes to them.
         def run(model: nn.Module, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
-            speed_up(tensors)
+            speed_up(tensors, budget)
             reader = WeightReader(model, weights)
-            with _torch.decomposing(Definitions(reader.definitions())), Watcher(reader.is_constant) as watcher:
+            with _torch.decomposing(Definitions(reader.definitions())), Watcher(reader.is_constant, budget) as watcher:
                 leaves, findings.outputs, findings.updates = call_flat(model, inputs, tensors)
             findings.depends_on_layout = watcher.depends_on_layout()
             findings.depends_on_offset = watcher.depends_on_offset()
@@ -113,14 +113,14 @@ class _Flat(nn.Module):
 
 def export(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free: FreeSizes) -> Trace:
     """Raises what torch.export raises."""
-    with quiet(*_torch.EXPORT_LOGGERS), plain_inference(), never_rewinding():
+    with quiet(*_torch.EXPORT_LOGGERS), plain_inference(), never_rewinding(), Budget() as budget:
         # Dense and distinct, so that the graph assumes nothing about gaps or aliases.
         stand_ins = [torch.empty_like(tensor) for tensor in tensors]
-        program, findings = _export(model, inputs, stand_ins, free)
+        program, findings = _export(model, inputs, stand_ins, free, budget)
         layouts: list[Any] | None = [(None, None)] * len(tensors) if findings.depends_on_layout else None
         has_gaps = any(x.stride() != dense.stride() for x, dense in zip(tensors, stand_ins, strict=True))
         if findings.depends_on_offset or (findings.depends_on_layout and has_gaps):
-            program, findings = _export(model, inputs, [same_layout(x) for x in tensors], FreeSizes.NONE)
+            program, findings = _export(model, inputs, [same_layout(x) for x in tensors], FreeSizes.NONE, budget)
             layouts = [(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None) for x in tensors]
         if not remove_writes(program.graph):
             program = program.run_decompositions({})
@@ -151,14 +151,14 @@ def same_layout(tensor: Tensor) -> Tensor:
 
 
 def _export(
-    model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free: FreeSizes
+    model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free: FreeSizes, budget: Budget
 ) -> tuple[torch.export.ExportedProgram, _Findings]:
     dims = [range(x.dim() if free is FreeSizes.ALL else min(x.dim(), 1)) for x in tensors]
     sizes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in dims)
     findings = _Findings()
     with Snapshot(model):
         program = torch.export.export(
-            _Flat(model, inputs, findings),
+            _Flat(model, inputs, findings, budget),
             tuple(tensors),
             dynamic_shapes=(sizes,) if sizes and free is not FreeSizes.NONE else None,
             strict=False,

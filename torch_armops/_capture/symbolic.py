@@ -6,7 +6,9 @@ each of which compares symbolic strides, and in a MobileNet they take four fifth
 
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -21,16 +23,62 @@ from .nodes import aten, example_size
 # Terms in one size. Convolutions leave under 10 and a U-Net's crops under 100. TensorFlow-style padding multiplies them
 # by five at each stride, and SymPy's time grows faster still.
 MAX_TERMS = 150
+# The time for reasoning, in the units of `_unit`. Tracing an operator at a fixed size takes about 5.
+_BASE_UNITS = 1500
+_UNITS_FOR_AN_OPERATOR = 10
 
 
 class SizesTooComplexError(BaseException):
     """Not an Exception, so that neither torch nor the model swallows it."""
 
 
-def speed_up(tensors: Sequence[Tensor]) -> None:
+class Budget:
+    """As a context, stops a trace that spends too long reasoning about sizes, as Swin's windows make it do."""
+
+    def __init__(self) -> None:
+        self._spent, self._start, self._allowed = 0.0, 0.0, _BASE_UNITS * _unit()
+        self._is_timing = False
+
+    def __enter__(self) -> "Budget":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._allowed = math.inf  # The rewrite goes on using the same sizes.
+
+    def add_operator(self) -> None:
+        self._allowed += _UNITS_FOR_AN_OPERATOR * _unit()
+
+    def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            outermost = not self._is_timing
+            if outermost:
+                self._is_timing, self._start = True, time.thread_time()
+            try:
+                if self._spent + time.thread_time() - self._start > self._allowed:
+                    raise SizesTooComplexError
+                return function(*args, **kwargs)
+            finally:
+                if outermost:
+                    self._is_timing, self._spent = False, self._spent + time.thread_time() - self._start
+
+        return call
+
+
+@functools.cache
+def _unit() -> float:
+    """The time of a fixed piece of Python, about a millisecond on a server, so that a slow CPU is given longer."""
+    rounds, start = 0, time.thread_time()
+    while time.thread_time() - start < 0.02:
+        rounds += 1
+        sorted(str(number) for number in range(10_000))
+    return (time.thread_time() - start) / rounds
+
+
+def speed_up(tensors: Sequence[Tensor], budget: Budget) -> None:
     """Takes the fake inputs of a trace that has just begun. It lasts as long as their fake mode does."""
     if any(isinstance(size, torch.SymInt) for tensor in tensors for size in tensor.shape):
         _torch.answer_first(_torch.fake_mode_of(tensors), _answer)
+        _torch.wrap_reasoning(_torch.fake_mode_of(tensors), budget.timed)
 
 
 def require_simple(sizes: Any) -> None:

@@ -13,7 +13,7 @@ from .. import _torch
 from .._ops.schema import Operator
 from .copies import is_hollow, named_weights
 from .nodes import aten, calls, is_pure
-from .symbolic import require_simple
+from .symbolic import Budget, require_simple
 
 _READ_LAYOUT = {
     "stride",
@@ -92,9 +92,9 @@ class WeightReader:
 class Watcher(TorchFunctionMode):
     """Notes whether the values depend on how the inputs lie in memory, and stops a trace whose sizes blow up."""
 
-    def __init__(self, is_constant: Callable[[Tensor], bool]) -> None:
+    def __init__(self, is_constant: Callable[[Tensor], bool], budget: Budget) -> None:
         super().__init__()
-        self._is_constant = is_constant
+        self._is_constant, self._budget = is_constant, budget
         self._read: set[str] = set()
         self._maybe_copies: list[tuple[Tensor, int]] = []
 
@@ -113,6 +113,7 @@ class Watcher(TorchFunctionMode):
                 self._maybe_copies += [(x, _torch.version_of(x)) for x in (source, result) if isinstance(x, Tensor)]
         if isinstance(result, Tensor) and not result.is_nested:
             require_simple(result.shape)
+            self._budget.add_operator()
         return result
 
     def depends_on_layout(self) -> bool:

@@ -24,7 +24,7 @@ def is_storable(tensor: Tensor) -> bool:
 
 def bytes_of(block: Tensor) -> Any:
     """A buffer over a contiguous tensor."""
-    return block.reshape(-1).view(torch.uint8).numpy() if block.numel() else b""
+    return block.as_strided([block.numel()], [1]).view(torch.uint8).numpy() if block.numel() else b""
 
 
 def _span(shape: Any, strides: Any) -> int:
