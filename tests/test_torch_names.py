@@ -383,6 +383,8 @@ def test_compile_frames_and_skip_frame(fresh_dynamo):
         assert torch.equal(compiled(x := torch.ones(size)), outer(x)) and asked == expected
     assert inputs == [1, 1, 2]  # The last graph also takes the size.
     assert all(name in logging.root.manager.loggerDict for name in _torch.DYNAMO_LOGGERS)
+
+
 # Tracing
 
 
@@ -433,3 +435,17 @@ def test_names_used_inside_an_export():
     assert [node.target for node in graph.nodes if node.op == "call_function"] == [aten.sin.default]
     assert aten.sin.default in asked
     assert _torch.DispatchMode is TorchDispatchMode
+
+
+def test_wrap_reasoning():
+    called = set()
+
+    def wrap(function):
+        return lambda *args, **kwargs: called.add(function.__name__) or function(*args, **kwargs)
+
+    def read(x):
+        _torch.wrap_reasoning(_torch.fake_mode_of([x]), wrap)
+        assert x.shape[0] // 2 > 2
+
+    traced_sizes(read, torch.ones(9))
+    assert called == {"simplify", "evaluate_expr"}

@@ -344,7 +344,9 @@ def test_a_number_read_from_an_input_stays_current():
 # Tracing again
 
 
-@pytest.mark.parametrize("wrap", [nn.utils.parametrizations.weight_norm, nn.utils.parametrizations.spectral_norm, nn.utils.weight_norm])
+@pytest.mark.parametrize(
+    "wrap", [nn.utils.parametrizations.weight_norm, nn.utils.parametrizations.spectral_norm, nn.utils.weight_norm]
+)
 @pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
 def test_a_saved_model_with_computed_weights_takes_other_sizes(wrap):
     model = nn.Sequential(wrap(conv())).eval()
