@@ -124,7 +124,8 @@ def _checked_trace(
         difference, results = compare(model, traced, tensors)
         if difference is None:
             if batch > 1:
-                traced.batch_may_be_one = _agrees_on_one(traced, model, _with_batch(tensors, batch, 1), results)
+                for_one = _results_for_one(traced, model, _with_batch(tensors, batch, 1))
+                traced.batch_may_be_one = for_one is not None and all(map(_same_order, for_one, results))
             _use_real_strides(traced, tensors, results)
             return traced
     raise _DiffersError(difference)
@@ -132,38 +133,40 @@ def _checked_trace(
 
 def _serves_a_batch_of_one(traced: Trace, model: nn.Module, single: Sequence[Tensor], pair: Sequence[Tensor]) -> bool:
     """Takes a graph that was traced on `pair`, and readies it if the answer is yes."""
-    if not _shows_strides(traced):
-        return _agrees_on_one(traced, model, single, None)
+    for_one = _results_for_one(traced, model, single)
+    if for_one is None or not _shows_strides(traced):
+        return for_one is not None
     try:
         with Snapshot(model):
-            results = run_model(model, traced, pair).results
+            for_two = run_model(model, traced, pair).results
     except Exception as error:
         raise_if_out_of_memory(error)
         return False
-    if not _agrees_on_one(traced, model, single, results):
+    if all(map(_same_order, for_one, for_two)):
+        _use_real_strides(traced, pair, for_two)
+        return True
+    if [x.dim() for x in for_one] != [x.dim() for x in for_two]:
         return False
-    _use_real_strides(traced, pair, results)
+    traced.batch_is_one = True
+    _use_real_strides(traced, single, for_one)
     return True
 
 
-def _agrees_on_one(traced: Trace, model: nn.Module, single: Sequence[Tensor], for_more: list[Any] | None) -> bool:
-    """Whether a graph that assumed a batch of 2 or more is right for 1. `squeeze()` and `if len(x) == 1` are not.
-
-    `for_more` has the model's results for a larger batch. The strides of a batch of 1 can hide channels-last from
-    torch, and so change their layout.
-    """
+def _results_for_one(traced: Trace, model: nn.Module, single: Sequence[Tensor]) -> list[Any] | None:
+    """The model's, if a graph that assumed a batch of 2 or more is right for 1. With `if len(x) == 1` it is not."""
     traced.batch_may_be_one = True
     if not traced.suits(single):
-        return False
+        return None
     try:
         difference, results = compare(model, traced, single)
     except Exception as error:
         raise_if_out_of_memory(error)
-        return False
-    return difference is None and all(map(_same_order, results, for_more or ()))
+        return None
+    return results if difference is None else None
 
 
 def _same_order(one: object, many: object) -> bool:
+    """The strides of a batch of 1 can hide channels-last from torch, and so change a result's layout."""
     if not (isinstance(one, Tensor) and isinstance(many, Tensor) and one.layout == torch.strided):
         return True
     if one.dim() != many.dim():

@@ -20,7 +20,7 @@ def size_symbols(inputs: Sequence[Tensor]) -> dict[Any, tuple[int, int]]:
     return places
 
 
-def size_guards(inputs: Sequence[Tensor], batch_may_be_one: bool) -> list[str]:
+def size_guards(inputs: Sequence[Tensor], batch_may_be_one: bool, batch_is_one: bool) -> list[str]:
     """`inputs` are the graph's fake inputs. Tracing assumes, with no guard, that symbolic sizes exceed 1."""
     places = size_symbols(inputs)
     names = {symbol: f"shapes[{i}][{dim}]" for symbol, (i, dim) in places.items()}
@@ -46,6 +46,8 @@ def size_guards(inputs: Sequence[Tensor], batch_may_be_one: bool) -> list[str]:
         if bounds.upper.is_Integer:
             guards.append(f"{name} <= {bounds.upper}")
     guards += [f"({name} == 1) == ({batches[0]} == 1)" for name in batches[1:]]
+    if batch_is_one:
+        guards += [f"{name} == 1" for name in batches]
     conditions = [guard.expr for guard in shape_env.guards]
     # Assertions about sizes that depend on data stay in the graph.
     asserted = [check.expr for checks in shape_env.deferred_runtime_asserts.values() for check in checks]

@@ -28,6 +28,7 @@ class Trace:
     layouts: list[Any] | None  # As in acceptance.py.
     example_shapes: list[torch.Size]
     batch_may_be_one: bool = False
+    batch_is_one: bool = False  # Traced for a larger batch, but given the strides that the model has for 1.
     sizes_blew_up: bool = False
     copies_differ: bool = False  # A copy of the model does not behave as it does, so none may be traced again.
 
@@ -45,7 +46,7 @@ class Trace:
             "outputs": self.outputs,
             "updates": self.updates,
             "tensors": [(x.dtype, x.dim(), None if any_layout and x.dim() > 2 else memory_order(x)) for x in fakes],
-            "guards": size_guards(fakes, self.batch_may_be_one),
+            "guards": size_guards(fakes, self.batch_may_be_one, self.batch_is_one),
             "layouts": self.layouts,
             "written": self.written,
         }
