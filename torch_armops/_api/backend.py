@@ -194,7 +194,7 @@ class _Operands:
 def _hoist_operands(graph: Graph, placeholders: Sequence[Node]) -> list[_Operands]:
     """Turns what the layers need prepared into further inputs, so that Inductor does not compute it on each call."""
     layers, last = [], placeholders[-1] if placeholders else None
-    for layer in find(graph, arm._conv2d_prepared.default, arm._gemm_prepared.default):
+    for layer in find(graph, arm._convolution.default, arm._gemm_prepared.default):
         operands = [node for node in layer.all_input_nodes if OPERAND in node.meta]
         if operands:
             layers.append(_Operands(operands, placeholders))

@@ -160,3 +160,8 @@ def replace(old: Node, new: Node) -> None:
 def become(node: Node, target: Callable[..., Any], *args: Any) -> None:
     """Changes what a node calls, keeping its users and its note."""
     node.target, node.args, node.kwargs = target, args, {}
+
+
+def set_arguments(node: Node, **changes: Any) -> None:
+    """Changes an operator's arguments by their names."""
+    node.args, node.kwargs = tuple((arguments(node) | changes).values()), {}

@@ -1,7 +1,8 @@
 """One description for a convolution of any rank, and how its weights are arranged for preparing."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -46,6 +47,23 @@ class Convolution(NamedTuple):
             fast_math=bool(layer.fast_math),
             layout=layer.layout,
         )
+
+    def planar_layer(self) -> Layer:
+        """The ordinary 2-D layer whose weights, from `planar`, are prepared for this one."""
+        outputs, inputs, *kernel = self.weight_shape
+        if self.transposed:
+            return Layer(outputs, inputs, 1, math.prod(kernel), groups=self.groups)
+        depth, height, width = (1, 1, *kernel)[-3:]
+        top, bottom, left, right = (0, 0, *self.padding)[-4:]
+        sweep = (*(1, *self.stride)[-2:], left, right, top, bottom, *(1, *self.dilation)[-2:])
+        options = (self.groups, self.algorithm, int(self.fast_math))
+        return Layer._make((outputs, depth * inputs, height, width, *sweep, *options, CHANNELS_LAST, 0))
+
+    def planar_input(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """For a batch of that shape, the batch on which the planar layer does the same work."""
+        if self.rank < 3:
+            return (*shape[:2], *(1, *shape[2:])[-2:])
+        return (shape[0] * self.output_sizes(tuple(shape[2:]))[0], shape[1] * self.weight_shape[2], *shape[3:])
 
     @property
     def rank(self) -> int:

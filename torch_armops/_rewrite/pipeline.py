@@ -13,7 +13,7 @@ from .lowering import concatenate, views
 from .lowering.layers import Target, lower_layers
 from .lowering.pooling import lower_max_pools
 from .passes.folds import Folder
-from .passes.fusions import fuse
+from .passes.fusions import fuse, fuse_into_float_layers
 from .passes.layers import recognise_layers
 from .passes.simplify import simplify
 from .passes.sizes import read_sizes_from_inputs
@@ -45,6 +45,7 @@ def fuse_graph(graph: Graph, folder: Folder, read: Reader = None) -> None:
 def lower_graph(graph: Graph, target: Target, read: Reader = None) -> None:
     if read is not None:
         lower_8bit(graph, target, read)
+    fuse_into_float_layers(graph)
     lower_layers(graph, target)
     for operator in _LOWERINGS:
         operator.lower(graph)

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, become, emit, example_size, find, value
-from ..._ops.encoding import DTYPE_CODES, Layer, algorithm_code
-from ..._ops.planning import plan_layer
+from ..._capture.nodes import become, emit, example_size, find, set_arguments, value
+from ..._ops.convolution import Convolution, planar
+from ..._ops.encoding import DTYPE_CODES, algorithm_code
+from ..._ops.planning import plan_convolution
 from ..._ops.schema import arm
 from ..lineage import OPERAND, Operand
 from ..passes import folding
@@ -36,17 +37,20 @@ def operand(layer: Node, role: str, target: Callable[..., Tensor], *args: Any, l
     return node
 
 
-def prepared_convolution(node: Node, input: Node, weight: Node, layer: Layer, target: Target) -> Node:
+def prepared_convolution(node: Node, input: Node, weight: Node, layer: Convolution, target: Target) -> Node:
+    if layer.transposed or layer.rank != 2:
+        weight = emit(node, planar, weight, layer.stride, layer.dilation, layer.transposed)
     example = torch.empty([target.size(size) for size in value(input).shape], dtype=value(input).dtype, device="meta")
-    form = plan_layer(example, value(weight), layer).form
-    prepared = operand(node, "weight", arm._prepare_conv2d.default, weight, list(layer), form)
-    prepared.meta[TUNED_FOR] = tuple(example.shape)
+    form = plan_convolution(example, value(weight), layer).form
+    prepared = operand(node, "weight", arm._prepare_conv2d.default, weight, list(layer.planar_layer()), form)
+    if not layer.transposed:  # That has only one form.
+        prepared.meta[TUNED_FOR] = layer.planar_input(example.shape)
     return prepared
 
 
 def lower_layers(graph: Graph, target: Target) -> None:
     for node in find(graph, fused_layer):
-        input, weight, bias, residual, geometry, activation = Fused.of(node)
+        input, weight, bias, residual, geometry, activation, *float_only = Fused.of(node)
         dtype = value(node).dtype
         bias = bias and operand(node, "bias", folding.packed, bias, dtype if geometry is None else torch.float32)
         if value(weight).dtype != dtype:
@@ -56,12 +60,10 @@ def lower_layers(graph: Graph, target: Target) -> None:
             shape = [DTYPE_CODES[dtype], *reversed(value(weight).shape)]
             become(node, arm._gemm_prepared.default, input, prepared, shape, bias, residual, 1.0, 1.0, *activation)
         else:
-            layer = geometry._replace(activation=activation.code, fast_math=geometry.fast_math | target.fast_math)
-            layer = layer._replace(algorithm=algorithm_code(target.algorithm) or layer.algorithm)
-            prepared = prepared_convolution(node, input, weight, layer, target)
-            become(node, arm._conv2d_prepared.default, input, prepared, list(layer), bias, residual, *activation[1:])
+            algorithm = algorithm_code(target.algorithm) or geometry.algorithm
+            layer = geometry._replace(algorithm=algorithm, fast_math=geometry.fast_math or target.fast_math)
+            operands = input, prepared_convolution(node, input, weight, layer, target), bias, residual
+            become(node, arm._convolution.default, *operands, *layer.arguments().values(), *activation, *float_only)
     if target.algorithm:
         for node in find(graph, arm.conv2d.default):  # Its weight is computed from the input.
-            become(
-                node, arm.conv2d.default, *(arguments(node) | {"algorithm": algorithm_code(target.algorithm)}).values()
-            )
+            set_arguments(node, algorithm=algorithm_code(target.algorithm))

@@ -4,6 +4,7 @@ The graph is functional, so no fusion has to look for in-place writes. One that 
 through `Folder.fold`, which may refuse it.
 """
 
+import itertools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -29,12 +30,12 @@ from ..._capture.nodes import (
     value,
 )
 from ..._ops import activations
-from ..._ops.encoding import CHANNELS_LAST, Layer
+from ..._ops.convolution import Convolution
 from ..lineage import Fold
 from ..quantization.grids import dequantize, is_quantized_weight, quantize
 from . import folding
 from .activations import activation_of
-from .folds import Folded, Folder, flush_denormals
+from .folds import Folded, Folder, flush_denormals, per_channel
 from .layers import ACTIVATION_CALL, Fused, fused_layer, reshaped_to_rows, update
 
 _BATCH_NORM = aten._native_batch_norm_legit_no_training.default
@@ -57,6 +58,15 @@ def fuse(graph: Graph, folder: Folder) -> None:
         _fuse_tail(layer, folder)
         if not note(layer).fused:
             replace(layer, first_input(layer))
+    graph.eliminate_dead_code()
+
+
+def fuse_into_float_layers(graph: Graph) -> None:
+    """What 8-bit layers cannot take in, so it waits until those are lowered."""
+    for layer in find(graph, fused_layer):
+        _gate(layer)
+        while (tail := _tail(layer, Folder())) and any(fusion(tail) for fusion in _AFTER_FLOAT):
+            pass
     graph.eliminate_dead_code()
 
 
@@ -88,7 +98,7 @@ def _identity_before(norm: Node) -> Node:
     input = first_input(norm)
     weight = emit(norm, folding.identity_filter, arguments(norm)["running_var"])
     channels = value(weight).shape[0]
-    geometry = Layer(channels, 1, 1, 1, groups=channels, layout=CHANNELS_LAST)
+    geometry = Convolution.pointwise(channels, 1, groups=channels)
     layer = emit(norm, fused_layer, *Fused(input, weight, geometry=geometry).args(), like=input)
     note(layer).kind = "scale"
     norm.update_arg(0, layer)
@@ -97,7 +107,7 @@ def _identity_before(norm: Node) -> Node:
 
 def _zero_padding(layer: Node, folder: Folder) -> bool:
     fused = Fused.of(layer)
-    if fused.geometry is None:
+    if fused.geometry is None or fused.geometry.transposed:
         return False
     # Zero stays zero through quantisation, and a 1-D layer's input has gained a height.
     between, pad = [], fused.input
@@ -107,7 +117,7 @@ def _zero_padding(layer: Node, folder: Folder) -> bool:
     if not calls(pad, aten.pad.default, aten.constant_pad_nd.default):
         return False
     call = arguments(pad)
-    axes = 2 - sum(calls(node, aten.unsqueeze.default) for node in between)
+    axes = fused.geometry.rank - sum(calls(node, aten.unsqueeze.default) for node in between)
     sides = list(call["pad"])
     if call.get("mode", "constant") != "constant" or call["value"] or not value(pad).is_floating_point():
         return False
@@ -116,10 +126,10 @@ def _zero_padding(layer: Node, folder: Folder) -> bool:
     input = call["self"]
     for node in reversed(between):
         input = emit(layer, node.target, input, *node.args[1:])  # type: ignore[arg-type]
-    left, right, top, bottom = [*sides, 0, 0, 0, 0][:4]
-    old = fused.geometry
-    new = old._replace(left=old.left + left, right=old.right + right, top=old.top + top, bottom=old.bottom + bottom)
-    update(layer, input=input, geometry=new)
+    padding = list(fused.geometry.padding)
+    for index, side in enumerate(sides[: 2 * axes]):  # torch lists the last dimension first.
+        padding[-2 * (index // 2 + 1) + index % 2] += side
+    update(layer, input=input, geometry=fused.geometry._replace(padding=tuple(padding)))
     note(layer).fused += ["pad"] if any(sides) else []
     return True
 
@@ -290,7 +300,18 @@ def _constant_scale_or_shift(tail: _Tail) -> bool:
 
 
 def _residual(tail: _Tail) -> bool:
-    if not calls(tail.user, aten.add.Tensor) or not tail.is_affine:
+    return tail.is_affine and _take_sum(tail)
+
+
+def _residual_after_activation(tail: _Tail) -> bool:
+    if tail.fused.geometry is None or tail.fused.residual is not None or tail.is_affine or not _take_sum(tail):
+        return False
+    update(tail.layer, residual_last=True)
+    return True
+
+
+def _take_sum(tail: _Tail) -> bool:
+    if not calls(tail.user, aten.add.Tensor) or (tail.fused.geometry and tail.fused.geometry.transposed):
         return False
     residual = tail.other_operand()
     if not isinstance(residual, Node) or not same_shape_and_type(residual, tail.output):
@@ -324,5 +345,39 @@ def _activation(tail: _Tail) -> bool:
     return True
 
 
+def _prelu(tail: _Tail) -> bool:
+    if not calls(tail.user, aten.prelu.default) or tail.fused.geometry is None or tail.fused.activation.code:
+        return False
+    slopes = arguments(tail.user)["weight"]
+    if not is_constant(slopes) or (tail.channel_dim != 1 and value(slopes).numel() != 1):
+        return False
+    slopes = emit(tail.user, aten.contiguous.default, per_channel(tail.user, slopes, tail.fused.weight))
+    tail.absorb("prelu")
+    update(tail.layer, activation=activations.parse("leaky_relu"), slopes=slopes)
+    return True
+
+
+def _gate(layer: Node) -> None:
+    """A squeeze-excite's factor for each channel of each image, before a 1x1 layer."""
+    fused = Fused.of(layer)
+    geometry, product = fused.geometry, fused.input
+    if geometry is None or geometry.transposed or geometry.weight_shape[2:] != (1, 1) or geometry.groups != 1:
+        return
+    if any(geometry.padding) or not calls(product, aten.mul.Tensor) or _only_reader(product) is not layer:
+        return
+    if len(product.all_input_nodes) != 2:
+        return
+    for image, gate in itertools.permutations(product.all_input_nodes):
+        if calls(gate, aten.expand.default, aten.expand_as.default):
+            gate = first_input(gate)
+        if isinstance(value(gate), Tensor) and is_float_image(gate) and same_shape_and_type(image, product):
+            sizes = zip(value(gate).shape, (*value(image).shape[:2], 1, 1), strict=True)
+            if all(statically_known_true(size == wanted) for size, wanted in sizes):
+                update(layer, input=image, gate=gate)
+                note(layer).fused.insert(0, "gate")
+                return
+
+
 _BEFORE = (_zero_padding, _input_scale)
 _AFTER = (_batch_norm, _constant_scale_or_shift, _residual, _activation)
+_AFTER_FLOAT = (_prelu, _residual_after_activation)

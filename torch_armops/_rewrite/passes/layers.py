@@ -9,8 +9,9 @@ from torch.fx import Graph, Node
 
 from ..._capture.nodes import SOURCE, arguments, aten, become, emit, find, is_constant, note, replace, value
 from ..._ops.activations import Activation
-from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES, Layer, conv_layer
-from ..._ops.planning import plan_layer
+from ..._ops.convolution import Convolution, outputs_first, planar
+from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
+from ..._ops.planning import plan_convolution
 from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
 from ..lineage import LINEAGE, Lineage, detached
 
@@ -22,8 +23,9 @@ def fused_layer(
     weight: Tensor,
     bias: Tensor | None,
     residual: Tensor | None,
-    geometry: Sequence[int] | None,
+    geometry: Sequence[Any] | None,
     activation: Sequence[Any],
+    *float_only: Any,
 ) -> Tensor:
     """activation(layer(input) + bias + residual): a convolution, or with no geometry a linear layer.
 
@@ -34,9 +36,10 @@ def fused_layer(
         prepared, operand = arm._prepare_gemm(weight.t()), [DTYPE_CODES[input.dtype], *weight.t().shape]
         output: Tensor = arm._gemm_prepared(input, prepared, operand, bias, residual, 1, 1, *activation)
     else:
-        layer = Layer(*geometry)._replace(activation=activation[0])
-        prepared = arm._prepare_conv2d(weight, layer, plan_layer(input, weight, layer).form)
-        output = arm._conv2d_prepared(input, prepared, layer, bias, residual, *activation[1:])
+        layer = Convolution(*geometry)
+        weight = planar(weight, layer.stride, layer.dilation, layer.transposed)
+        prepared = arm._prepare_conv2d(weight, layer.planar_layer(), plan_convolution(input, weight, layer).form)
+        output = arm._convolution(input, prepared, bias, residual, *layer, *activation, *float_only)
     return output
 
 
@@ -47,16 +50,20 @@ class Fused(NamedTuple):
     weight: Node
     bias: Node | None = None
     residual: Node | None = None
-    geometry: Layer | None = None
+    geometry: Convolution | None = None
     activation: Activation = Activation()
+    # As in arm::_convolution. Only float convolutions have these.
+    slopes: Node | None = None
+    residual_last: bool = False
+    gate: Node | None = None
 
     @classmethod
     def of(cls, node: Node) -> "Fused":
         args: Any = node.args
-        return cls(args[0], args[1], args[2], args[3], args[4] and Layer(*args[4]), Activation(*args[5]))
+        return cls(*args)._replace(geometry=args[4] and Convolution(*args[4]), activation=Activation(*args[5]))
 
     def args(self) -> tuple[Any, ...]:
-        return (*self[:4], self.geometry and list(self.geometry), list(self.activation))
+        return (*self[:4], self.geometry and list(self.geometry), list(self.activation), *self[6:])
 
 
 def update(node: Node, **changes: Any) -> None:
@@ -73,16 +80,16 @@ def lineage_of(layer: Node) -> Lineage:
     return lineage
 
 
-def _settings(geometry: Layer | None) -> dict[str, Any]:
+def _settings(geometry: Convolution | None) -> dict[str, Any]:
     """Saved modules hold these. Padding is not among them, since one prepared weight serves any."""
     if geometry is None:
         return {}
     return {
-        "stride": [geometry.stride_h, geometry.stride_w],
-        "dilation": [geometry.dilation_h, geometry.dilation_w],
+        "stride": list(geometry.stride),
+        "dilation": list(geometry.dilation),
         "groups": geometry.groups,
         "algorithm": ALGORITHMS[geometry.algorithm],
-        "fast_math": bool(geometry.fast_math),
+        "fast_math": geometry.fast_math,
     }
 
 
@@ -95,20 +102,17 @@ def reshaped_to_rows(before: Node, tensor: Node, input: Node, like: Node) -> Nod
     return emit(before, aten.reshape.default, tensor, [*sizes, columns], like=like)
 
 
+_TRANSPOSED = (aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
 _TORCH_CONVOLUTIONS = (
     aten.conv1d.default,
     aten.conv1d.padding,
     aten.conv2d.default,
     aten.conv2d.padding,
+    aten.conv3d.default,
+    aten.conv3d.padding,
     aten.convolution.default,
+    *_TRANSPOSED,
 )
-_UNSUPPORTED: dict[Any, str] = {
-    aten.conv3d.default: "3-D convolutions are not supported",
-    aten.conv3d.padding: "3-D convolutions are not supported",
-    aten.conv_transpose1d.default: "transposed convolutions are not supported",
-    aten.conv_transpose2d.input: "transposed convolutions are not supported",
-    aten.conv_transpose3d.input: "transposed convolutions are not supported",
-}
 # The names of each one's input, weight and bias.
 _PRODUCTS: dict[Any, tuple[str, ...]] = {
     aten.mm.default: ("self", "mat2", ""),
@@ -119,8 +123,6 @@ _PRODUCTS: dict[Any, tuple[str, ...]] = {
 
 
 def recognise_layers(graph: Graph) -> None:
-    for node in find(graph, *_UNSUPPORTED):
-        note(node).reason = _UNSUPPORTED[node.target]
     for node in find(graph, *_TORCH_CONVOLUTIONS, *CONVOLUTIONS, arm._conv2d_live.default):
         if not is_constant(node):
             note(node).reason = _recognise_convolution(node, arguments(node))
@@ -158,47 +160,64 @@ def _activation(call: Arguments) -> Activation:
     return Activation(call.get("activation", 0), call.get("activation_a", 0.0), call.get("activation_b", 0.0))
 
 
-def _geometry(op: Operator, call: Arguments, weight_shape: Sequence[int]) -> Layer:
-    if op.namespace == "arm":
-        layer = layer_of(op, {name: value(x) if isinstance(x, Node) else x for name, x in call.items()})
-        algorithm = ALGORITHMS.index("winograd") if op is arm.winograd_conv2d.default else layer.algorithm
-        fast_math = int(call.get("fast_math", layer.fast_math))
-        return layer._replace(algorithm=call.get("algorithm", algorithm), fast_math=fast_math, groups=int(layer.groups))
-    stride, padding, dilation = call["stride"], call["padding"], call["dilation"]
-    if value(call["weight"]).dim() == 3:
-        stride, dilation = [1, *stride], [1, *dilation]
-        padding = padding if isinstance(padding, str) else [0, *padding]
-    return conv_layer(weight_shape, stride, padding, dilation, call["groups"])
+def _geometry_of_ours(op: Operator, call: Arguments) -> Convolution:
+    layer = layer_of(op, {name: value(x) if isinstance(x, Node) else x for name, x in call.items()})
+    algorithm = ALGORITHMS.index("winograd") if op is arm.winograd_conv2d.default else layer.algorithm
+    return Convolution.of_layer(layer)._replace(
+        algorithm=call.get("algorithm", algorithm),
+        fast_math=bool(call.get("fast_math", layer.fast_math)),
+        groups=int(layer.groups),
+        layout=CHANNELS_LAST,
+    )
+
+
+def _geometry(call: Arguments, weight_shape: Sequence[int], transposed: bool) -> Convolution:
+    """`weight_shape` has two spatial dimensions where the call has one."""
+    rank, kernel = value(call["weight"]).dim() - 2, weight_shape[2:]
+
+    def for_each_axis(values: Sequence[int], missing: int) -> tuple[int, ...]:
+        return (missing, *[values[axis % len(values)] for axis in range(rank)])[-len(kernel) :]
+
+    stride, dilation = for_each_axis(call["stride"], 1), for_each_axis(call["dilation"], 1)
+    if isinstance(call["padding"], str):
+        totals = [d * (k - 1) if call["padding"] == "same" else 0 for d, k in zip(dilation, kernel, strict=True)]
+    else:
+        totals = [2 * side for side in for_each_axis(call["padding"], 0)]
+    padding = tuple(side for total in totals for side in (total // 2, total - total // 2))
+    extra = for_each_axis(call["output_padding"], 0) if transposed else (0,)
+    return Convolution(tuple(weight_shape), stride, padding, dilation, call["groups"], transposed, extra)
 
 
 def _recognise_convolution(node: Node, call: Arguments) -> str:
     """Returns the reason that the node was left alone, if it was."""
     input, weight, bias = call["input"], call["weight"], call["bias"]
-    if call.get("transposed"):
-        return _UNSUPPORTED[aten.conv_transpose2d.input]
-    if value(weight).dim() == 5:
-        return _UNSUPPORTED[aten.conv3d.default]
     if call.get("tile") or call.get("ceil_mode"):
         return "a fixed tile or ceil_mode cannot be prepared"
     if not set(node.all_input_nodes) <= {input, weight, bias}:
         return "its stride, padding or groups depend on the input's size"
     if reason := _why_not(node, input, weight, bias):
         return reason
+    rank, transposed = value(weight).dim() - 2, call.get("transposed", node.target in _TRANSPOSED)
+    if (transposed or rank == 3) and call["groups"] > 1 and value(weight).shape[1] == 1:
+        return "transposed and 3-D depthwise layers have no kernel of ours"
     _name_after_weight(node, weight)
-    # Everything becomes a batch of images: a 1-D signal gets a height of 1.
+    if transposed:
+        weight = emit(node, outputs_first, weight, call["groups"])
+    # Everything becomes a batch of images or volumes: a 1-D signal gets a height of 1.
     added = [0] if value(input).dim() < value(weight).dim() else []
-    if value(weight).dim() == 3:
+    if rank == 1:
         added.append(2)
         weight = emit(node, aten.unsqueeze.default, weight, 2)
     assert isinstance(node.target, Operator)
-    geometry = _geometry(node.target, call, value(weight).shape)._replace(layout=CHANNELS_LAST)
+    is_ours = node.target.namespace == "arm"
+    geometry = _geometry_of_ours(node.target, call) if is_ours else _geometry(call, value(weight).shape, transposed)
     fake = value(node)
     for dim in added:
         input = emit(node, aten.unsqueeze.default, input, dim)
         fake = fake.unsqueeze(dim)
     output = emit(node, fused_layer, *Fused(input, weight, bias, None, geometry, _activation(call)).args(), like=node)
     output.meta["val"] = fake
-    note(output).kind = "conv1d" if 2 in added else "conv2d"
+    note(output).kind = f"conv_transpose{rank}d" if transposed else f"conv{rank}d"
     for dim in reversed(added):
         output = emit(node, aten.squeeze.dim, output, dim)
     replace(node, output)

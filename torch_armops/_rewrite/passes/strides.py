@@ -20,9 +20,10 @@ from ..._capture.nodes import (
     mark_variable,
     only_user,
     replace,
+    set_arguments,
     value,
 )
-from ..._ops.encoding import CONTIGUOUS, Layer
+from ..._ops.encoding import CONTIGUOUS
 from ..._ops.schema import arm
 
 
@@ -79,7 +80,7 @@ def restore_strides(graph: Graph) -> None:
 
 def _make_contiguous(node: Node) -> bool:
     """Has a layer write a contiguous output itself, if it can."""
-    if calls(node, arm._conv2d_prepared.default, arm._conv2d_int8.default) and only_user(node):
-        node.update_arg(2, list(Layer(*node.args[2])._replace(layout=CONTIGUOUS)))  # type: ignore[misc]
+    if calls(node, arm._convolution.default) and only_user(node):
+        set_arguments(node, layout=CONTIGUOUS)
         return True
     return calls(node, arm._gemm_prepared.default, arm._linear_dynamic.default)

@@ -13,6 +13,8 @@ from ..lineage import describe, paths_of
 from ..passes.layers import Fused, fused_layer, lineage_of
 from ..records import Records
 
+NO_8BIT_KERNEL = "float: transposed and 3-D layers have no 8-bit kernel"
+
 _INT32_MAX = 2**31 - 1
 _LEAST_ROOM_FOR_BIAS = 2**24
 _WIDEST_DYNAMIC = _INT32_MAX // (128 * 128)
@@ -48,6 +50,11 @@ def room_for_bias(layer: Node, weight_zero_point: int = 0) -> int:
     largest_weight = max(weight_zero_point + 128, 127 - weight_zero_point)
     room = _INT32_MAX - _depth(layer) * 255 * largest_weight
     return room if room >= _LEAST_ROOM_FOR_BIAS else 0
+
+
+def has_8bit_kernel(layer: Node) -> bool:
+    geometry = Fused.of(layer).geometry
+    return geometry is None or (geometry.rank == 2 and not geometry.transposed)
 
 
 def can_be_dynamic(layer: Node) -> bool:
@@ -87,6 +94,8 @@ def _choose(layer: Node, policy: Policy) -> Choice:
         return Choice("float", "float: named in skip")
     if value(layer).dtype != torch.float32:
         return Choice("float", "float: it is not float32")
+    if not has_8bit_kernel(layer):
+        return Choice("float", NO_8BIT_KERNEL)
     if weight_key(layer) in policy.exceptions:
         return Choice(*policy.exceptions[weight_key(layer)])
     if policy.dynamic and Fused.of(layer).geometry:

@@ -22,11 +22,13 @@ from ..._capture.nodes import (
     replace,
     retype,
     same_shape_and_type,
+    set_arguments,
     value,
 )
 from ..._ops import activations
 from ..._ops.activations import Activation
-from ..._ops.encoding import CHANNELS_LAST, DTYPE_CODES, Layer
+from ..._ops.convolution import Convolution
+from ..._ops.encoding import DTYPE_CODES
 from ..._ops.schema import arm
 from ..lowering.layers import Target, operand, prepared_convolution
 from ..lowering.pooling import mean_of, overhangs
@@ -34,7 +36,7 @@ from ..passes import folding
 from ..passes.activations import activation_of, bounds_of, is_clamp
 from ..passes.folds import per_channel
 from ..passes.layers import ACTIVATION_CALL, Fused, fused_layer, lineage_of, reshaped_to_rows
-from .arithmetic import can_be_dynamic, room_for_bias
+from .arithmetic import NO_8BIT_KERNEL, can_be_dynamic, has_8bit_kernel, room_for_bias
 from .grids import (
     DYNAMIC,
     EIGHT_BIT,
@@ -160,6 +162,9 @@ def _weight(node: Node, read: Callable[[Node], Tensor]) -> _Weight | None:
 
 def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> None:
     fused = Fused.of(node)
+    if not has_8bit_kernel(node):
+        note(node).reason = note(node).reason or (NO_8BIT_KERNEL if is_quantized_weight(fused.weight) else "")
+        return
     weight = _weight(node, read) if value(node).dtype == torch.float32 else None
     if weight is None:
         return
@@ -232,23 +237,16 @@ def _layer(
         values = emit(node, aten.reshape.default, values, [columns, depth, 1, 1])
         image = emit(node, aten.reshape.default, image, [-1, depth, 1, 1])
         added = added and emit(node, aten.reshape.default, added, [-1, columns, 1, 1])
-    layer = geometry or Layer(*value(values).shape)
-    layer = layer._replace(activation=activation.code, algorithm=0, fast_math=0, layout=CHANNELS_LAST)
+    layer = (geometry or Convolution.pointwise(*value(values).shape[:2]))._replace(algorithm=0, fast_math=False)
     grids = (input.grid, Grid(1.0, zero_point), output, residual.grid if residual else _FLOAT)
-    result = emit(
-        node,
-        arm._conv2d_int8.default,
-        image,
-        prepared_convolution(node, image, values, layer, target),
-        list(layer),
-        [grid.scale for grid in grids],
-        [grid.zero_point for grid in grids],
-        scales,
-        bias,
-        added,
-        *activation[1:],
-        output is _FLOAT,
-        like=node,
+    operands = image, prepared_convolution(node, image, values, layer, target), bias, added
+    result = emit(node, arm._convolution.default, *operands, *layer.arguments().values(), *activation, like=node)
+    set_arguments(
+        result,
+        scales=[grid.scale for grid in grids],
+        zero_points=[grid.zero_point for grid in grids],
+        channel_scales=scales,
+        float_output=output is _FLOAT,
     )
     note(result).kind, note(result).fused = note(node).kind, list(note(node).fused)
     if geometry is None:
@@ -301,10 +299,10 @@ def _is_image(node: Node) -> bool:
     """A guess at whether dimension 1 of 4 is the channels. It decides a layout, so a wrong one costs only time."""
     if not isinstance(value(node), Tensor) or value(node).dim() != 4:
         return False
-    if any(calls(user, arm._conv2d_int8.default) for user in node.users):
+    if any(calls(user, arm._convolution.default) for user in node.users):
         return True
     while isinstance(node.args[0] if node.args else None, Node) and not is_view(node):
-        if calls(node, arm._conv2d_int8.default) or (calls(node, fused_layer) and Fused.of(node).geometry):
+        if calls(node, arm._convolution.default) or (calls(node, fused_layer) and Fused.of(node).geometry):
             return True
         node = first_input(node)
     return node.args[1] == [0, 3, 1, 2] if calls(node, aten.permute.default) else not is_view(node)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._native import extension
+from ..._ops.convolution import Convolution
 from ..._ops.encoding import DTYPES, Layer
 from ..._ops.planning import plan_layer
 from ..._ops.schema import Arguments, arm
@@ -20,6 +21,7 @@ from .errors import expect, integer
 
 # The operators that take an argument named `prepared`, each with the convolution that a call does: None for a matrix.
 PREPARED_OPERATORS: dict[str, Callable[[Arguments], Layer | None]] = {
+    "arm._convolution.default": lambda call: Convolution.of(call).planar_layer(),
     "arm._conv2d_prepared.default": lambda call: Layer(*call["layer"]),
     "arm._conv2d_int8.default": lambda call: Layer(*call["layer"]),
     "arm._gemm_prepared.default": lambda call: None,
@@ -65,7 +67,7 @@ def unprepare(prepared: Tensor, use: Use) -> tuple[Tensor, dict[str, Any]]:
     # A form that this file does not know must not turn into wrong weights.
     if not torch.equal(prepare(weight, recipe)[: _HEADER.size + used], prepared[: _HEADER.size + used]):
         raise RuntimeError(f"prepared weights of form {form} and shape {shape} do not hold their plain taps")
-    if use.layer is not None and use.tuned_for:  # Version 1 kept no sizes, so its forms stay. They suit any CPU.
+    if use.layer is not None and use.tuned_for:  # Otherwise the form stays. Each suits any CPU.
         recipe = {"convolution": use.layer._asdict(), "tuned_for": list(use.tuned_for)}
     return weight, recipe
 
