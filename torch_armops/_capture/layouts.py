@@ -12,6 +12,7 @@ from .._ops.schema import Operator
 from .nodes import aten, emit, example_size
 
 REAL_ORDER = "armops_real_order"
+_DRAWS_FOR_EACH_ELEMENT = ("_like", "dropout", "bernoulli", "normal", "uniform")
 _READS_STRIDES = ("as_strided", "_scaled_dot_product", "view_as_complex", "_reshape_alias")
 
 
@@ -23,7 +24,10 @@ def dense(tensor: Tensor, order: Sequence[int], copy: bool) -> Tensor:
 def sees_strides(node: Node) -> bool:
     if isinstance(node.target, Operator):
         if node.target.namespace == "aten":
-            return node.target is aten.view.dtype or _torch.name_of(node.target).startswith(_READS_STRIDES)
+            name = _torch.name_of(node.target)
+            # Random values are drawn in the order that they lie in memory.
+            draws = torch.Tag.nondeterministic_seeded in node.target.tags and name.endswith(_DRAWS_FOR_EACH_ELEMENT)
+            return draws or node.target is aten.view.dtype or name.startswith(_READS_STRIDES)
         return node.target.namespace not in ("arm", "prims", "quantized_decomposed", "torchao")
     return node.op == "output" or isinstance(node.target, _torch.HigherOrderOperator)
 
