@@ -315,6 +315,19 @@ def _unpacking_ranges() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _without_transformer_fast_path() -> Iterator[None]:
+    """It hides a whole layer in one operator. Traced as a constant, the switch gets no guard."""
+    switch, was_on = torch.backends.mha.get_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+    run_while_tracing(switch)
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_on)
+        del switch._dynamo_marked_constant  # type: ignore[attr-defined]
+
+
 def _subclasses(kind: Any) -> list[Any]:
     return [each for child in kind.__subclasses__() for each in (child, *_subclasses(child))]
 
@@ -333,13 +346,14 @@ def compile_frames(
 
     def callback(frame: Any, *state: Any) -> Any:
         def capture(sizes_may_vary: bool) -> Any:
-            with (
-                torch._dynamo.config.patch(_CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}),
-                _unpacking_ranges(),
-            ):
+            settings = _CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}
+            with torch._dynamo.config.patch(settings), _unpacking_ranges(), _without_transformer_fast_path():
                 result = convert(frame, *state)
             return None if result.guarded_code is None else result
 
+        # Dynamo's own wrappers are in every call. It marks them as skipped for good, which saves asking again.
+        if frame.f_globals.get("__name__", "").startswith(("torch._dynamo.", "torch._compile")):
+            return convert(frame, *state)
         return on_frame(frame, capture)
 
     callback._torchdynamo_orig_backend = convert  # type: ignore[attr-defined]

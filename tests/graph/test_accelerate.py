@@ -221,6 +221,25 @@ def test_range_as_a_calls_arguments(x):
     assert_matches(*pair(Net(forward, conv=conv())), x)
 
 
+def test_one_seed_gives_stock_draws(x):
+    model = Net(lambda m, x: F.dropout(m.conv(x)) + torch.randn_like(m.conv(x + 1)), conv=conv())
+    assert_matches(*[lambda each=each: (torch.manual_seed(0), each(x))[1] for each in pair(model)])
+
+
+def test_transformer_layers_do_not_hide_in_torchs_fast_path(graph_count):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    (fast, stock), x = pair(nn.TransformerEncoder(layer, 2).eval()), torch.randn(2, 5, 16)
+    assert_matches(fast, stock, x)
+    assert_fused(fast, x)
+    assert len(graph_count) == 1 and torch.backends.mha.get_fastpath_enabled()
+
+
+def test_conv1d_beside_a_recurrent_layer():
+    model = Net(lambda m, x: m.lstm(m.conv(x).permute(2, 0, 1))[0], conv=nn.Conv1d(4, 4, 3), lstm=nn.LSTM(4, 4))
+    assert_matches(*(models := pair(model)), x := torch.randn(2, 4, 9))
+    assert "aten::convolution" not in operators_run(models[0], x)
+
+
 def saved_and_loaded(model):
     file = io.BytesIO()
     torch.save(model, file)

@@ -40,10 +40,12 @@ def accelerate(model: Model, *, precision: None = None, fast_math: bool = False,
 
 
 def _is_worth_capturing(module: nn.Module) -> bool:
-    """A lone layer has nothing to fuse, but one with a forward of its own reaches our kernels only by a capture."""
+    """A lone layer has nothing to fuse, but one that is not converted reaches our kernels only by a capture."""
     if isinstance(module, (torch.jit.ScriptModule, parametrize.ParametrizationList)) or _torch.is_compiled(module):
         return False
     if any(has_weights(child) for name, child in module.named_children() if name != "parametrizations"):
+        return True
+    if type(module) is nn.Conv1d:
         return True
     is_stock = type(module).forward.__module__.partition(".")[0] in ("torch", "torch_armops")
     weights = [weight for weight in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(weight)]

@@ -142,6 +142,9 @@ class Graph:
         self._bindings: dict[tuple[int, ...], _Binding] = {}
 
     def run(self, *args: Any) -> list[Any]:
+        if _torch.dispatch_modes():  # AOTAutograd inspects a first call, and objects that a stretch may return views.
+            with _torch.outside_tracing():
+                return self.run(*args)
         weights = self._pick_weights(args)
         addresses = tuple(map(Tensor.data_ptr, weights))
         binding = self._bindings.get(addresses)
