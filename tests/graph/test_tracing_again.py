@@ -13,7 +13,7 @@ from torch import nn
 import torch_armops as armops
 from torch_armops._capture.nodes import aten, calls
 from torch_armops._rewrite.lineage import Fold
-from torch_armops._rewrite.passes import fusions, layers
+from torch_armops._rewrite.passes import folding, fusions, layers
 from torch_armops._rewrite.passes.folds import Folded
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1" / "retracing"
@@ -143,6 +143,14 @@ def test_version_1_state_dict_with_any_other_value_is_refused(frozen_today):
         (changed[64:].view(torch.float32) if tensor.dtype == torch.uint8 else changed.view(-1))[0] += 0.1
         with pytest.raises(RuntimeError, match=f"state_dict changes {key}"):
             frozen_today["float"].load_state_dict(state | {key: changed})
+
+
+def test_version_1_state_dict_with_a_fold_that_is_now_refused(monkeypatch):
+    monkeypatch.setattr(folding, "_FAINTEST_HALF_CHANNEL", 1e3)
+    x = opened("expected")["inputs"][0].half()
+    module = armops.optimize(opened("model").half(), (x,))
+    with pytest.warns(UserWarning, match="cannot be checked; the module keeps its own weights"):
+        module.load_state_dict(opened("float16").state_dict())
 
 
 def test_buffers_are_named_after_their_weights(frozen_today):

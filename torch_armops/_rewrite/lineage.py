@@ -91,6 +91,7 @@ class Lineage:
     bias: Node | None
     settings: dict[str, Any]  # What the model asks of the layer, where one prepared weight could not serve both ways.
     folds: list[Fold] = dataclasses.field(default_factory=list)
+    refused: list[str] | None = None  # The paths in a fold that would have changed its values.
     offsets: torch.Tensor | None = None  # What was taken from the bias to make up for rounding the weight.
     # Lowering sets these.
     arithmetic: str = "float"  # Or "int8", or "dynamic" for 8 bits with a scale for each row.

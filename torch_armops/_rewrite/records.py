@@ -8,7 +8,7 @@ been added since. A record is plain data:
     folds          a description of each fold, in order
     weight_folds   those of them that changed the weight
     arithmetic, input_scale
-    offsets        as in the lineage
+    refused, offsets
     sources        the paths of the model's tensors that went into it
     summary        of the weight, where a version-1 state_dict holds that unprepared
     buffers        for each role, the name of the module's buffer
@@ -46,6 +46,7 @@ def _record(lineage: Lineage) -> Record:
         "weight_folds": [fold.description() for fold in lineage.folds if fold.changes_weight],
         "arithmetic": lineage.arithmetic,
         "input_scale": lineage.input_scale,
+        "refused": lineage.refused,
         "offsets": lineage.offsets,
         "sources": lineage.paths(),
         "buffers": {},

@@ -5,6 +5,7 @@ Scales are in the programs and weights in the origin, so new buffers alone would
 
 import math
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -32,11 +33,10 @@ def require_same_weights(
         return
     records, seen = options.get("layers", []), set()
     for name in given.keys() - buffers.keys():
-        owners = [record for record in records if _stem(name) in map(_as_stem, record["sources"])]
+        owners = [x for x in records if _stem(name) in map(_as_stem, x["sources"] + (x["refused"] or []))]
         if owners:
             matches = [record for record in owners if _holds(record, given[name], buffers, spares)]
-            if not matches:
-                raise _refusal(prefix + name)
+            matches = matches or _unchecked(prefix + name, owners)
             seen |= {buffer for record in matches for buffer in record["buffers"].values()}
             del state_dict[prefix + name]
     if seen:  # What is left are constants that version 1 had folded, and today's module has not.
@@ -56,6 +56,18 @@ def _refusal(key: str) -> RuntimeError:
         f"state_dict changes {key}, but a frozen module's {what} are fixed; load the weights into the original model "
         "and optimize that, or save the whole module with torch.save"
     )
+
+
+def _unchecked(key: str, owners: Sequence[Any]) -> list[Any]:
+    """Version 1 made every fold, so where one is now refused its operands are not the module's."""
+    unfolded = [record for record in owners if record["refused"] is not None]
+    if not unfolded:
+        raise _refusal(key)
+    warnings.warn(
+        f"{key} holds a fold that is no longer made, so it cannot be checked; the module keeps its own weights",
+        stacklevel=1,
+    )
+    return unfolded
 
 
 def _stem(name: str) -> str:

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from ..._capture.nodes import emit, retype, value
 from ..constants import MissingWeightError
-from ..lineage import Fold, detached
+from ..lineage import Fold, detached, paths_of
 from ..records import Records
 from . import folding
 from .layers import Fused, lineage_of, update
@@ -68,6 +68,7 @@ class Folder(NamedTuple):
             if not self.records.continues(lineage, fold):
                 return False
         elif not self._is_faithful([folded.weight, bias] if fold.changes_weight else [bias]):
+            lineage.refused = paths_of(operand for operand in fold.operands if isinstance(operand, Node))
             return False
         lineage.folds.append(fold._replace(operands=tuple(map(detached, fold.operands))))
         update(layer, weight=folded.weight, bias=bias)
