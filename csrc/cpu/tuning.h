@@ -67,6 +67,27 @@ inline Index patch_bytes(const Caches& caches) { return lesser(caches.l2 * 3 / 8
 // The rows of a depthwise task, whose outputs are still in cache for the pass that activates them.
 constexpr Index kDepthwiseRows = 12;
 
+// Norms, softmax and attention
+
+// Tasks of rows for each thread, so that one that finishes early can help.
+constexpr Index kTasksPerThread = 2;
+// For one vector of values.
+constexpr double kNormCycles = 6, kSoftmaxCycles = 10;
+// A block of this many values is still in L1 for the pass that activates it.
+constexpr Index kRowBlockValues = 2 * kKiB;
+// A group norm measures an image in parts. Larger ones would round too much in float32, and merging smaller ones would
+// cost more than it shares.
+constexpr Index kNormPartPixels = 2 * kKiB, kMinNormPartPixels = 64;
+// To merge one channel of one part.
+constexpr double kNormMergeCycles = 6;
+// The queries that share one packing of the keys and values, and that packing's cost in queries.
+constexpr Index kAttentionRows = 768;
+constexpr double kAttentionPackingRows = 12;
+// With no more queries than this, keys and values are read where they lie.
+constexpr Index kUnpackedAttentionRows = 3;
+// The scores of this many queries and keys stay in L1 between the two products.
+constexpr Index kAttentionStripRows = 12, kAttentionKeys = 256;
+
 // Bands
 
 // A working set starts to miss L2 at the first of these shares of it, and misses always at the second.

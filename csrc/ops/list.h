@@ -20,19 +20,25 @@ struct Operator {
 
 // clang-format off
 #define ARMOPS_OPERATORS(X) \
+  X(attention)              \
   X(concatenate)            \
   X(conv2d)                 \
   X(conv2d_int8)            \
   X(conv2d_prepared)        \
   X(convolution)            \
   X(depthwise_native)       \
+  X(embedding)              \
   X(gemm)                   \
   X(gemm_prepared)          \
+  X(group_norm)             \
+  X(layer_norm)             \
   X(linear_dynamic)         \
+  X(matmul)                 \
   X(pool2d)                 \
   X(prepare_conv2d)         \
   X(prepare_gemm)           \
   X(rescale)                \
+  X(softmax)                \
   X(winograd_conv2d)
 // clang-format on
 

@@ -19,11 +19,13 @@ Dims Context::output_strides(Integers sizes, Index adjacent_dim, const Dims& own
 
 void run_once(const Op& op, std::byte* const* slots, std::byte* output, const Context& context, Launch launch) {
   const Needs& needs = op.needs;
+  Refusal refusal;
   const Operands operands{slots, output, reserve_outer_scratch(needs.table_bytes),
-                          reserve_scratch(needs.scratch_bytes())};
+                          reserve_scratch(needs.scratch_bytes()), &refusal};
   const double cycles = tuning::kPrepareCycles * double(needs.table_bytes) / 4;
   op.fill_tables(operands, {context.useful_threads(cycles), launch, nullptr, 0});
   op.run(operands, needs.team(operands.shared, launch));
+  refusal.raise_if_reported();
 }
 
 }  // namespace armops

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/refusal.h"
 #include "core/team.h"
 #include "core/tensor.h"
 #include "cpu/tuning.h"
@@ -88,6 +89,7 @@ struct Operands {
   std::byte* output;
   std::byte* tables;  // As fill_tables left them.
   std::byte* shared;  // Scratch for the whole team. Each thread's own comes with its task.
+  Refusal* refusal = nullptr;
 
   std::byte* operator[](Slot slot) const { return slot == kNoSlot ? nullptr : slots[slot]; }
 };
@@ -143,7 +145,7 @@ class Op {
   // The rest are only for an output that is not empty.
   // Reads the operands whose values were known at planning, and may refuse them. The team has no scratch.
   virtual void fill_tables(const Operands&, const Team&) const {}
-  // Cannot fail.
+  // Cannot fail. An index that it cannot use goes to the operands' refusal.
   virtual void run(const Operands& operands, const Team& team) const = 0;
 };
 

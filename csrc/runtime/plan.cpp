@@ -61,12 +61,13 @@ Plan::Plan(const Setting& setting, const FindTables& find_tables)
   }
 }
 
-void Plan::run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew) const {
+void Plan::run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew,
+                    Refusal& refusal) const {
   const Task& task = schedule_.tasks[number];
   const auto at = [&](const Address& address) { return buffers[address.buffer] + address.bytes; };
   for (Index i = 0; i < length(task.operands); ++i) slots[i] = at(schedule_.operands[task.operands.begin + i]);
   if (task.op)
-    return task.op->run({slots, at(task.output), tables_[number], scratch},
+    return task.op->run({slots, at(task.output), tables_[number], scratch, &refusal},
                         task.op->needs.team(scratch, nullptr, crew));
   std::memmove(at(task.output), slots[0], task.slid_bytes);
 }
@@ -82,15 +83,17 @@ void Plan::run(std::span<std::byte* const> given, std::span<std::byte* const> re
   for (size_t i = 0; i < returned.size(); ++i) buffers[returned_[i]] = returned[i];
   for (const Index buffer : in_arena_) buffers[buffer] = memory + pointer_bytes + arena_.offsets[buffer];
 
+  Refusal refusal;
   const auto run_tasks = [&](Crew* crew) {
     using Clock = std::chrono::steady_clock;
     for (size_t i = 0; i < schedule_.tasks.size(); ++i) {
       const Clock::time_point start = seconds ? Clock::now() : Clock::time_point();
-      run_task(i, buffers, buffers + buffer_count, scratch, crew);
+      run_task(i, buffers, buffers + buffer_count, scratch, crew, refusal);
       if (seconds) seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
     }
   };
   threads_ == 1 ? run_tasks(nullptr) : Crew::gather(threads_, launch, [&](Crew& crew) { run_tasks(&crew); });
+  refusal.raise_if_reported();
 }
 
 }  // namespace armops

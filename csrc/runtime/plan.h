@@ -40,7 +40,8 @@ class Plan {
            double* seconds) const;
 
  private:
-  void run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew) const;
+  void run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew,
+                Refusal& refusal) const;
 
   Graph graph_;
   Schedule schedule_;

@@ -283,13 +283,24 @@ void read_epilogue(Arguments& arguments, Request& request) {
   request.activation = ActivationCode::read(arguments);
 }
 
-std::unique_ptr<Op> make_gemm(Arguments& arguments, const Context& context) {
+Request read_gemm(Arguments& arguments) {
   Request request{};
   request.a = arguments.tensor();
   request.b = arguments.tensor();
   request.c = arguments.optional_tensor();
   read_epilogue(arguments, request);
+  return request;
+}
+
+std::unique_ptr<Op> make_gemm(Arguments& arguments, const Context& context) {
+  const Request request = read_gemm(arguments);
   check_served_type("a", request.a.type);
+  return std::make_unique<MatmulOp>(request, Matrices(request.b.type, request.b.sizes), context);
+}
+
+std::unique_ptr<Op> make_matmul(Arguments& arguments, const Context& context) {
+  const Request request = read_gemm(arguments);
+  require(is_float(request.a.type), "a is ", request.a.type, "; it must be float32, float16 or bfloat16");
   return std::make_unique<MatmulOp>(request, Matrices(request.b.type, request.b.sizes), context);
 }
 
@@ -335,6 +346,11 @@ std::unique_ptr<Op> make_linear_dynamic(Arguments& arguments, const Context& con
 const Operator operators::gemm{
     "gemm(Tensor a, Tensor b, Tensor? c=None, float alpha=1., float beta=1., " ARMOPS_ACTIVATION ") -> Tensor",
     make_gemm};
+
+// gemm for floats alone, which need nothing derived from b. So a stretch can run it on two activations.
+const Operator operators::matmul{
+    "_matmul(Tensor a, Tensor b, Tensor? c=None, float alpha=1., float beta=1., " ARMOPS_ACTIVATION ") -> Tensor",
+    make_matmul};
 
 // Prepared weights are one-dimensional uint8 tensors that start with a versioned header.
 const Operator operators::prepare_gemm{"_prepare_gemm(Tensor b) -> Tensor", make_prepare_gemm};

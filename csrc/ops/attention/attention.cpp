@@ -1,0 +1,310 @@
+// A task packs one block of keys and values at a time, and passes its queries over it in strips whose scores stay in
+// L1. Each query keeps a running softmax, so no memory grows with the product of the lengths.
+#include <algorithm>
+#include <cstring>
+
+#include "core/scratch.h"
+#include "ops/attention/kernels.h"
+#include "ops/attention/request.h"
+#include "ops/copy/staged.h"
+#include "ops/list.h"
+#include "ops/product/multiply.h"
+#include "ops/product/panels.h"
+#include "ops/rows.h"
+
+namespace armops {
+namespace {
+
+// A tensor seen as [batch, heads, rows, columns], with strides of zero where it is broadcast.
+struct Heads {
+  Walk batches;
+  Index head_stride = 0, row_stride = 0, column_stride = 0;
+  Index sharers = 1;  // How many of the output's heads use each of its own.
+
+  Heads() = default;
+  Heads(Integers sizes, Integers strides, Integers output) {
+    const Index rank = Index(output.size()), missing = rank - Index(sizes.size());
+    const auto size = [&](Index dim) { return dim < missing ? 1 : sizes[dim - missing]; };
+    const auto stride = [&](Index dim) { return size(dim) == 1 ? 0 : strides[dim - missing]; };
+    for (Index dim = 0; dim < rank - 3; ++dim) batches.add(output[dim], stride(dim));
+    head_stride = stride(rank - 3);
+    row_stride = stride(rank - 2);
+    column_stride = size(rank - 1) == 1 ? 0 : stride(rank - 1);
+    sharers = head_stride ? output[rank - 3] / size(rank - 3) : output[rank - 3];
+  }
+
+  Index offset(Index batch, Index head) const { return batches.offset(batch) + head / sharers * head_stride; }
+};
+
+// Heads that share their keys and values form a unit. Its rows are its queries, each with all of those heads in turn.
+class AttentionOp final : public Op {
+ public:
+  AttentionOp(const AttentionRequest& r, const Context& context)
+      : kernels_(context.kernels),
+        key_slot_(r.key.slot),
+        value_slot_(r.value.slot),
+        mask_slot_(r.mask.slot),
+        mask_size_(stored_size_of(r.mask.type)),
+        scale_(float(r.scale)),
+        fill_(float(r.fill)),
+        causal_(r.causal),
+        true_hides_(r.true_hides),
+        zeroes_masked_rows_(r.zeroes_masked_rows) {
+    type = r.query.type;
+    sizes = r.checked_output_sizes();
+    const Index rank = sizes.size();
+    Dims order = sizes;
+    for (Index dim = 0; dim < rank; ++dim) order[dim] = dim;
+    // With three dimensions, the first is as likely to be a batch as heads.
+    if (rank > 3) std::swap(order[rank - 3], order[rank - 2]);
+    strides = context.output_strides(sizes, rank - 1, strides_in_order(sizes, order));
+    if (is_empty()) return;
+
+    heads_ = sizes[rank - 3];
+    keys_ = r.key.sizes[rank - 2];
+    depth_ = r.key.sizes[rank - 1];
+    value_depth_ = sizes[rank - 1];
+    const double scores = double(element_count(sizes) / value_depth_) * double(keys_) * (causal_ ? 0.5 : 1);
+    const GemmKernel& gemm = kernels_.single->gemm;
+    cycles_ =
+        scores * (double(depth_ + value_depth_) / gemm.macs_per_cycle + tuning::kSoftmaxCycles / double(gemm.lanes));
+    needs.threads = context.useful_threads(cycles_);
+
+    const bool copies = r.query.strides[rank - 1] != 1 && depth_ > 1;
+    const Dims query_strides = copies ? contiguous_strides(r.query.sizes) : Dims(r.query.strides);
+    staged_query_ = StagedInput(context, r.query, copies, type, query_strides, needs);
+    query_ = {r.query.sizes, query_strides, sizes};
+    key_ = {r.key.sizes, r.key.strides, sizes};
+    value_ = {r.value.sizes, r.value.strides, sizes};
+    mask_ = {r.mask.sizes, r.mask.strides, sizes};
+    output_ = {sizes, strides, sizes};
+    group_ = std::gcd(key_.sharers, value_.sharers);
+    divide_work(sizes[rank - 2] * group_, element_count(Integers(sizes).first(rank - 2)) / group_);
+  }
+
+  Summary summary() const override {
+    return {.algorithm = "blocked", .isa = kernels_.single->gemm.isa, .split = split_, .cycles = cycles_};
+  }
+
+  void run(const Operands& operands, const Team& team) const override {
+    const float* query = floats_at(staged_query_.fetch(operands, team), 0);
+    team.run(split_.units * split_.row_parts, [&](Index task, std::byte* scratch) {
+      Task(*this, operands, query, task / split_.row_parts, scratch)
+          .run(share(split_.rows, split_.row_parts, task % split_.row_parts));
+    });
+  }
+
+ private:
+  bool gathers_mask() const { return mask_slot_ != kNoSlot && mask_.column_stride != 1 && keys_ > 1; }
+
+  void divide_work(Index rows, Index units) {
+    const Index threads = needs.threads, float_bytes = sizeof(float);
+    split_ = split_work(rows, units, tuning::kAttentionRows, threads, {tuning::kAttentionPackingRows, 0});
+    // A causal task's work grows with its rows' positions, so threads need several each to come out even.
+    if (causal_ && threads > 1) {
+      const Index parts =
+          lesser(ceil_div(threads * tuning::kTasksPerThread, units), rows / tuning::kAttentionStripRows);
+      split_.row_parts = greater(split_.row_parts, parts);
+    }
+    split_.unit_parts = units;
+    const Index task_rows = ceil_div(rows, split_.row_parts);
+    const Index fitting = tuning::gemm_block_bytes(kernels_.caches) / ((depth_ + value_depth_) * float_bytes);
+    const Index most_keys =
+        within(round_down(fitting, tuning::kMinBlockColumns), tuning::kMinBlockColumns, tuning::kAttentionKeys);
+    key_block_ = round_up(even_block(keys_, most_keys), tuning::kMinBlockColumns);
+    const bool has_few_rows = task_rows <= tuning::kUnpackedAttentionRows;
+    packs_keys_ = !has_few_rows || key_.column_stride != 1;
+    packs_values_ = !has_few_rows || value_.column_stride != 1 || value_depth_ % kernels_.single->gemm.lanes;
+    keeps_sums_ = keys_ > key_block_;
+
+    const Index strip = lesser(task_rows, tuning::kAttentionStripRows), kept = keeps_sums_ ? task_rows : strip;
+    Offsets own;
+    key_panels_ = own.take(packs_keys_ ? key_block_ * depth_ * float_bytes : 0);
+    value_panels_ = own.take(packs_values_ ? key_block_ * round_up(value_depth_, kPanel) * float_bytes : 0);
+    scores_ = own.take(strip * key_block_ * float_bytes);
+    sums_ = own.take(kept * value_depth_ * float_bytes);
+    softmaxes_ = own.take(kept * sizeof(RunningSoftmax));
+    masks_ = own.take(gathers_mask() ? strip * key_block_ * mask_size_ : 0);
+    needs.thread_bytes = own.total();
+  }
+
+  class Task {
+   public:
+    Task(const AttentionOp& op, const Operands& operands, const float* query, Index unit, std::byte* scratch)
+        : op_(op), kernels_(table_for<AttentionKernels>(op.kernels_.vectors)), scratch_(scratch) {
+      const Index batch = unit * op.group_ / op.heads_, head = unit * op.group_ % op.heads_;
+      query_ = query + op.query_.offset(batch, head);
+      key_ = floats_at(operands[op.key_slot_], op.key_.offset(batch, head));
+      value_ = floats_at(operands[op.value_slot_], op.value_.offset(batch, head));
+      mask_ =
+          op.mask_slot_ == kNoSlot ? nullptr : operands[op.mask_slot_] + op.mask_.offset(batch, head) * op.mask_size_;
+      output_ = floats_at(operands.output, op.output_.offset(batch, head));
+    }
+
+    void run(Range rows) const {
+      if (op_.keys_ == 0)
+        return for_each_row(rows, [&](Index, Index query, Index head) {
+          std::fill_n(output_ + offset_in(op_.output_, query, head), op_.value_depth_, 0.f);
+        });
+      const Index strips = ceil_div(length(rows), tuning::kAttentionStripRows);
+      for (Index first = 0; first < keys_seen(rows); first += op_.key_block_) {
+        const Range block{first, lesser(keys_seen(rows), first + op_.key_block_)};
+        pack(block);
+        for (Index i = 0; i < strips; ++i) {
+          const Index begin = rows.begin + i * tuning::kAttentionStripRows;
+          const Range strip{begin, lesser(rows.end, begin + tuning::kAttentionStripRows)};
+          const Range keys{first, lesser(block.end, keys_seen(strip))};
+          if (length(keys) > 0) attend(strip, keys, length(block), op_.keeps_sums_ ? strip.begin - rows.begin : 0);
+        }
+      }
+    }
+
+   private:
+    static Index offset_in(const Heads& tensor, Index query, Index head) {
+      return query * tensor.row_stride + head * tensor.head_stride;
+    }
+    // Calls visit(its place among the rows, its query, its head within the unit).
+    template <class Visit>
+    void for_each_row(Range rows, Visit visit) const {
+      for (Index i = 0, query = rows.begin / op_.group_, head = rows.begin % op_.group_; i < length(rows); ++i) {
+        visit(i, query, head);
+        if (++head == op_.group_) head = 0, ++query;
+      }
+    }
+    Index keys_seen(Range rows) const {
+      return op_.causal_ ? lesser(op_.keys_, (rows.end - 1) / op_.group_ + 1) : op_.keys_;
+    }
+
+    void pack_matrix(float* data, Index row_stride, Index column_stride, Index rows, Index columns, Index place) const {
+      const PanelLayout layout{1, columns, rows, DType::kFloat32};
+      const Matrix matrix{reinterpret_cast<std::byte*>(data), op_.type, row_stride, column_stride};
+      for (Index panel = 0; panel < layout.panels(); ++panel)
+        pack_panel(op_.kernels_, {matrix, rows}, layout, panel, scratch_ + place);
+    }
+
+    void pack(Range keys) const {
+      const Heads &key = op_.key_, &value = op_.value_;
+      if (op_.packs_keys_) {
+        pack_matrix(key_ + keys.begin * key.row_stride, key.column_stride, key.row_stride, op_.depth_, length(keys),
+                    op_.key_panels_);
+      }
+      if (op_.packs_values_) {
+        pack_matrix(value_ + keys.begin * value.row_stride, value.row_stride, value.column_stride, length(keys),
+                    op_.value_depth_, op_.value_panels_);
+      }
+    }
+
+    const void* mask_row(Index place, Index offset, Range keys) const {
+      const Index size = op_.mask_size_, step = op_.mask_.column_stride * size;
+      const std::byte* mask = mask_ + offset * size + keys.begin * step;
+      if (!op_.gathers_mask()) return mask;
+      std::byte* gathered = scratch_ + op_.masks_ + place * op_.key_block_ * size;
+      for (Index i = 0; i < length(keys); ++i) {
+        size == 1 ? std::memcpy(gathered + i, mask + i * step, 1)
+                  : std::memcpy(gathered + i * sizeof(float), mask + i * step, sizeof(float));
+      }
+      return gathered;
+    }
+
+    // `kept` is the strip's first row among the sums and softmaxes.
+    void attend(Range strip, Range keys, Index packed_keys, Index kept) const {
+      const AttentionOp& op = op_;
+      const Index stride = round_up(length(keys), kPanel);
+      float *scores = buffer_at<float>(scratch_, op.scores_),
+            *sums = buffer_at<float>(scratch_, op.sums_) + kept * op.value_depth_;
+      RunningSoftmax* softmaxes = buffer_at<RunningSoftmax>(scratch_, op.softmaxes_) + kept;
+      const void *queries[tuning::kAttentionStripRows], *weights[tuning::kAttentionStripRows];
+      ScoreRow score_rows[tuning::kAttentionStripRows];
+      for_each_row(strip, [&](Index i, Index query, Index head) {
+        queries[i] = query_ + offset_in(op.query_, query, head);
+        weights[i] = scores + i * stride;
+        score_rows[i] = {mask_ ? mask_row(i, offset_in(op.mask_, query, head), keys) : nullptr,
+                         op.causal_ ? within(query + 1 - keys.begin, 0, length(keys)) : length(keys)};
+      });
+
+      GemmArgs args{};
+      args.rows = length(strip);
+      args.segments = 1;
+      args.b_row_stride = kPanel;
+      if (op.packs_keys_) {
+        args.a = queries;
+        // Whole vectors are faster to write, and the panels are padded.
+        args.columns = round_up(length(keys), op.kernels_.single->gemm.lanes);
+        args.depth = op.depth_;
+        args.b = scratch_ + op.key_panels_;
+        args.panel_stride = op.depth_ * kPanel;
+        args.c = scores;
+        args.c_stride = stride;
+        multiply(op.kernels_, op.kernels_.single->gemm, args, {});
+      } else {
+        for (Index i = 0; i < length(strip); ++i) {
+          op.kernels_.movement->dots(static_cast<const float*>(queries[i]), key_ + keys.begin * op.key_.row_stride,
+                                     op.key_.row_stride, length(keys), op.depth_, scores + i * stride, 1);
+        }
+      }
+      float* earlier = keys.begin ? sums : nullptr;
+      kernels_.weigh({scores, stride, length(strip), length(keys), score_rows, op.scale_, op.fill_, op.mask_size_ == 1,
+                      op.true_hides_, softmaxes, earlier, op.value_depth_, op.value_depth_});
+      args.a = weights;
+      args.columns = args.c_stride = args.addend_stride = op.value_depth_;
+      args.depth = length(keys);
+      args.c = sums;
+      args.addend = earlier;
+      if (op.packs_values_) {
+        args.b = scratch_ + op.value_panels_;
+        args.panel_stride = packed_keys * kPanel;
+      } else {
+        args.b = value_ + keys.begin * op.value_.row_stride;
+        args.b_row_stride = op.value_.row_stride;
+        args.panel_stride = kPanel;
+      }
+      multiply(op.kernels_, op.kernels_.single->gemm, args, {});
+
+      if (keys.end < keys_seen(strip)) return;
+      for_each_row(strip, [&](Index i, Index query, Index head) {
+        const float total = softmaxes[i].total, factor = total == 0 && op.zeroes_masked_rows_ ? 0 : 1 / total;
+        kernels_.write_row(sums + i * op.value_depth_, factor, op.value_depth_,
+                           output_ + offset_in(op.output_, query, head));
+      });
+    }
+
+    const AttentionOp& op_;
+    const AttentionKernels& kernels_;
+    std::byte* scratch_;
+    // At the unit's first head.
+    const float* query_;
+    float *key_, *value_, *output_;
+    const std::byte* mask_;
+  };
+
+  const Kernels& kernels_;
+  StagedInput staged_query_;
+  Slot key_slot_, value_slot_, mask_slot_;
+  Index mask_size_;
+  float scale_, fill_;
+  bool causal_, true_hides_, zeroes_masked_rows_;
+  Heads query_, key_, value_, mask_, output_;
+  Index heads_, group_, keys_, depth_, value_depth_, key_block_;
+  bool packs_keys_, packs_values_;
+  bool keeps_sums_;                                                      // From one block of keys to the next.
+  Index key_panels_, value_panels_, scores_, sums_, softmaxes_, masks_;  // In a thread's scratch.
+  Split split_ = {};
+  double cycles_ = 0;
+};
+
+std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {
+  return std::make_unique<AttentionOp>(AttentionRequest::read(arguments), context);
+}
+
+}  // namespace
+
+// softmax(scale * query @ key^T + mask) @ value, on [..., heads, length, depth]. Batches broadcast, and several heads
+// may share a key's or a value's. A bool mask replaces a score by `fill` where it is false, or with `true_hides` where
+// it is true. With `causal`, query i sees keys up to i. A query that sees none gives zeros, or else NaN. From four
+// dimensions up, the output lies as [..., length, heads, depth].
+const Operator operators::attention{
+    "_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, float scale, float fill, bool causal=False, "
+    "bool true_hides=False, bool zeroes_masked_rows=True) -> Tensor",
+    make};
+
+}  // namespace armops

@@ -1,0 +1,234 @@
+// Three phases: the moments of each channel in each part of an image, their merging by group, and the scaling.
+#include <cmath>
+
+#include "core/scratch.h"
+#include "ops/copy/staged.h"
+#include "ops/list.h"
+#include "ops/norm/kernels.h"
+#include "ops/norm/request.h"
+#include "ops/rows.h"
+
+namespace armops {
+namespace {
+
+struct Request {
+  Tensor input;
+  Index groups;
+  NormTail tail;
+};
+
+class GroupNormOp final : public Op {
+ public:
+  GroupNormOp(const Request& r, const Context& context)
+      : kernels_(context.kernels),
+        norm_(table_for<NormKernels>(context.kernels.vectors)),
+        weight_(r.tail.weight),
+        bias_(r.tail.bias),
+        eps_(r.tail.eps) {
+    require(r.input.rank() >= 2, "input has shape ", r.input.sizes, "; it must be [N, C, ...]");
+    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(1, 1));
+    type = r.input.type;
+    sizes = r.input.sizes;
+    channels_ = sizes[1];
+    require(r.groups == 0 || (r.groups > 0 && channels_ % r.groups == 0), "groups is ", r.groups,
+            "; it must divide the ", channels_, " channels, or be 0 for a group each");
+    groups_ = r.groups ? r.groups : channels_;
+    pixels_ = element_count(r.input.sizes.subspan(2));
+    is_planar_ = pixels_ > 1 && is_dense_from(2, sizes, r.input.strides);
+    const Dims dense = is_planar_ ? contiguous_strides(sizes) : channels_last_strides(sizes);
+    const Integers wanted = context.wanted_strides;
+    strides = !wanted.empty() && suits(wanted) ? Dims(wanted) : dense;
+    if (is_empty()) return;
+
+    cycles_ = double(element_count(sizes)) * tuning::kNormCycles / double(kernels_.single->gemm.lanes);
+    needs.threads = context.useful_threads(cycles_);
+    const auto stage = [&](StagedInput& staged, const Tensor& tensor) {
+      const bool copies = !tensor.defined || !suits(tensor.strides);
+      staged = StagedInput(context, tensor, copies, type, dense, needs);
+      return copies ? dense : Dims(tensor.strides);
+    };
+    const Dims input = stage(input_, r.input), residual = stage(residual_, r.tail.residual);
+    const auto strides_of = [&](Index dim) { return Steps{input[dim], residual[dim], strides[dim]}; };
+    image_strides_ = strides_of(0);
+    channel_strides_ = strides_of(1);
+    for (Index dim = 2; dim < sizes.size(); ++dim) walk_.add(sizes[dim], strides_of(dim));
+    divide_work(context);
+  }
+
+  Summary summary() const override {
+    return {.algorithm = is_planar_ ? "planes" : "pixels",
+            .isa = kernels_.single->gemm.isa,
+            .channels_last = !is_planar_,
+            .split = {sizes[0] * pixels_, channels_, sizes[0] * split_.row_parts, split_.unit_parts},
+            .cycles = cycles_};
+  }
+
+  void run(const Operands& operands, const Team& team) const override {
+    std::byte *input = input_.fetch(operands, team), *residual = residual_.fetch(operands, team);
+    for (Index first = 0; first < sizes[0]; first += images_at_once_) {
+      const Index images = lesser(images_at_once_, sizes[0] - first), tasks = split_.tasks();
+      const auto image = [&](Index i) {
+        return Image{floats_at(input, (first + i) * image_strides_[kInput]),
+                     floats_at(residual, (first + i) * image_strides_[kResidual]),
+                     floats_at(operands.output, (first + i) * image_strides_[kOutput]),
+                     buffer_at<float>(operands.shared, numbers_) + i * image_numbers()};
+      };
+      team.run(images * tasks, [&](Index task, std::byte*) { measure(image(task / tasks), task % tasks); });
+      team.at_most(merging_threads_).run(images * merges_, [&](Index task, std::byte*) {
+        const Range groups = share(groups_, merges_, task % merges_);
+        const Image merged = image(task / merges_);
+        for (Index group = groups.begin; group < groups.end; ++group) merge(merged, group, operands);
+      });
+      team.run(images * tasks, [&](Index task, std::byte*) {
+        // Going back finds the last parts still in cache, and leaves the first there for the next layer.
+        if (team.size == 1) task = images * tasks - 1 - task;
+        scale(image(task / tasks), task % tasks);
+      });
+    }
+  }
+
+ private:
+  enum { kInput, kResidual, kOutput, kTensors };
+  using Steps = RowWalk<kTensors>::Steps;
+
+  struct Image {
+    const float *input, *residual;
+    float* output;
+    // Three padded arrays of channels for each part's moments, then three for the centres, scales and shifts.
+    float* numbers;
+  };
+
+  bool suits(Integers given) const {
+    return is_planar_ ? is_dense_from(2, sizes, given) : given[1] == 1 || channels_ == 1;
+  }
+  Index padded_channels() const { return round_up(channels_, kPanel); }
+  Index image_numbers() const { return (split_.row_parts + 1) * 3 * padded_channels(); }
+  Moments moments_of(const Image& image, Index part, Index channel) const {
+    float* first = image.numbers + part * 3 * padded_channels() + channel;
+    return {first, first + padded_channels(), first + 2 * padded_channels()};
+  }
+  // Vectors of channels are stored whole, so tasks do not share a panel.
+  Index channel_unit() const { return is_planar_ ? 1 : kPanel; }
+  Range channels_of(Index task) const {
+    const Range units = split_.units_of(task);
+    return {units.begin * channel_unit(), lesser(channels_, units.end * channel_unit())};
+  }
+
+  void divide_work(const Context& context) {
+    const Index threads = needs.threads, image_bytes = 2 * channels_ * pixels_ * size_of(type);
+    const Index fitting = threads * tuning::usable_l2(kernels_.caches) / image_bytes;
+    images_at_once_ = even_block(sizes[0], greater(1, fitting));
+    const Index wanted_tasks = threads == 1 ? 1 : ceil_div(threads * tuning::kTasksPerThread, images_at_once_);
+    const Index units = ceil_div(channels_, channel_unit());
+    Index parts = ceil_div(pixels_, tuning::kNormPartPixels);
+    if (!is_planar_) parts = greater(parts, lesser(wanted_tasks, pixels_ / tuning::kMinNormPartPixels));
+    split_ = {pixels_, units, parts, lesser(units, ceil_div(wanted_tasks, parts))};
+    const double merged = double(images_at_once_ * channels_ * (parts + 1));
+    merging_threads_ = lesser(threads, context.useful_threads(merged * tuning::kNormMergeCycles));
+    merges_ = lesser(groups_, ceil_div(merging_threads_, images_at_once_));
+    numbers_ = round_up(needs.shared_bytes, kCacheLine);
+    needs.shared_bytes = numbers_ + images_at_once_ * image_numbers() * Index{sizeof(float)};
+  }
+
+  void measure(const Image& image, Index task) const {
+    const Range pixels = split_.rows_of(task), channels = channels_of(task);
+    const Moments moments = moments_of(image, task / split_.unit_parts, channels.begin);
+    const float* input = image.input + channels.begin * channel_strides_[kInput];
+    if (is_planar_)
+      return norm_.row_moments(input + pixels.begin, channel_strides_[kInput], length(channels), length(pixels),
+                               moments);
+    walk_.for_each_run(pixels, pixels_, [&](Range run, const Steps& at) {
+      norm_.add_column_moments(input + at[kInput], walk_.stride(kInput), length(run), length(channels),
+                               run.begin - pixels.begin, moments);
+    });
+  }
+
+  // In float64 and in a fixed order, so that the result does not depend on which thread took which part.
+  void merge(const Image& image, Index group, const Operands& operands) const {
+    const Index width = channels_ / groups_, first = group * width, parts = split_.row_parts;
+    const Index fewest_pixels = pixels_ / parts, larger_parts = pixels_ % parts;
+    const double origin = *moments_of(image, 0, first).centres;
+    double sum = 0, squares = 0;
+    for (Index part = 0; part < parts; ++part) {
+      const Moments moments = moments_of(image, part, first);
+      const double count = double(fewest_pixels + (part < larger_parts));
+      for (Index i = 0; i < width; ++i) {
+        const double away = moments.centres[i] - origin, own = moments.sums[i];
+        sum += own + count * away;
+        squares += moments.squares[i] + away * (2 * own + count * away);
+      }
+    }
+    const double share = 1 / double(pixels_ * width), excess = sum * share, mean = origin + excess;
+    const double variance = squares * share - excess * excess;
+    const double inverse = 1 / std::sqrt((variance < 0 ? 0 : variance) + eps_);
+    const auto [centres, scales, shifts] = moments_of(image, parts, 0);
+    const float *weight = floats_at(operands[weight_.slot], 0), *bias = floats_at(operands[bias_.slot], 0);
+    for (Index channel = first; channel < first + width; ++channel) {
+      const double scale = weight ? inverse * weight[channel * weight_.stride] : inverse;
+      centres[channel] = float(mean);
+      scales[channel] = float(scale);
+      // The shift makes up for the rounding of the centre.
+      shifts[channel] = float((bias ? bias[channel * bias_.stride] : 0) - (mean - float(mean)) * scale);
+    }
+    // Stale bits in the padding could be subnormal numbers, which are slow.
+    for (Index channel = channels_; group == groups_ - 1 && channel < padded_channels(); ++channel)
+      centres[channel] = scales[channel] = shifts[channel] = 0;
+  }
+
+  void scale(const Image& image, Index task) const {
+    const Range pixels = split_.rows_of(task), channels = channels_of(task);
+    // The block stays in cache for the pass that finishes it.
+    const Index block = epilogue_.needs_finish() ? tuning::kRowBlockValues : pixels_ * channels_;
+    if (!is_planar_) {
+      return walk_.for_each_run(pixels, ceil_div(block, length(channels)), [&](Range run, const Steps& at) {
+        scale_block(image, at, channels.begin, length(run), length(channels));
+      });
+    }
+    const Index planes = ceil_div(block, length(pixels));
+    for (Index channel = channels.begin; channel < channels.end; channel += planes) {
+      scale_block(image, {pixels.begin, pixels.begin, pixels.begin}, channel, lesser(planes, channels.end - channel),
+                  length(pixels));
+    }
+  }
+
+  void scale_block(const Image& image, const Steps& pixel, Index channel, Index rows, Index columns) const {
+    const auto at = [&](int tensor) { return pixel[tensor] + channel * channel_strides_[tensor]; };
+    const auto stride = [&](int tensor) { return is_planar_ ? channel_strides_[tensor] : walk_.stride(tensor); };
+    const auto [centres, scales, shifts] = moments_of(image, split_.row_parts, channel);
+    const float* residual = image.residual ? image.residual + at(kResidual) : nullptr;
+    float* output = image.output + at(kOutput);
+    (is_planar_ ? norm_.scale_rows : norm_.scale_columns)(
+        {image.input + at(kInput), epilogue_.kernel_adds_residual() ? residual : nullptr, output, stride(kInput),
+         stride(kResidual), stride(kOutput), rows, columns, centres, scales, shifts, epilogue_.kernel_clamp()});
+    epilogue_.finish(kernels_, {reinterpret_cast<std::byte*>(output), type, stride(kOutput), rows, columns, 0,
+                                reinterpret_cast<const std::byte*>(residual), stride(kResidual)});
+  }
+
+  const Kernels& kernels_;
+  const NormKernels& norm_;
+  Channels weight_, bias_;
+  double eps_;
+  Epilogue epilogue_;
+  StagedInput input_, residual_;
+  Index channels_, groups_, pixels_;
+  bool is_planar_;  // Otherwise channels are adjacent.
+  Steps image_strides_, channel_strides_;
+  RowWalk<kTensors> walk_;  // Over one image's pixels.
+  Split split_ = {};        // Of one image, by pixels and channels.
+  Index images_at_once_ = 1, merges_ = 1, merging_threads_ = 1, numbers_ = 0;
+  double cycles_ = 0;
+};
+
+std::unique_ptr<Op> make(Arguments& a, const Context& context) {
+  const Request request{a.tensor(), a.integer(), NormTail::read(a)};
+  return std::make_unique<GroupNormOp>(request, context);
+}
+
+}  // namespace
+
+// Normalises [N, C, ...] within each group of channels, and ends as _layer_norm does. With 0 groups it is an instance
+// norm. The output is contiguous if the input's planes are, and otherwise channels-last.
+const Operator operators::group_norm{"_group_norm(Tensor input, int groups, " ARMOPS_NORM_ARGUMENTS ") -> Tensor",
+                                     make};
+
+}  // namespace armops

@@ -1,0 +1,113 @@
+#include "ops/copy/copy.h"
+#include "ops/copy/staged.h"
+#include "ops/list.h"
+#include "ops/norm/kernels.h"
+#include "ops/norm/request.h"
+#include "ops/rows.h"
+
+namespace armops {
+namespace {
+
+struct Request {
+  Tensor input;
+  Index dims;
+  bool centres;
+  Tensor addend;
+  NormTail tail;
+};
+
+class LayerNormOp final : public Op {
+ public:
+  LayerNormOp(const Request& r, const Context& context)
+      : kernels_(context.kernels), eps_(float(r.tail.eps)), centres_(r.centres) {
+    check_range("dims", r.dims, 1, r.input.rank());
+    const Index first = r.input.rank() - r.dims;
+    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(first));
+    check_type("addend", r.addend, r.input.type);
+    check_shape("addend", r.addend, r.input.sizes);
+    type = r.input.type;
+    sizes = r.input.sizes;
+    const Dims dense = contiguous_strides(sizes);
+    const Integers wanted = context.wanted_strides;
+    strides = !wanted.empty() && is_dense_from(first, sizes, wanted) ? Dims(wanted) : dense;
+    if (is_empty()) return;
+
+    columns_ = element_count(r.input.sizes.subspan(first));
+    cycles_ = double(element_count(sizes)) * tuning::kNormCycles / double(kernels_.single->gemm.lanes);
+    needs.threads = context.useful_threads(cycles_);
+    // Returns the strides that it is read with.
+    const auto stage = [&](StagedInput& staged, const Tensor& tensor, Index from) {
+      if (!tensor.defined) return dense;
+      const bool copies = !is_dense_from(from, tensor.sizes, tensor.strides);
+      const Dims read = copies ? contiguous_strides(tensor.sizes) : Dims(tensor.strides);
+      staged = StagedInput(context, tensor, copies, type, read, needs);
+      return read;
+    };
+    stage(weight_, r.tail.weight, 0);
+    stage(bias_, r.tail.bias, 0);
+    const Dims input = stage(input_, r.input, first), addend = stage(addend_, r.addend, first),
+               residual = stage(residual_, r.tail.residual, first);
+    for (Index dim = 0; dim < first; ++dim)
+      rows_.add(sizes[dim], {input[dim], addend[dim], residual[dim], strides[dim]});
+    split_ = split_rows(rows_.rows(), needs.threads);
+    locality_ = pointwise_locality(sizes, input);
+    if (locality_ && locality_->dim >= first) locality_.reset();
+    if (first == 0) locality_.reset();
+  }
+
+  Summary summary() const override {
+    return {.algorithm = "rows", .isa = kernels_.single->gemm.isa, .split = split_, .cycles = cycles_};
+  }
+  std::optional<Locality> locality() const override { return locality_; }
+
+  void run(const Operands& operands, const Team& team) const override {
+    const NormKernels& kernels = table_for<NormKernels>(kernels_.vectors);
+    std::byte *input = input_.fetch(operands, team), *addend = addend_.fetch(operands, team),
+              *residual = residual_.fetch(operands, team);
+    const float *weight = floats_at(weight_.fetch(operands, team), 0),
+                *bias = floats_at(bias_.fetch(operands, team), 0);
+    const bool finishes = residual || epilogue_.activation.kind != ActivationKind::kIdentity;
+    const Index block = finishes ? round_up(ceil_div(tuning::kRowBlockValues, columns_), 4) : rows_.rows();
+    team.run(split_.tasks(), [&](Index task, std::byte*) {
+      rows_.for_each_run(split_.rows_of(task), block, [&](Range rows, const auto& at) {
+        float* output = floats_at(operands.output, at[kOutput]);
+        kernels.layer_norm({floats_at(input, at[kInput]), floats_at(addend, at[kAddend]), output, rows_.stride(kInput),
+                            rows_.stride(kAddend), rows_.stride(kOutput), length(rows), columns_, weight, bias, eps_,
+                            centres_});
+        if (!finishes) return;
+        epilogue_.apply(kernels_,
+                        {reinterpret_cast<std::byte*>(output), type, rows_.stride(kOutput), length(rows), columns_, 0,
+                         reinterpret_cast<std::byte*>(floats_at(residual, at[kResidual])), rows_.stride(kResidual)});
+      });
+    });
+  }
+
+ private:
+  enum { kInput, kAddend, kResidual, kOutput, kTensors };
+
+  const Kernels& kernels_;
+  float eps_;
+  bool centres_;
+  Epilogue epilogue_;
+  StagedInput input_, addend_, residual_, weight_, bias_;
+  RowWalk<kTensors> rows_;
+  Index columns_ = 0;
+  Split split_ = {};
+  double cycles_ = 0;
+  std::optional<Locality> locality_;
+};
+
+std::unique_ptr<Op> make(Arguments& a, const Context& context) {
+  const Request request{a.tensor(), a.integer(), a.flag(), a.optional_tensor(), NormTail::read(a)};
+  return std::make_unique<LayerNormOp>(request, context);
+}
+
+}  // namespace
+
+// activation(norm(input + addend) + residual), or with `residual_last`, activation(norm(...)) + residual. The norm is
+// over the last `dims` dimensions. Without `centres` it is an RMS norm.
+const Operator operators::layer_norm{
+    "_layer_norm(Tensor input, int dims, bool centres=True, Tensor? addend=None, " ARMOPS_NORM_ARGUMENTS ") -> Tensor",
+    make};
+
+}  // namespace armops

@@ -1,0 +1,111 @@
+#include "ops/checks.h"
+#include "ops/copy/copy.h"
+#include "ops/copy/staged.h"
+#include "ops/list.h"
+#include "ops/rows.h"
+#include "ops/softmax/kernels.h"
+
+namespace armops {
+namespace {
+
+struct Request {
+  Tensor input;
+  Index dim, mode;
+};
+
+// A line is the values of one softmax.
+class SoftmaxOp final : public Op {
+ public:
+  SoftmaxOp(const Request& r, const Context& context) : kernels_(context.kernels), mode_(SoftmaxMode(r.mode)) {
+    check_type("input", r.input, DType::kFloat32);
+    check_range("dim", r.dim, 0, r.input.rank() - 1);
+    check_range("mode", r.mode, 0, Index(SoftmaxMode::kCount) - 1);
+    checked_product("input", r.input.sizes);
+    type = r.input.type;
+    sizes = r.input.sizes;
+    const Dims order = memory_order(sizes, r.input.strides), dense = strides_in_order(sizes, order);
+    Index inner = r.dim;
+    for (const Index dim : order) inner = sizes[dim] > 1 ? dim : inner;
+    strides = context.output_strides(sizes, inner, dense);
+    if (is_empty()) return;
+
+    const Index lanes = kernels_.single->gemm.lanes;
+    cycles_ = double(element_count(sizes)) * tuning::kSoftmaxCycles / double(lanes);
+    needs.threads = context.useful_threads(cycles_);
+    const bool copies = r.input.strides[inner] != 1;
+    const Dims input = copies ? dense : Dims(r.input.strides);
+    input_ = StagedInput(context, r.input, copies, type, input, needs);
+    for (const Index dim : order) {
+      if (dim != r.dim) lines_.add(sizes[dim], {input[dim], strides[dim]});
+    }
+    length_ = sizes[r.dim];
+    input_step_ = input[r.dim];
+    output_step_ = strides[r.dim];
+    const bool is_short = length_ < lanes / 2 || (length_ < 2 * lanes && length_ % lanes && lanes < kPanel);
+    path_ = inner != r.dim ? Path::kColumns : is_short && lines_.rows() >= kPanel ? Path::kTransposed : Path::kRows;
+    if (path_ == Path::kTransposed) needs.thread_bytes = length_ * kTransposedLines * Index{sizeof(float)};
+    split_ = split_rows(ceil_div(lines_.rows(), unit()), needs.threads);
+    locality_ = pointwise_locality(sizes, input);
+    if (r.dim == 0 || (locality_ && locality_->dim == r.dim)) locality_.reset();
+  }
+
+  Summary summary() const override {
+    const char* algorithm = path_ == Path::kRows ? "rows" : "columns";
+    return {.algorithm = algorithm, .isa = kernels_.single->gemm.isa, .split = split_, .cycles = cycles_};
+  }
+  std::optional<Locality> locality() const override { return locality_; }
+
+  void run(const Operands& operands, const Team& team) const override {
+    std::byte* input = input_.fetch(operands, team);
+    const Index limit = path_ == Path::kTransposed ? kTransposedLines : lines_.rows();
+    team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
+      const Range units = split_.rows_of(task), lines{units.begin * unit(), lesser(lines_.rows(), units.end * unit())};
+      lines_.for_each_run(lines, limit, [&](Range run, const auto& at) {
+        run_lines(input + at[kInput] * size_of(type), operands.output + at[kOutput] * size_of(type), length(run),
+                  scratch);
+      });
+    });
+  }
+
+ private:
+  enum { kInput, kOutput, kTensors };
+  // Rows that would leave vectors part empty become columns first.
+  enum class Path { kRows, kColumns, kTransposed };
+  static constexpr Index kTransposedLines = 256;
+
+  Index unit() const { return path_ == Path::kRows ? 1 : kPanel; }
+
+  void run_lines(std::byte* input, std::byte* output, Index count, std::byte* scratch) const {
+    const SoftmaxKernels& kernels = table_for<SoftmaxKernels>(kernels_.vectors);
+    float *from = floats_at(input, 0), *to = floats_at(output, 0), *staged = floats_at(scratch, 0);
+    if (path_ == Path::kRows)
+      return kernels.along_rows({from, to, lines_.stride(kInput), lines_.stride(kOutput), count, length_, mode_});
+    if (path_ == Path::kColumns)
+      return kernels.down_columns({from, to, input_step_, output_step_, length_, count, mode_});
+    const Matrix columns{scratch, DType::kFloat32, 1, kTransposedLines};
+    kernels_.movement->copy({input, type, lines_.stride(kInput), 1}, columns, count, length_);
+    kernels.down_columns({staged, staged, kTransposedLines, kTransposedLines, length_, count, mode_});
+    kernels_.movement->copy(columns, {output, type, lines_.stride(kOutput), 1}, count, length_);
+  }
+
+  const Kernels& kernels_;
+  SoftmaxMode mode_;
+  Path path_ = Path::kRows;
+  StagedInput input_;
+  RowWalk<kTensors> lines_;
+  Index length_ = 0, input_step_ = 0, output_step_ = 0;  // Along a line.
+  Split split_ = {};
+  double cycles_ = 0;
+  std::optional<Locality> locality_;
+};
+
+std::unique_ptr<Op> make(Arguments& a, const Context& context) {
+  return std::make_unique<SoftmaxOp>(Request{a.tensor(), a.integer(), a.integer()}, context);
+}
+
+}  // namespace
+
+// The output's dimensions lie in the input's order. kernels.h has the modes.
+const Operator operators::softmax{"_softmax(Tensor input, int dim, int mode=0) -> Tensor", make};
+
+}  // namespace armops
