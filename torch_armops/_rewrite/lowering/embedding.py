@@ -1,0 +1,28 @@
+"""Looking rows up in a table."""
+
+import torch
+from torch.fx import Graph
+
+from ..._capture.nodes import arguments, aten, become, find, is_constant, note
+from ..._ops.encoding import FLOAT_TYPES
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from .coverage import why_not
+
+
+@shaped_by(arm._embedding.default)
+def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
+    return [*call["indices"].shape, call["weight"].shape[1]], call["weight"].dtype
+
+
+def lower(graph: Graph) -> None:
+    for node in find(graph, aten.embedding.default):
+        if is_constant(node):
+            continue
+        call = arguments(node)
+        weight, indices = call["weight"], call["indices"]
+        reason = why_not(node, weight, types=FLOAT_TYPES) or why_not(indices, types=(torch.int64, torch.int32))
+        note(node).reason = reason
+        if not reason:
+            note(node).kind = "embedding"
+            become(node, arm._embedding.default, weight, indices)

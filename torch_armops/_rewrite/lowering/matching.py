@@ -1,0 +1,99 @@
+"""Questions about a node's neighbours, none of which adds a guard."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..._capture.nodes import arguments, aten, calls, emit, first_input, note, replace, value
+from ..._ops import activations
+from ..passes.activations import activation_of
+
+_KEEP_VALUES = (aten.reshape.default, aten.expand.default, aten.contiguous.default, aten.clone.default)
+_REARRANGE = (aten.permute.default, aten.reshape.default, aten.contiguous.default)
+
+
+def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    return len(a) == len(b) and all(statically_known_true(i == j) for i, j in zip(a, b, strict=True))
+
+
+def is_like(a: object, b: Node) -> bool:
+    """Whether `a` is a tensor that always has the shape and type of `b`."""
+    if not isinstance(a, Node) or not isinstance(value(a), Tensor):
+        return False
+    x, y = value(a), value(b)
+    return (x.dtype, x.device, x.layout) == (y.dtype, y.device, y.layout) and same_sizes(x.shape, y.shape)
+
+
+def only_reader(node: Node) -> Node | None:
+    """The one user of its values. Others may read its sizes."""
+    readers = [user for user in node.users if not calls(user, aten.sym_size.int)]
+    return readers[0] if len(readers) == 1 else None
+
+
+def changes_nothing(node: Node) -> bool:
+    """Whether it has the values and the shape of its first argument."""
+    if calls(node, aten.dropout.default):
+        call = arguments(node)
+        return not call["train"] or call["p"] == 0
+    return calls(node, *_KEEP_VALUES) and is_like(first_input(node), node)
+
+
+def source_of(node: Node) -> Node:
+    while changes_nothing(node):
+        node = first_input(node)
+    return node
+
+
+def first_result(node: Node) -> Node | None:
+    """The node itself if it gives one tensor. If it gives several, the first, unless the others are used."""
+    if isinstance(value(node), Tensor):
+        return node
+    used = [user for user in node.users if user.users]
+    return used[0] if len(used) == 1 and calls(used[0], operator.getitem) and used[0].args[1] == 0 else None
+
+
+def other_operand(node: Node, operand: Node) -> Any:
+    """Of an addition or multiplication that takes `operand` once, and has no alpha. Otherwise None."""
+    others = [each for each in node.args[:2] if each is not operand]
+    return others[0] if len(others) == 1 and len(node.args) == 2 and node.kwargs.get("alpha", 1) == 1 else None
+
+
+def permuted(before: Node, tensor: Node, order: list[int]) -> Node:
+    if calls(tensor, aten.permute.default):
+        earlier: Any = tensor.args[1]
+        tensor, order = first_input(tensor), [earlier[dim] % len(order) for dim in order]
+    return tensor if order == sorted(order) else emit(before, aten.permute.default, tensor, order)
+
+
+def transposed(before: Node, tensor: Node) -> Node:
+    *batch, rows, columns = range(value(tensor).dim())
+    return permuted(before, tensor, [*batch, columns, rows])
+
+
+def skip_reshapes_back(flat: Node, whole: Node) -> None:
+    """`flat` is a reshape of `whole`. Users that would undo it read `whole` instead."""
+    for user in list(flat.users):
+        if calls(user, aten.reshape.default) and is_like(user, whole):
+            replace(user, whole)
+
+
+def update_arguments(node: Node, **changes: Any) -> None:
+    node.args, node.kwargs = tuple((arguments(node) | changes).values()), {}
+
+
+def fuse_activation(node: Node) -> bool:
+    """Has one of our operators take in the activation that follows it, through any views that only rearrange."""
+    user = only_reader(node)
+    while user is not None and calls(user, *_REARRANGE):
+        user = only_reader(user)
+    activation = None if user is None else activation_of(user)
+    if user is None or activation is None or arguments(node)["activation"]:
+        return False
+    update_arguments(node, activation=activation.code, activation_a=activation.a, activation_b=activation.b)
+    note(node).fused.append(activations.NAMES[activation.code])
+    replace(user, first_input(user))
+    return True

@@ -1,0 +1,146 @@
+"""Layer, RMS, group and instance norms, with the additions and the activation beside them."""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from .coverage import why_not
+from .matching import (
+    first_result,
+    fuse_activation,
+    is_like,
+    only_reader,
+    other_operand,
+    permuted,
+    same_sizes,
+    skip_reshapes_back,
+    update_arguments,
+)
+from .spelt_norms import ROOTS, SpeltNorm, spelt_norm
+
+_LAYER_NORMS = (aten.layer_norm.default, aten.native_layer_norm.default, aten.rms_norm.default)
+_GROUP_NORMS = (aten.group_norm.default, aten.native_group_norm.default, aten.instance_norm.default)
+
+
+@shaped_by(arm._layer_norm.default)
+@shaped_by(arm._group_norm.default)
+def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
+    return list(call["input"].shape), call["input"].dtype
+
+
+def lower(graph: Graph) -> None:
+    for node in find(graph, *_LAYER_NORMS, *_GROUP_NORMS, aten._native_batch_norm_legit.no_stats):
+        if not is_constant(node):
+            note(node).reason = _lower_operator(node, arguments(node))
+    for node in find(graph, *ROOTS):
+        if not is_constant(node) and (norm := spelt_norm(node)):
+            note(node).reason = _lower_spelt(norm)
+    for node in find(graph, aten.linalg_vector_norm.default):
+        _spell_vector_norm(node)
+    graph.eliminate_dead_code()
+    for node in find(graph, arm._layer_norm.default, arm._group_norm.default):
+        _fuse_addend(node)
+        activates_first = fuse_activation(node)
+        if summed := _fuse_residual(node, activates_first):
+            fuse_activation(summed)
+
+
+def _lower_operator(node: Node, call: Arguments) -> str:
+    """Returns the reason that the node was left alone, if it was."""
+    input, weight, bias, eps = call["input"], call["weight"], call.get("bias"), call["eps"]
+    output = first_result(node)
+    if output is None:
+        return "its statistics are used too"
+    if reason := why_not(output, *filter(None, (input, weight, bias))):
+        return reason
+    if eps is None:
+        eps = torch.finfo(torch.float32).eps
+    if isinstance(eps, Node) or not eps >= 0:
+        return "its eps is computed or negative"
+    if calls(node, *_LAYER_NORMS):
+        centres = not calls(node, aten.rms_norm.default)
+        note(output).kind = "layer_norm" if centres else "rms_norm"
+        become(output, arm._layer_norm.default, input, len(call["normalized_shape"]), centres, None, weight, bias, eps)
+    elif calls(node, *_GROUP_NORMS):
+        if call.get("running_mean") is not None:
+            return "it has running statistics"
+        groups = call.get("num_groups", call.get("group", 0))
+        note(output).kind = "instance_norm" if calls(node, aten.instance_norm.default) else "group_norm"
+        become(output, arm._group_norm.default, input, groups, weight, bias, eps)
+    elif call["training"] and same_sizes(value(input).shape[:1], [1]):
+        _lower_batch_of_one(output, input, [weight, bias], eps)
+    else:
+        return "it takes statistics across the batch"
+    return ""
+
+
+def _lower_batch_of_one(output: Node, input: Node, affine: list[Any], eps: float) -> None:
+    """AOTAutograd spells an instance norm as a batch norm of one image, which has the channels of them all."""
+    images = first_input(input) if calls(input, aten.reshape.default) else input
+    shape = value(images).shape
+
+    def is_repeated(operand: Node) -> bool:
+        return calls(operand, aten.repeat.default) and same_sizes(value(first_input(operand)).shape, shape[1:2])
+
+    keeps_planes = len(shape) > 2 and same_sizes(shape[2:], value(input).shape[2:])
+    if images is input or not keeps_planes or not all(map(is_repeated, filter(None, affine))):
+        note(output).kind = "instance_norm"
+        become(output, arm._group_norm.default, input, 0, *affine, eps)
+        return
+    affine = [operand and first_input(operand) for operand in affine]
+    norm = emit(output, arm._group_norm.default, images, 0, *affine, eps, like=images)
+    note(norm).kind = "instance_norm"
+    become(output, aten.reshape.default, norm, input.args[1])
+    skip_reshapes_back(output, norm)
+
+
+def _lower_spelt(norm: SpeltNorm) -> str:
+    output, shape = norm.output, value(norm.input).shape
+    if reason := why_not(output, *filter(None, (norm.input, norm.weight, norm.bias))):
+        return reason
+    order = [dim for dim in range(len(shape)) if dim not in norm.dims] + norm.dims
+    input = permuted(output, norm.input, order)
+    sizes = [shape[dim] for dim in norm.dims]
+    affine = [operand and emit(output, aten.reshape.default, operand, sizes) for operand in (norm.weight, norm.bias)]
+    node = emit(output, arm._layer_norm.default, input, len(sizes), norm.centres, None, *affine, norm.eps, like=input)
+    note(node).kind = "layer_norm" if norm.centres else "rms_norm"
+    replace(output, permuted(output, node, [order.index(dim) for dim in range(len(order))]))
+    return ""
+
+
+def _spell_vector_norm(node: Node) -> None:
+    """Over the pixels of a channels-last image, torch's is not vectorised, and takes five times as long as this."""
+    call, input = arguments(node), first_input(node)
+    is_over_pixels = value(input).dim() == 4 and len(call["dim"] or ()) == 2
+    if call["ord"] != 2 or not is_over_pixels or is_constant(node) or why_not(node, input):
+        return
+    squares = emit(node, aten.mul.Tensor, input, input, like=input)
+    become(node, aten.sqrt.default, emit(node, aten.sum.dim_IntList, squares, call["dim"], call["keepdim"], like=node))
+
+
+def _fuse_addend(node: Node) -> None:
+    input = first_input(node)
+    if not calls(node, arm._layer_norm.default) or not calls(input, aten.add.Tensor) or only_reader(input) is not node:
+        return
+    first = input.args[0]
+    if isinstance(first, Node) and is_like(first, input) and is_like(second := other_operand(input, first), input):
+        update_arguments(node, input=first, addend=second)
+        note(node).fused.append("add before")
+
+
+def _fuse_residual(node: Node, is_last: bool) -> Node | None:
+    """The norm takes the addition's place, where both of its operands exist. Returns it, if it may still activate."""
+    user = only_reader(node)
+    if user is None or not calls(user, aten.add.Tensor) or not is_like(residual := other_operand(user, node), node):
+        return None
+    for size in [other for other in node.users if other is not user]:
+        size.replace_input_with(node, first_input(node))
+    user.prepend(node)
+    update_arguments(node, residual=residual, residual_last=is_last)
+    note(node).fused.append("add")
+    replace(user, node)
+    return None if is_last else node
