@@ -92,7 +92,7 @@ void layer_norm(const LayerNormArgs& args) {
 void row_moments(const float* input, Index stride, Index rows, Index columns, const Moments& moments) {
   for_each_row_group(rows, [&](Index row, auto count) ARMOPS_LAMBDA {
     const RowMoments found = moments_of_rows<count, true>(input + row * stride, stride, columns);
-    ARMOPS_UNROLL for (int r = 0; r < count; ++r) {
+    ARMOPS_UNROLL for (int r = 0; r < decltype(count)::value; ++r) {
       moments.centres[row + r] = found.centres[lane_of(r)];
       moments.sums[row + r] = found.sums[lane_of(r)];
       moments.squares[row + r] = found.squares[lane_of(r)];
@@ -128,17 +128,17 @@ void add_column_moments(const float* input, Index stride, Index rows, Index colu
     for_each_strip(columns, [&](Index column, auto vectors, Index lanes) ARMOPS_LAMBDA {
       F32 centres[vectors], sums[vectors] = {}, squares[vectors] = {};
       const float* from = input + column;
-      ARMOPS_UNROLL for (int v = 0; v < vectors; ++v) {
+      ARMOPS_UNROLL for (int v = 0; v < decltype(vectors)::value; ++v) {
         centres[v] = earlier ? load<F32>(moments.centres + column + v * kLanes) : read_values(from + v * kLanes, lanes);
       }
       for (Index row = 0; row < count; ++row, from += stride) {
-        ARMOPS_UNROLL for (int v = 0; v < vectors; ++v) {
+        ARMOPS_UNROLL for (int v = 0; v < decltype(vectors)::value; ++v) {
           const F32 x = read_values(from + v * kLanes, lanes) - centres[v];
           sums[v] += x;
           squares[v] = multiply_add(x, x, squares[v]);
         }
       }
-      ARMOPS_UNROLL for (int v = 0; v < vectors; ++v) {
+      ARMOPS_UNROLL for (int v = 0; v < decltype(vectors)::value; ++v) {
         const Index i = column + v * kLanes;
         const F32 sum = earlier ? sums[v] + load<F32>(moments.sums + i) : sums[v];
         const F32 centre = centres[v] + sum * share, moved = centre - centres[v], rest = sum - total * moved;
@@ -170,16 +170,16 @@ void scale_columns(const ScaleArgs& args) {
     for_each_part(args.rows, kStripRows, [&](Range rows) ARMOPS_LAMBDA {
       for_each_strip(args.columns, [&](Index column, auto vectors, Index lanes) ARMOPS_LAMBDA {
         F32 centres[vectors], scales[vectors], shifts[vectors];
-        ARMOPS_UNROLL for (int v = 0; v < vectors; ++v) {
+        ARMOPS_UNROLL for (int v = 0; v < decltype(vectors)::value; ++v) {
           centres[v] = load<F32>(args.centres + column + v * kLanes);
           scales[v] = load<F32>(args.scales + column + v * kLanes);
           shifts[v] = load<F32>(args.shifts + column + v * kLanes);
         }
         for (Index row = rows.begin; row < rows.end; ++row) {
           F32 x[vectors];
-          ARMOPS_UNROLL for (int v = 0; v < vectors; ++v) x[v] =
+          ARMOPS_UNROLL for (int v = 0; v < decltype(vectors)::value; ++v) x[v] =
               read_values(input + row * stride + column + v * kLanes, lanes);
-          ARMOPS_UNROLL for (int v = 0; v < vectors; ++v)
+          ARMOPS_UNROLL for (int v = 0; v < decltype(vectors)::value; ++v)
               finish(multiply_add(x[v] - centres[v], scales[v], shifts[v]), row, column + v * kLanes, lanes);
         }
       });
