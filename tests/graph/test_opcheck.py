@@ -178,6 +178,40 @@ def _rescale():
     yield tensor(3, 4, dtype=torch.int8).t(), tensor(4, 3, dtype=torch.uint8), *grids, FLOAT, False, RELU
 
 
+def _layer_norm():
+    for input in itertools.islice(images(), 1, None, 2):
+        yield input, 1, True, None, tensor(input.shape[-1]), tensor(input.shape[-1])
+    yield tensor(4, 3).t(), 2, False, tensor(3, 4), None, None, 1e-6, tensor(3, 4), True, SILU
+
+
+def _group_norm():
+    for input in images():
+        yield input, 0, tensor(input.shape[1])
+    yield tensor(3, 4), 2, None, tensor(4), 1e-6, tensor(4, 3).t(), False, RELU
+
+
+def _softmax():
+    for dim, input in enumerate(images()):
+        yield input, dim % 4, dim % 3
+
+
+def _attention():
+    yield tensor(2, 4, 3, 8), tensor(1, 2, 5, 8), tensor(2, 2, 5, 6), tensor(3, 5) > 0, 0.3, -1e9, True
+    yield tensor(3, 1, 8).transpose(0, 1), tensor(2, 5, 8), tensor(2, 5, 8), tensor(5), 0.3, 0.0
+    yield tensor(0, 1, 3, 8), tensor(0, 1, 5, 8), tensor(0, 1, 5, 8), None, 0.3, 0.0
+
+
+def _matmul():
+    yield tensor(2, 1, 3, 4), tensor(3, 5, 4).mT, tensor(3, 1), 0.5, 2.0, SILU
+    yield tensor(4), tensor(2, 4, 5)
+    yield tensor(3, 4), tensor(4)
+
+
+def _embedding():
+    yield tensor(100, 4), tensor(3, 2, dtype=torch.int64).t()
+    yield tensor(4, 100, dtype=torch.float16).t(), tensor(dtype=torch.int32)
+
+
 def _conv2d_live():
     for input, weight in itertools.islice(images_and_weights(), 0, None, 3):
         yield input, weight, list(conv_layer(weight.shape, padding=1)), tensor(len(weight))

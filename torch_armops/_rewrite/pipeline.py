@@ -9,7 +9,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .lowering import concatenate, views
+from .lowering import attention, concatenate, embedding, norms, products, softmax, views
 from .lowering.layers import Target, lower_layers
 from .lowering.pooling import lower_max_pools
 from .passes.folds import Folder
@@ -27,6 +27,11 @@ Reader = Callable[[Node], Tensor] | None
 # A file for each operator that has no weights to fold, in the order that they run.
 _LOWERINGS = (
     views,
+    norms,
+    softmax,
+    products,
+    attention,
+    embedding,
     concatenate,
 )
 

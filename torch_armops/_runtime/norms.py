@@ -1,7 +1,4 @@
-"""Stand-ins for the norms that torch computes badly on channels-last images.
-
-Saved programs call them by name: rename none.
-"""
+"""The norms that programs saved by version 1 call by name: rename none. Lowering no longer emits them."""
 
 from collections.abc import Sequence
 

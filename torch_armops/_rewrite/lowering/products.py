@@ -87,7 +87,11 @@ def _lower_einsum(node: Node, call: Arguments) -> str:
         return "it is not of two operands, with an explicit result and no ellipsis"
     left, right = terms.split(",")
     summed = [letter for letter in left if letter not in result]
-    if any(len(set(term)) < len(term) for term in (left, right)) or not summed or set(summed) != set(right) - set(result):
+    if (
+        any(len(set(term)) < len(term) for term in (left, right))
+        or not summed
+        or set(summed) != set(right) - set(result)
+    ):
         return "it is not a matrix product"
     a, b = operands
     shared = [letter for letter in left if letter in right]

@@ -14,13 +14,9 @@ from ..._capture.nodes import (
     emit,
     find,
     first_input,
-    is_constant,
-    is_float_image,
-    note,
     replace,
     value,
 )
-from ..._runtime import norms
 from .activations import recognise_formulas
 
 _MATRIX_PRODUCTS = (aten.matmul.default, aten.bmm.default, aten.scaled_dot_product_attention.default)
@@ -43,9 +39,6 @@ def simplify(graph: Graph) -> None:
     recognise_formulas(graph)
     for node in find(graph, aten.max_pool2d_with_indices.default):
         _drop_indices(node)
-    for node in find(graph, aten.group_norm.default, aten.instance_norm.default, aten.linalg_vector_norm.default):
-        if is_float_image(first_input(node)) and not is_constant(node):
-            _replace_norm(node)
     graph.eliminate_dead_code()
     # A size that is read as soon as a layer has run would keep that layer from moving to fuse with its user.
     for node in find(graph, aten.sym_size.int):
@@ -92,14 +85,3 @@ def _drop_indices(node: Node) -> None:
     picks = [user for user in node.users if user.users]
     if len(picks) == 1 and calls(picks[0], operator.getitem) and picks[0].args[1] == 0:
         become(picks[0], aten.max_pool2d.default, *arguments(node).values())
-
-
-def _replace_norm(node: Node) -> None:
-    call, image = arguments(node), first_input(node)
-    if calls(node, aten.linalg_vector_norm.default):
-        if call["ord"] == 2 and call["dtype"] is None and len(call["dim"] or ()) == 2:
-            become(node, norms.vector_norm, image, call["dim"], call["keepdim"])
-    elif call.get("running_mean") is None:
-        groups = call.get("num_groups") or emit(node, aten.sym_size.int, image, 1)
-        note(node).kind = "group_norm" if "num_groups" in call else "instance_norm"
-        become(node, norms.group_norm, image, groups, call["weight"], call["bias"], call["eps"])
