@@ -91,7 +91,9 @@ const Suite kAttention("attention", [] {
         expected[row * width + d] += scores[j] * v[((n * shared + head) * keys + j) * width + d];
     }
   }
-  const ArgumentList arguments{query, key, value, mask, scale, fill, causal, true_hides, zeroes};
+  const bool by_depth = one_in(2);
+  const double given_scale = by_depth ? scale * std::sqrt(double(depth)) : scale;
+  const ArgumentList arguments{query, key, value, mask, given_scale, fill, causal, true_hides, zeroes, by_depth};
   for (const Machine& machine : every_machine())
     expect_activated(machine.run(operators::attention, arguments), expected, {});
 });

@@ -1,6 +1,7 @@
 // A task packs one block of keys and values at a time, and passes its queries over it in strips whose scores stay in
 // L1. Each query keeps a running softmax, so no memory grows with the product of the lengths.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "core/scratch.h"
@@ -64,6 +65,7 @@ class AttentionOp final : public Op {
     keys_ = r.key.sizes[rank - 2];
     depth_ = r.key.sizes[rank - 1];
     value_depth_ = sizes[rank - 1];
+    if (r.scales_by_depth && depth_ > 0) scale_ = float(r.scale / std::sqrt(double(depth_)));
     const double scores = double(element_count(sizes) / value_depth_) * double(keys_) * (causal_ ? 0.5 : 1);
     const GemmKernel& gemm = kernels_.single->gemm;
     cycles_ =
@@ -301,10 +303,11 @@ std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {
 // softmax(scale * query @ key^T + mask) @ value, on [..., heads, length, depth]. Batches broadcast, and several heads
 // may share a key's or a value's. A bool mask replaces a score by `fill` where it is false, or with `true_hides` where
 // it is true. With `causal`, query i sees keys up to i. A query that sees none gives zeros, or else NaN. From four
-// dimensions up, the output lies as [..., length, heads, depth].
+// dimensions up, the output lies as [..., length, heads, depth]. `scales_by_depth` divides the scale by the root of the
+// depth.
 const Operator operators::attention{
     "_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, float scale, float fill, bool causal=False, "
-    "bool true_hides=False, bool zeroes_masked_rows=True) -> Tensor",
+    "bool true_hides=False, bool zeroes_masked_rows=True, bool scales_by_depth=False) -> Tensor",
     make};
 
 }  // namespace armops

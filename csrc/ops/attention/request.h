@@ -8,10 +8,11 @@ namespace armops {
 struct AttentionRequest {
   Tensor query, key, value, mask;
   double scale, fill;
-  bool causal, true_hides, zeroes_masked_rows;
+  bool causal, true_hides, zeroes_masked_rows, scales_by_depth;
 
   static AttentionRequest read(Arguments& a) {
-    return {a.tensor(), a.tensor(), a.tensor(), a.optional_tensor(), a.real(), a.real(), a.flag(), a.flag(), a.flag()};
+    return {a.tensor(), a.tensor(), a.tensor(), a.optional_tensor(), a.real(), a.real(), a.flag(),
+            a.flag(),   a.flag(),   a.flag()};
   }
   // [..., heads, queries, the depth of the values].
   Dims checked_output_sizes() const;

@@ -58,6 +58,7 @@ class _Attention:
     causal: bool = False
     true_hides: bool = False
     zeroes_masked_rows: bool = True
+    scales_by_depth: bool = False
 
 
 def lower(graph: Graph) -> None:
@@ -94,12 +95,11 @@ def _lower_operator(node: Node, call: Arguments) -> str:
         return reason
     if call["dropout_p"] != 0:
         return "it has dropout"
-    depth = value(query).shape[-1]
-    if scale is None and isinstance(depth, int) and depth > 0:
-        scale = 1 / math.sqrt(depth)
-    if not isinstance(scale, (int, float)) or not math.isfinite(scale) or isinstance(call["is_causal"], Node):
-        return "its scale, or whether it is causal, depends on the input's size"
-    _replace(output, _Attention(query, call["key"], call["value"], mask, float(scale), causal=call["is_causal"]))
+    if isinstance(scale, Node) or isinstance(call["is_causal"], Node) or not math.isfinite(scale or 0):
+        return "its scale, or whether it is causal, depends on the input"
+    attention = _Attention(query, call["key"], call["value"], mask, causal=call["is_causal"])
+    attention.scale, attention.scales_by_depth = (1.0, True) if scale is None else (float(scale), False)
+    _replace(output, attention)
     return ""
 
 

@@ -104,9 +104,15 @@ def _lower_spelt(norm: SpeltNorm) -> str:
         return reason
     order = [dim for dim in range(len(shape)) if dim not in norm.dims] + norm.dims
     input = permuted(output, norm.input, order)
-    sizes = [shape[dim] for dim in norm.dims]
-    affine = [operand and emit(output, aten.reshape.default, operand, sizes) for operand in (norm.weight, norm.bias)]
-    node = emit(output, arm._layer_norm.default, input, len(sizes), norm.centres, None, *affine, norm.eps, like=input)
+
+    def without_ones(operand: Node) -> Node:
+        sizes = [1] * (len(shape) - value(operand).dim()) + list(value(operand).shape)
+        return emit(output, aten.reshape.default, operand, [sizes[dim] for dim in norm.dims])
+
+    affine = [operand and without_ones(operand) for operand in (norm.weight, norm.bias)]
+    node = emit(
+        output, arm._layer_norm.default, input, len(norm.dims), norm.centres, None, *affine, norm.eps, like=input
+    )
     note(node).kind = "layer_norm" if norm.centres else "rms_norm"
     replace(output, permuted(output, node, [order.index(dim) for dim in range(len(order))]))
     return ""

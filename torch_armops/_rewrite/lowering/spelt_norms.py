@@ -79,14 +79,13 @@ def _normalised(scaled: Node, spread: Node) -> tuple[Node, list[int], bool] | No
 def _with_affine(norm: SpeltNorm) -> SpeltNorm:
     shape = value(norm.output).shape
     wanted = [size if dim in norm.dims else 1 for dim, size in enumerate(shape)]
-    if not all(isinstance(size, int) for size in wanted):
-        return norm
     for field, target in (("weight", aten.mul.Tensor), ("bias", aten.add.Tensor)):
         user = only_reader(norm.output)
         operand = other_operand(user, norm.output) if user is not None and calls(user, target) else None
         if user is None or not isinstance(operand, Node) or not isinstance(value(operand), Tensor):
             continue
         sizes = [1] * (len(shape) - value(operand).dim()) + list(value(operand).shape)
-        if same_sizes(sizes, wanted) and value(operand).dtype == value(norm.output).dtype:
+        is_fixed = all(isinstance(size, int) for size in sizes)
+        if is_fixed and same_sizes(sizes, wanted) and value(operand).dtype == value(norm.output).dtype:
             norm = norm._replace(output=user, **{field: operand})  # type: ignore[arg-type]
     return norm
