@@ -118,11 +118,13 @@ class Site:
         """Dynamo makes a size symbolic once it has seen it change. If that blows up, each size gets a capture."""
         with forks.tracing, progress("capturing the model"), quiet(*_torch.DYNAMO_LOGGERS), _accelerating():
             try:
-                return capture(self._sizes_may_vary)
+                with watching_sizes():
+                    return capture(self._sizes_may_vary)
             except SizesTooComplexError:
                 self._sizes_may_vary = False
             try:
-                return capture(False)
+                with watching_sizes():
+                    return capture(False)
             except SizesTooComplexError:  # The caller marked a size as dynamic.
                 raise RuntimeError("its arithmetic on sizes is too involved") from None
 
@@ -135,7 +137,7 @@ class Site:
 def _accelerating() -> Iterator[None]:
     outer, _route.capture.is_accelerating = _route.capture.is_accelerating, True
     try:
-        with watching_sizes(), never_rewinding():
+        with never_rewinding():
             yield
     finally:
         _route.capture.is_accelerating = outer
