@@ -166,6 +166,37 @@ def test_state_is_refused(function):
     assert model.state is None
 
 
+def halves_its_weight(m, x):
+    m.conv.weight.data.mul_(0.5)
+    return m.conv(x)
+
+
+def counts_in_an_array(m, x):
+    m.array += 1
+    return m.conv(x) * float(m.array[0])
+
+
+@pytest.mark.parametrize("function", [halves_its_weight, counts_in_an_array])
+def test_a_refused_model_keeps_its_values(function):
+    model = Net(function, conv=conv(), array=torch.zeros(1).numpy())
+    weight = model.conv.weight.clone()
+    with pytest.raises(RuntimeError, match="accelerate"):
+        armops.optimize(model, (image(),), fixed_size=True)
+    assert torch.equal(model.conv.weight, weight)
+    assert model.array[0] == 0
+
+
+def test_a_model_that_seeds_its_draws_is_refused():
+    with pytest.raises(RuntimeError, match="seeds torch's generator"):
+        armops.optimize(Net(lambda m, x: (torch.manual_seed(3), x + torch.rand(4))[1]), (image(),), fixed_size=True)
+
+
+def test_a_branch_on_the_examples_being_one_tensor_is_refused():
+    model, x = Net(lambda m, a, b: m.conv(a) if a is b else a + b, conv=conv()), image()
+    with pytest.raises(RuntimeError, match="does not match"):
+        armops.optimize(model, (x, x), fixed_size=True)
+
+
 def test_quantize_checks_too():
     with pytest.raises(RuntimeError, match="keeps state"):
         armops.quantize(Net(against_the_first_frame, conv=conv(), state=None), [(image(),)], dynamic=True)

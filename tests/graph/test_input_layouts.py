@@ -1,5 +1,7 @@
 """Models whose values or outputs' strides depend on how their inputs lie in memory."""
 
+import copy
+
 import pytest
 import torch
 from graph_helpers import Net, assert_matches, conv, optimized
@@ -75,3 +77,20 @@ def test_inputs_that_alias_a_written_one_are_refused():
     assert torch.equal(x, before)
     torch.testing.assert_close(fast(x[:, :4], x[:, 4:]), model(before[:, :4], before[:, 4:]))
     assert torch.equal(x, before)
+
+
+def test_a_signal_whose_batch_of_one_hides_channels_last():
+    model, x = nn.AvgPool1d(2).eval(), torch.randn(12, 8, 1).permute(2, 1, 0)
+    assert_matches(optimized(model, x), model, torch.randn(1, 12, 8).transpose(1, 2))
+
+
+@torch.no_grad()
+def test_symbolic_strides_are_the_models():
+    def function(m, x):
+        y = m.conv(x).relu()
+        return y.as_strided((*y.shape[:-1], y.shape[-1] // 2), (*y.stride()[:-1], 2))
+
+    model = Net(function, conv=conv())
+    for fast in (armops.optimize(model, (torch.randn(1, 4, 5, 6),)), armops.accelerate(copy.deepcopy(model))):
+        for width in (6, 9, 13):
+            assert_matches(fast, model, torch.randn(1, 4, 5, width))

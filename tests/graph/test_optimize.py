@@ -273,6 +273,11 @@ def test_inference_mode_and_autocast():
     assert_matches(lambda x: result, model, x)
 
 
+@torch.inference_mode()
+def test_a_model_that_was_made_in_inference_mode():
+    optimized(conv().eval(), torch.randn(2, 4, 5, 5))
+
+
 def test_fast_math_reaches_the_layers():
     model, x = conv(64, 64).eval(), torch.randn(1, 64, 48, 48)
     for fast_math in (False, True):

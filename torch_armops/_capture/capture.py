@@ -12,14 +12,14 @@ from .._runtime import forks
 from .._runtime.acceptance import require_separate
 from .._runtime.frozen import depth_of_the_call
 from .._runtime.structure import Structure
-from .comparison import compare, record_orders, run_model
-from .copies import private_copy
+from .comparison import compare, map_once, record_orders, run_model
+from .copies import named_weights, private_copy
 from .export import FreeSizes, export, plain_inference
-from .failures import explained, raise_if_out_of_memory
+from .failures import WAYS_OUT, explained, raise_if_out_of_memory
 from .layouts import memory_order, pin_output, sees_strides
 from .nodes import example_size, value
 from .progress import progress
-from .state import Snapshot
+from .state import Snapshot, Values
 from .symbolic import SizesTooComplexError
 from .trace import Trace
 
@@ -41,7 +41,7 @@ def freezing(activity: str) -> Iterator[None]:
 
 def capture(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False) -> Trace:
     """The graph of the user's model, which is left as it was."""
-    with forks.tracing, plain_inference():
+    with forks.tracing, plain_inference(), _keeping_values(model):
         copy = private_copy(model)
         try:
             try:
@@ -70,6 +70,18 @@ def capture(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixe
             stacklevel=depth_of_the_call(),
         )
     return traced
+
+
+@contextlib.contextmanager
+def _keeping_values(model: nn.Module) -> Iterator[None]:
+    values = Values(model)
+    try:
+        yield
+    finally:
+        changed = {id(tensor) for tensor in values.restore()}
+    for name, weight in named_weights(model):
+        if id(weight) in changed:
+            raise RuntimeError(f"the model changes {name} when it is called, which a frozen copy cannot. {WAYS_OUT}")
 
 
 def trace_hollow(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False) -> Trace:
@@ -180,7 +192,7 @@ def _with_batch(tensors: Sequence[Tensor], old: int, new: int) -> list[Tensor]:
         order = [0, *[dim for dim in memory_order(torch.empty_like(tensor, device="meta")) if dim]]
         return torch.empty_permuted((new, *tensor.shape[1:]), order, dtype=tensor.dtype).copy_(tensor[:1])
 
-    return [resized(tensor) if tensor.dim() and tensor.shape[0] == old else tensor for tensor in tensors]
+    return map_once(lambda x: resized(x) if x.dim() and x.shape[0] == old else x, tensors)
 
 
 def _reads_strides(traced: Trace) -> bool:

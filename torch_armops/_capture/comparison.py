@@ -94,10 +94,23 @@ class _NoFastPaths(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def map_once(function: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """A tensor that is passed twice stays one tensor, since the model may ask `a is b`."""
+    distinct = {id(tensor): tensor for tensor in tensors}
+    results = {key: function(tensor) for key, tensor in distinct.items()}
+    return [results[id(tensor)] for tensor in tensors]
+
+
+def _copy(traced: Trace, tensor: Tensor) -> Tensor:
+    return tensor.detach().clone() if traced.layouts is None else same_layout(tensor)
+
+
 def _run(call: Callable[..., Any], traced: Trace, tensors: Sequence[Tensor], seed: int, precise: bool) -> Outcome:
     """On copies that it may write to. It leaves the global generator alone, since other threads may be using it."""
     with contextlib.ExitStack() as stack, quiet(), plain_inference(), never_rewinding():
-        copies = [tensor.detach().clone() if traced.layouts is None else same_layout(tensor) for tensor in tensors]
+        copy = functools.partial(_copy, traced)
+        # Writes to a tensor that is passed twice are refused, with a clearer message than a difference would give.
+        copies = list(map(copy, tensors)) if traced.written else map_once(copy, tensors)
         if precise:
             stack.enter_context(_NoFastPaths())
         if precise or any(map(is_random, traced.graph.nodes)):
@@ -202,7 +215,7 @@ def _perturbed(tensors: Sequence[Tensor], traced: Trace, seed: int, integers: bo
     generator = torch.Generator().manual_seed(seed)
 
     def perturbed(tensor: Tensor) -> Tensor:
-        other = tensor.detach().clone() if traced.layouts is None else same_layout(tensor)
+        other = _copy(traced, tensor)
         if other.layout != torch.strided or other.numel() == 0 or 0 in other.stride():
             return other
         if other.is_floating_point() or other.is_complex():
@@ -220,7 +233,7 @@ def _perturbed(tensors: Sequence[Tensor], traced: Trace, seed: int, integers: bo
         return other
 
     with plain_inference():
-        return [perturbed(tensor) for tensor in tensors]
+        return map_once(perturbed, tensors)
 
 
 def _call_on_others(

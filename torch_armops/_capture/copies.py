@@ -27,8 +27,13 @@ def named_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 def private_copy(model: nn.Module) -> nn.Module:
     """Tracing runs the model's Python, which may set attributes. The weights are shared: nothing writes to them."""
+
+    def shared(weight: Tensor) -> Tensor:
+        # Export fails on a parameter that was made in inference mode and requires a gradient.
+        return nn.Parameter(weight.data, False) if weight.requires_grad and weight.is_inference() else weight
+
     try:
-        return _copy(model, {id(tensor): tensor for _, tensor in named_weights(model)})
+        return _copy(model, {id(tensor): shared(tensor) for _, tensor in named_weights(model)})
     except MemoryError:
         raise
     except Exception:  # It holds a lock, a file or the like.

@@ -9,7 +9,7 @@ import io
 import logging
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -22,7 +22,7 @@ from .._runtime.structure import Structure, flatten, unflatten
 from .._runtime.updates import ArgumentWatch
 from .copies import named_weights
 from .functional import Definitions, remove_writes
-from .nodes import SOURCE
+from .nodes import SOURCE, is_random
 from .state import Snapshot
 from .symbolic import Budget, speed_up
 from .trace import Trace
@@ -33,10 +33,6 @@ class FreeSizes(enum.Enum):
     ALL = enum.auto()
     BATCH = enum.auto()
     NONE = enum.auto()
-
-
-class StateError(RuntimeError):
-    """The model writes to one of its own tensors."""
 
 
 @contextlib.contextmanager
@@ -57,16 +53,26 @@ def quiet(*loggers: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def never_rewinding() -> Iterator[None]:
-    """torch's tracers put the global generator back as they found it, so other threads would repeat their draws."""
-    set_state, tracer = torch.random.set_rng_state, threading.get_ident()
+def never_rewinding() -> Iterator[list[str]]:
+    """Ignores this thread's attempts to set the global generator, and lists them.
 
-    def set_unless_tracing(state: Tensor) -> None:
-        if threading.get_ident() != tracer:
-            set_state(state)
+    torch's tracers put it back as they found it, so other threads would repeat their draws.
+    """
+    tracer, attempts = threading.get_ident(), []
 
-    with mock.patch.object(torch.random, "set_rng_state", set_unless_tracing):
-        yield
+    def guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != tracer:
+                return function(*args, **kwargs)
+            attempts.append(name)
+            return torch.default_generator
+
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for module, name in ((torch.random, "set_rng_state"), (torch, "set_rng_state"), (torch, "manual_seed")):
+            stack.enter_context(mock.patch.object(module, name, guarded(name, getattr(module, name))))
+        yield attempts
 
 
 def call_flat(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor]) -> tuple[list[Any], Structure, bool]:
@@ -113,7 +119,7 @@ class _Flat(nn.Module):
 
 def export(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free: FreeSizes) -> Trace:
     """Raises what torch.export raises."""
-    with quiet(*_torch.EXPORT_LOGGERS), plain_inference(), never_rewinding(), Budget() as budget:
+    with quiet(*_torch.EXPORT_LOGGERS), plain_inference(), never_rewinding() as attempts, Budget() as budget:
         # Dense and distinct, so that the graph assumes nothing about gaps or aliases.
         stand_ins = [torch.empty_like(tensor) for tensor in tensors]
         program, findings = _export(model, inputs, stand_ins, free, budget)
@@ -124,13 +130,15 @@ def export(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free:
             layouts = [(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None) for x in tensors]
         if not remove_writes(program.graph):
             program = program.run_decompositions({})
+    if "manual_seed" in attempts and any(map(is_random, program.graph.nodes)):
+        raise RuntimeError("it seeds torch's generator, which a graph cannot; draw those numbers once, into a buffer")
     nodes, weights = _placeholders(program, model)
     written = []
     for spec in program.graph_signature.output_specs:
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
             written.append([node.name for node in nodes].index(str(spec.target)))
         elif spec.kind != OutputKind.USER_OUTPUT:
-            raise StateError(f"it changes {str(spec.target).removeprefix('model.')} on every call")
+            raise RuntimeError(f"it changes {str(spec.target).removeprefix('model.')} on every call")
     return Trace(
         module=program.graph_module,
         weights=weights,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .._runtime.structure import Structure, UnsupportedValueError, unflatten
-from .export import StateError, plain_inference, quiet
+from .export import plain_inference, quiet
 from .state import Snapshot
 
 WAYS_OUT = (
@@ -31,8 +31,7 @@ def explained(error: Exception, model: nn.Module, inputs: Structure, tensors: li
     raise_if_out_of_memory(error)
     if isinstance(error, UnsupportedValueError):
         return RuntimeError(f"torch.export could not trace the model, because {error}")
-    # Running a model that writes to its own tensors would change the user's.
-    cause = None if isinstance(error, StateError) else _why_the_call_fails(model, inputs, tensors)
+    cause = _why_the_call_fails(model, inputs, tensors)
     return RuntimeError(
         cause or f"torch.export could not trace the model on the example inputs: {summary(error)}\n{WAYS_OUT}"
     )
@@ -44,9 +43,7 @@ def _why_the_call_fails(model: nn.Module, inputs: Structure, tensors: list[Tenso
         kwargs.pop(left_out, None)
         try:
             with quiet(), plain_inference(), Snapshot(model):
-                # Its weights are shared with the user's model, and a buffer may be written to.
-                buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-                torch.func.functional_call(model, buffers, args[:-1] if left_out == -1 else args, kwargs)
+                model(*(args[:-1] if left_out == -1 else args), **kwargs)
         except Exception as error:
             raise_if_out_of_memory(error)
             return error

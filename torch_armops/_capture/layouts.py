@@ -13,7 +13,15 @@ from .nodes import aten, emit, example_size
 
 REAL_ORDER = "armops_real_order"
 _DRAWS_FOR_EACH_ELEMENT = ("_like", "dropout", "bernoulli", "normal", "uniform")
-_READS_STRIDES = ("as_strided", "_scaled_dot_product", "view_as_complex", "_reshape_alias")
+_READS_STRIDES = (
+    "as_strided",
+    "_scaled_dot_product",
+    "view_as_complex",
+    "_reshape_alias",
+    "sym_stride",
+    "sym_storage_offset",
+    "sym_is_contiguous",
+)
 
 
 def dense(tensor: Tensor, order: Sequence[int], copy: bool) -> Tensor:

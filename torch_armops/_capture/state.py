@@ -117,3 +117,32 @@ class Snapshot:
     def __exit__(self, *error: object) -> None:
         for holder, before, _ in self._changes():
             _put(holder, before)
+
+
+class Values:
+    """What is in a model's tensors and NumPy arrays, which its Python can write to without a trace noticing."""
+
+    def __init__(self, model: nn.Module) -> None:
+        everything = reachable(model).values()
+        tensors = [
+            x for x in everything if type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and x.is_cpu
+        ]
+        self._tensors = [(x, x.data, x.detach().clone()) for x in tensors if not x.is_quantized]
+        self._arrays = [(x, x.copy()) for x in everything if type(x).__name__ == "ndarray"]
+
+    def restore(self) -> list[Tensor]:
+        """Returns the tensors that had changed."""
+        for array, saved in self._arrays:
+            if array.tobytes() != saved.tobytes():
+                array[...] = saved
+        changed = [(x, data, saved) for x, data, saved in self._tensors if not _same_values(x, saved)]
+        for tensor, data, saved in changed:
+            with torch.inference_mode(data.is_inference()):
+                tensor.data = data.copy_(saved)
+        return [tensor for tensor, _, _ in changed]
+
+
+def _same_values(a: Tensor, b: Tensor) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    return torch.equal(a, b) or torch.allclose(a, b, rtol=0, atol=0, equal_nan=True)

@@ -97,9 +97,10 @@ def _lies_in_order(tensor: Tensor, order: list[int]) -> bool:
     # Gaps and repeats are gone from these strides, as they are from those of anything computed from the tensor.
     strides, sizes = torch.empty_like(tensor, device="meta").stride(), tensor.shape
     # torch reads an image's memory format even from dimensions of size 1, but a contiguous one's not from its batch.
+    # Its 1-D layers make an image of a signal, whose batch then counts too.
     if tensor.dim() < 4:
-        order = [dim for dim in order if sizes[dim] > 1]
-    elif order == sorted(order) and sizes[0] == 1:
+        order = [dim for dim in order if sizes[dim] > 1 or (dim == 0 and tensor.dim() == 3)]
+    if order and order == sorted(order) and order[0] == 0 and sizes[0] == 1:
         order = order[1:]
     for outer, inner in zip(order, order[1:]):  # noqa: B905, RUF007 (Dynamo traces this, and not pairwise.)
         if strides[outer] < strides[inner] or (strides[outer] == strides[inner] and sizes[outer] < sizes[inner]):
