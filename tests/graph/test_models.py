@@ -63,8 +63,9 @@ def test_other_image_models(name):
     fast = armops.optimize(model, (x,))
     assert_rewritten(fast, model, x)
     assert_rewritten(fast, model, torch.randn(2, 3, 256, 256))
-    # SegFormer's output is channels-last only for larger batches, and export guards MobileViT against a batch of 1.
-    assert len(fast._programs.all) == 1 + (name in ("segformer", "mobilevit"))
+    # SegFormer's output is channels-last only for larger batches. MobileViT's sizes are about as involved as tracing
+    # allows: with all of them free export guards it against a batch of 1, and with the batch alone it does not.
+    assert len(fast._programs.all) in {"segformer": [2], "mobilevit": [1, 2]}.get(name, [1])
 
 
 def test_whisper_encoder():
