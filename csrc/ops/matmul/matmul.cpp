@@ -86,9 +86,10 @@ struct Request {
 class Checked {
  public:
   DType type;
-  Dims sizes;  // Of the output.
+  Dims sizes, strides;  // Of the output.
 
-  Checked(const Request& request, const Matrices& b, Matmul& matmul) : request_(request), b_(b), matmul_(matmul) {
+  Checked(const Request& request, const Matrices& b, Integers wanted_strides, Matmul& matmul)
+      : request_(request), b_(b), matmul_(matmul) {
     matmul_.activation = request.activation.checked();
     matmul_.alpha = float(request.alpha);
     matmul_.beta = float(request.beta);
@@ -100,7 +101,10 @@ class Checked {
       check_prepared_tensor(prepared);
       if (prepared.data || request.a.data) check_header(read_header(prepared.data, prepared.sizes[0]), b.header());
     }
-    if (element_count(sizes)) describe_operands(batch_rank);
+    strides = contiguous_strides(sizes);
+    if (element_count(sizes) == 0) return;
+    const Index multi_rank = describe_operands(batch_rank);
+    if (wanted_strides.empty() || !take_strides(wanted_strides, multi_rank)) take_strides(strides, multi_rank);
   }
 
  private:
@@ -159,7 +163,20 @@ class Checked {
     require(fits, "c has shape ", c.sizes, "; it must broadcast to the output's ", Integers(sizes));
   }
 
-  void describe_operands(Index batch_rank) {
+  // Returns whether the output can be written with them.
+  bool take_strides(Integers given, Index multi_rank) {
+    const Index row_rank = sizes.size() - !b_.is_vector;
+    Walk multis, rows;
+    for (Index dim = 0; dim < row_rank; ++dim) (dim < multi_rank ? multis : rows).add(sizes[dim], given[dim]);
+    if (!rows.is_linear() || (b_.columns > 1 && given.back() != 1)) return false;
+    strides = given;
+    matmul_.output_multis = multis;
+    matmul_.output_stride = matmul_.rows > 1 ? rows.inner_stride() : b_.columns;
+    return true;
+  }
+
+  // Returns the number of dimensions that the multis take.
+  Index describe_operands(Index batch_rank) {
     Matmul& m = matmul_;
     const Tensor& a = request_.a;
     m.columns = b_.columns;
@@ -192,6 +209,7 @@ class Checked {
     // As in torch, a beta of zero ignores c, NaN and all.
     if (request_.c.defined && request_.beta != 0) m.c = like_output(request_.c);
     if (request_.residual.defined) m.residual = like_output(request_.residual);
+    return multi_rank;
   }
 
   const Request& request_;
@@ -203,10 +221,10 @@ class MatmulOp final : public Op {
  public:
   MatmulOp(const Request& request, const Matrices& b, const Context& context)
       : kernels_(context.kernels), b_(request.b.slot), prepared_(request.prepared.slot) {
-    const Checked checked(request, b, matmul_);
+    const Checked checked(request, b, context.wanted_strides, matmul_);
     type = checked.type;
     sizes = checked.sizes;
-    strides = contiguous_strides(sizes);
+    strides = checked.strides;
     if (is_empty()) return;
     require(!context.is_kept || !matmul_.packed || request.b.data || request.prepared.data,
             "b is computed from the inputs; an 8-bit or prepared one must be a constant");

@@ -97,8 +97,7 @@ class MatmulPlan::Task {
         movement_(*plan.kernels_.movement),
         rows_{multi * m_.rows + rows.begin, multi * m_.rows + rows.end},
         b_place_(m_.b_matrices.offset(multi)),
-        output_(
-            offset({operands.output, is_8bit(m_.a.type) ? DType::kInt32 : m_.a.type, m_.columns, 1}, rows_.begin, 0)),
+        output_(first_output(operands, multi, rows.begin)),
         operands_(operands),
         b_(b),
         scratch_(scratch),
@@ -130,13 +129,18 @@ class MatmulPlan::Task {
     const bool finishes = (m_.c.defined && !plan_.c_is_bias_) || m_.residual.defined;
     const float* row_scales = dynamic ? buffer_at<float>(scratch_, plan_.row_scales_) : nullptr;
     multiply_int8(plan_.kernels_, operands, sums,
-                  {dynamic, first_channel, output.data, m_.columns, nullptr, 0, row_scales,
+                  {dynamic, first_channel, output.data, output.row_stride, nullptr, 0, row_scales,
                    finishes ? Activation{} : m_.activation},
                   scratch_ + plan_.int8_);
     if (finishes) finish(columns, output);
   }
 
  private:
+  Matrix first_output(const Operands& operands, Index multi, Index row) const {
+    const DType type = is_8bit(m_.a.type) ? DType::kInt32 : m_.a.type;
+    return offset({operands.output, type, m_.output_stride, 1}, row, m_.output_multis.offset(multi));
+  }
+
   GemmArgs rows_of_a(Index depth) const {
     GemmArgs args{};
     args.a = table_;

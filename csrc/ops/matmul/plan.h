@@ -24,6 +24,9 @@ struct RowOperand {
 struct Matmul {
   Index multis = 1, rows = 1, columns = 1, depth = 0;
   RowOperand a, c, residual;
+  // The output's columns are adjacent, and each multi's rows are evenly spaced.
+  Walk output_multis;
+  Index output_stride = 0;
   bool c_is_known = false;  // When planning, so that it can become a bias.
   // With `packed`, b is the panels of `layout` and b_matrices gives a group. Otherwise it gives an offset from b.
   bool packed = false;
