@@ -10,8 +10,8 @@ from graph_helpers import Net, assert_matches, conv, norm, operators_run
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._rewrite import pipeline
-from torch_armops._rewrite.passes.strides import restore_strides
+from torch_armops import _torch
+from torch_armops._capture.nodes import note
 
 
 def rms(m, x):
@@ -148,11 +148,12 @@ def test_compile(name, monkeypatch):
     make, shapes, expected = CASES[name]
     model, kinds = make().eval(), []
 
-    def record(graph):
-        kinds.extend(node.meta["armops_note"].kind for node in graph.nodes if str(node.target).startswith("arm."))
-        restore_strides(graph)
+    def without_inductor(module, examples, options):
+        """It would spend seconds on each graph, and test_compile.py covers it."""
+        kinds.extend(note(node).kind for node in module.graph.nodes if str(node.target).startswith("arm."))
+        return module
 
-    monkeypatch.setattr(pipeline, "restore_strides", record)
+    monkeypatch.setattr(_torch, "compile_with_inductor", without_inductor)
     torch.compiler.reset()
     compiled = torch.compile(model, backend="armops")
     for shape in shapes:

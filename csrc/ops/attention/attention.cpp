@@ -16,6 +16,8 @@
 namespace armops {
 namespace {
 
+constexpr Index kMaxStripRows = 4 * tuning::kAttentionStripRows;
+
 // A tensor seen as [batch, heads, rows, columns], with strides of zero where it is broadcast.
 struct Heads {
   Walk batches;
@@ -119,7 +121,9 @@ class AttentionOp final : public Op {
     packs_values_ = !has_few_rows || value_.column_stride != 1 || value_depth_ % kernels_.single->gemm.lanes;
     keeps_sums_ = keys_ > key_block_;
 
-    const Index strip = lesser(task_rows, tuning::kAttentionStripRows), kept = keeps_sums_ ? task_rows : strip;
+    const Index fitting_rows = tuning::gemm_rows_bytes(kernels_.caches) / (key_block_ * float_bytes);
+    strip_rows_ = within(round_down(fitting_rows, kTileRows), tuning::kAttentionStripRows, kMaxStripRows);
+    const Index strip = lesser(task_rows, strip_rows_), kept = keeps_sums_ ? task_rows : strip;
     Offsets own;
     key_panels_ = own.take(packs_keys_ ? key_block_ * depth_ * float_bytes : 0);
     value_panels_ = own.take(packs_values_ ? key_block_ * round_up(value_depth_, kPanel) * float_bytes : 0);
@@ -146,15 +150,13 @@ class AttentionOp final : public Op {
     void run(Range rows) const {
       if (op_.keys_ == 0)
         return for_each_row(rows, [&](Index, Index query, Index head) {
-          std::fill_n(output_ + offset_in(op_.output_, query, head), op_.value_depth_, 0.f);
+          std::fill_n(output_ + query * op_.output_.row_stride + head * op_.output_.head_stride, op_.value_depth_, 0.f);
         });
-      const Index strips = ceil_div(length(rows), tuning::kAttentionStripRows);
       for (Index first = 0; first < keys_seen(rows); first += op_.key_block_) {
         const Range block{first, lesser(keys_seen(rows), first + op_.key_block_)};
         pack(block);
-        for (Index i = 0; i < strips; ++i) {
-          const Index begin = rows.begin + i * tuning::kAttentionStripRows;
-          const Range strip{begin, lesser(rows.end, begin + tuning::kAttentionStripRows)};
+        for (Index begin = rows.begin; begin < rows.end; begin += op_.strip_rows_) {
+          const Range strip{begin, lesser(rows.end, begin + op_.strip_rows_)};
           const Range keys{first, lesser(block.end, keys_seen(strip))};
           if (length(keys) > 0) attend(strip, keys, length(block), op_.keeps_sums_ ? strip.begin - rows.begin : 0);
         }
@@ -162,15 +164,17 @@ class AttentionOp final : public Op {
     }
 
    private:
-    static Index offset_in(const Heads& tensor, Index query, Index head) {
-      return query * tensor.row_stride + head * tensor.head_stride;
-    }
     // Calls visit(its place among the rows, its query, its head within the unit).
     template <class Visit>
     void for_each_row(Range rows, Visit visit) const {
-      for (Index i = 0, query = rows.begin / op_.group_, head = rows.begin % op_.group_; i < length(rows); ++i) {
+      const Index group = op_.group_, count = length(rows);
+      if (group == 1) {
+        for (Index i = 0; i < count; ++i) visit(i, rows.begin + i, 0);
+        return;
+      }
+      for (Index i = 0, query = rows.begin / group, head = rows.begin % group; i < count; ++i) {
         visit(i, query, head);
-        if (++head == op_.group_) head = 0, ++query;
+        if (++head == group) head = 0, ++query;
       }
     }
     Index keys_seen(Range rows) const {
@@ -190,22 +194,51 @@ class AttentionOp final : public Op {
         pack_matrix(key_ + keys.begin * key.row_stride, key.column_stride, key.row_stride, op_.depth_, length(keys),
                     op_.key_panels_);
       }
-      if (op_.packs_values_) {
+      if (op_.packs_values_ && value.column_stride == 1) {
+        kernels_.pack_values(value_ + keys.begin * value.row_stride, value.row_stride, length(keys), op_.value_depth_,
+                             buffer_at<float>(scratch_, op_.value_panels_));
+      } else if (op_.packs_values_) {
         pack_matrix(value_ + keys.begin * value.row_stride, value.row_stride, value.column_stride, length(keys),
                     op_.value_depth_, op_.value_panels_);
       }
     }
 
-    const void* mask_row(Index place, Index offset, Range keys) const {
+    const void* gathered_mask(Index place, const std::byte* mask, Index keys) const {
       const Index size = op_.mask_size_, step = op_.mask_.column_stride * size;
-      const std::byte* mask = mask_ + offset * size + keys.begin * step;
-      if (!op_.gathers_mask()) return mask;
       std::byte* gathered = scratch_ + op_.masks_ + place * op_.key_block_ * size;
-      for (Index i = 0; i < length(keys); ++i) {
+      for (Index i = 0; i < keys; ++i) {
         size == 1 ? std::memcpy(gathered + i, mask + i * step, 1)
                   : std::memcpy(gathered + i * sizeof(float), mask + i * step, sizeof(float));
       }
       return gathered;
+    }
+
+    // One address for each of the strip's rows, `size` bytes to an element.
+    template <class Pointer>
+    void point_at_rows(Range strip, const void* first, const Heads& tensor, Index size, Pointer* table) const {
+      std::byte* start = static_cast<std::byte*>(const_cast<void*>(first));
+      for_each_row(strip, [=, down = tensor.row_stride * size, across = tensor.head_stride * size](Index i, Index query,
+                                                                                                   Index head) {
+        table[i] = static_cast<Pointer>(static_cast<void*>(start + query * down + head * across));
+      });
+    }
+
+    void describe_scores(Range strip, Range keys, ScoreRow* rows) const {
+      const void* masks[kMaxStripRows];
+      const Index size = op_.mask_size_, count = length(strip);
+      if (mask_) point_at_rows(strip, mask_ + keys.begin * op_.mask_.column_stride * size, op_.mask_, size, masks);
+      for (Index i = 0; op_.gathers_mask() && i < count; ++i)
+        masks[i] = gathered_mask(i, static_cast<const std::byte*>(masks[i]), length(keys));
+      for_each_row(strip, [&, has_mask = bool(mask_), causal = op_.causal_](Index i, Index query, Index) {
+        rows[i] = {has_mask ? masks[i] : nullptr,
+                   causal ? within(query + 1 - keys.begin, 0, length(keys)) : length(keys)};
+      });
+    }
+
+    // The products are so small that cutting them into blocks would take a tenth of their time.
+    void take_product(const GemmArgs& args) const {
+      const GemmKernel& gemm = op_.kernels_.single->gemm;
+      args.depth > 0 && args.depth <= gemm.max_depth ? gemm.multiply(args) : multiply(op_.kernels_, gemm, args, {});
     }
 
     // `kept` is the strip's first row among the sums and softmaxes.
@@ -215,18 +248,16 @@ class AttentionOp final : public Op {
       float *scores = buffer_at<float>(scratch_, op.scores_),
             *sums = buffer_at<float>(scratch_, op.sums_) + kept * op.value_depth_;
       RunningSoftmax* softmaxes = buffer_at<RunningSoftmax>(scratch_, op.softmaxes_) + kept;
-      const void *queries[tuning::kAttentionStripRows], *weights[tuning::kAttentionStripRows];
-      ScoreRow score_rows[tuning::kAttentionStripRows];
-      for_each_row(strip, [&](Index i, Index query, Index head) {
-        queries[i] = query_ + offset_in(op.query_, query, head);
-        weights[i] = scores + i * stride;
-        score_rows[i] = {mask_ ? mask_row(i, offset_in(op.mask_, query, head), keys) : nullptr,
-                         op.causal_ ? within(query + 1 - keys.begin, 0, length(keys)) : length(keys)};
-      });
+      const void *queries[kMaxStripRows], *weights[kMaxStripRows];
+      ScoreRow score_rows[kMaxStripRows];
+      point_at_rows(strip, query_, op.query_, sizeof(float), queries);
+      for (Index i = 0; i < length(strip); ++i) weights[i] = scores + i * stride;
+      describe_scores(strip, keys, score_rows);
 
       GemmArgs args{};
       args.rows = length(strip);
       args.segments = 1;
+      args.clamp = kNoClamp;
       args.b_row_stride = kPanel;
       if (op.packs_keys_) {
         args.a = queries;
@@ -237,7 +268,7 @@ class AttentionOp final : public Op {
         args.panel_stride = op.depth_ * kPanel;
         args.c = scores;
         args.c_stride = stride;
-        multiply(op.kernels_, op.kernels_.single->gemm, args, {});
+        take_product(args);
       } else {
         for (Index i = 0; i < length(strip); ++i) {
           op.kernels_.movement->dots(static_cast<const float*>(queries[i]), key_ + keys.begin * op.key_.row_stride,
@@ -260,14 +291,12 @@ class AttentionOp final : public Op {
         args.b_row_stride = op.value_.row_stride;
         args.panel_stride = kPanel;
       }
-      multiply(op.kernels_, op.kernels_.single->gemm, args, {});
+      take_product(args);
 
       if (keys.end < keys_seen(strip)) return;
-      for_each_row(strip, [&](Index i, Index query, Index head) {
-        const float total = softmaxes[i].total, factor = total == 0 && op.zeroes_masked_rows_ ? 0 : 1 / total;
-        kernels_.write_row(sums + i * op.value_depth_, factor, op.value_depth_,
-                           output_ + offset_in(op.output_, query, head));
-      });
+      float* outputs[kMaxStripRows];
+      point_at_rows(strip, output_, op.output_, sizeof(float), outputs);
+      kernels_.write_rows(sums, softmaxes, length(strip), op.value_depth_, op.zeroes_masked_rows_, outputs);
     }
 
     const AttentionOp& op_;
@@ -286,7 +315,7 @@ class AttentionOp final : public Op {
   float scale_, fill_;
   bool causal_, true_hides_, zeroes_masked_rows_;
   Heads query_, key_, value_, mask_, output_;
-  Index heads_, group_, keys_, depth_, value_depth_, key_block_;
+  Index heads_, group_, keys_, depth_, value_depth_, key_block_, strip_rows_;
   bool packs_keys_, packs_values_;
   bool keeps_sums_;                                                      // From one block of keys to the next.
   Index key_panels_, value_panels_, scores_, sums_, softmaxes_, masks_;  // In a thread's scratch.

@@ -56,9 +56,33 @@ ARMOPS_INLINE F32 score_row(const WeighArgs& args, float* products, const ScoreR
   });
 }
 
-void write_row(const float* sums, float factor, Index count, float* to) {
-  for_each_vector({0, count}, [&](Index i, Index lanes) ARMOPS_LAMBDA {
-    write_values(to + i, load_first<F32>(sums + i, lanes) * factor, lanes);
+void pack_values(const float* values, Index stride, Index rows, Index columns, float* panels) {
+  const Index whole = round_down(columns, kPanel);
+  for (Index row = 0; row < rows; ++row, values += stride, panels += kPanel) {
+    float* to = panels;
+    for (Index i = 0; i < whole; i += kPanel, to += rows * kPanel) {
+      ARMOPS_UNROLL for (int v = 0; v < kPanel; v += kLanes) store(to + v, read_values(values + i + v, kLanes));
+    }
+    for (Index v = 0, rest = columns - whole; rest && v < kPanel; v += kLanes)
+      store(to + v, v < rest ? read_values(values + whole + v, rest - v) : F32{});
+  }
+}
+
+void write_rows(const float* sums, const RunningSoftmax* softmaxes, Index rows, Index columns, bool zeroes,
+                float* const* outputs) {
+  for_each_row_group(rows, [&](Index row, auto count) ARMOPS_LAMBDA {
+    constexpr int kRows = count;
+    F32 factors[kRows];
+    float* to[kRows];
+    ARMOPS_UNROLL for (int r = 0; r < kRows; ++r) {
+      const float total = softmaxes[row + r].total;
+      factors[r] = splat<F32>(total == 0 && zeroes ? 0 : 1 / total);
+      to[r] = outputs[row + r];
+    }
+    for_each_vector({0, columns}, [&](Index i, Index lanes) ARMOPS_LAMBDA {
+      ARMOPS_UNROLL for (int r = 0; r < kRows; ++r)
+          write_values(to[r] + i, load_first<F32>(sums + (row + r) * columns + i, lanes) * factors[r], lanes);
+    });
   });
 }
 
@@ -111,6 +135,6 @@ void weigh(const WeighArgs& args) {
 
 }  // namespace
 
-ARMOPS_EXPORT(AttentionKernels, (AttentionKernels{weigh, write_row}))
+ARMOPS_EXPORT(AttentionKernels, (AttentionKernels{pack_values, weigh, write_rows}))
 
 }  // namespace armops

@@ -29,9 +29,12 @@ struct WeighArgs {
 };
 
 struct AttentionKernels {
+  // Copies rows of adjacent values into panels, as [panel][rows][kPanel], and pads the last with zeros.
+  void (*pack_values)(const float* values, Index stride, Index rows, Index columns, float* panels);
   void (*weigh)(const WeighArgs&);
-  // to[i] = sums[i] * factor.
-  void (*write_row)(const float* sums, float factor, Index count, float* to);
+  // Divides each dense row of sums by its softmax's total. With `zeroes`, a total of zero gives zeros and not NaN.
+  void (*write_rows)(const float* sums, const RunningSoftmax*, Index rows, Index columns, bool zeroes,
+                     float* const* outputs);
 };
 
 }  // namespace armops
