@@ -137,7 +137,7 @@ def test_backend_in_float16(freezing):
 
 def test_direct_rules_winograd_out():
     def function(m, x):
-        return m.first(x), m.second(x), armops.conv2d(x, m.first.weight * x.mean())
+        return m.first(x), m.second(x)
 
     model = Net(function, first=conv(32, 32), second=armops.nn.Conv2d(32, 32, 3, algorithm="winograd"))
     x = torch.randn(1, 32, 48, 48)
@@ -145,7 +145,7 @@ def test_direct_rules_winograd_out():
     def winograd_layers(module):
         return sum("winograd" in row.algorithm.lower() for row in armops.explain(module, (x,)))
 
-    assert winograd_layers(armops.optimize(model, (x,))) == 3
+    assert winograd_layers(armops.optimize(model, (x,))) == 2
     fast = armops.optimize(model, (x,), algorithm="direct")
     assert winograd_layers(fast) == 0
     assert_matches(fast, model, x)
@@ -154,7 +154,10 @@ def test_direct_rules_winograd_out():
 
 
 def test_direct_keeps_exact_zeros_beside_large_values():
-    model, x = conv(32, 32, bias=False).eval(), F.pad(torch.randn(1, 32, 21, 48), (0, 0, 0, 27))
+    model = Net(
+        lambda m, x: m.conv(x) + armops.conv2d(x, m.conv.weight * x.max(), padding=1), conv=conv(32, 32, bias=False)
+    )
+    x = F.pad(torch.randn(1, 32, 21, 48), (0, 0, 0, 27))
     torch._dynamo.reset()
     compiled = torch.compile(model, backend="armops", options={"algorithm": "direct"})
     for module in (armops.optimize(model, (x,), algorithm="direct"), compiled):
