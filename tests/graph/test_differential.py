@@ -171,7 +171,9 @@ def check_backend(model, calls, path):
 def check_accelerate(model, calls, path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "part of an accelerated model")
-        assert_same(armops.accelerate(copy.deepcopy(model)), model, calls)
+        # Dynamo knows only the strides of torch's fake kernels, and its fake roll differs from the real one.
+        layouts = all(name != "roll" for name, _, _ in model.steps)
+        assert_same(armops.accelerate(copy.deepcopy(model)), model, calls, layouts=layouts)
 
 
 # Tracing takes most of the time, so each model gets one of these.
