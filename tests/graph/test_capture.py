@@ -356,6 +356,7 @@ def test_a_dataclass_keeps_what_post_init_set():
     [
         lambda m, x: m.conv(x) * m.numbers[0].item(),
         lambda m, x: m.conv(x)[:, : int(m.numbers.max())] / float(m.numbers.sum()),
+        lambda m, x: m.conv(x) / m.conv.weight.abs().max().item(),
         lambda m, x: m.conv(x).relu() if m.numbers[1] > 1 else x,
         lambda m, x: m.conv(x).clamp(*m.numbers.tolist()) * m.plain.item(),
     ],

@@ -91,6 +91,7 @@ class _Findings:
     updates: bool = False
     depends_on_layout: bool = False
     depends_on_offset: bool = False
+    read_weights: frozenset[str] = frozenset()
 
 
 class _Flat(nn.Module):
@@ -109,6 +110,7 @@ class _Flat(nn.Module):
                 leaves, findings.outputs, findings.updates = call_flat(model, inputs, tensors)
             findings.depends_on_layout = watcher.depends_on_layout()
             findings.depends_on_offset = watcher.depends_on_offset()
+            findings.read_weights = frozenset(reader.read)
             return tuple(leaves)
 
         self.run = run
@@ -148,6 +150,7 @@ def export(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free:
         updates=findings.updates,
         written=written,
         layouts=layouts,
+        read_weights={name: x.detach() for name, x in named_weights(model) if name in findings.read_weights},
         example_shapes=[tensor.shape for tensor in tensors],
     )
 

@@ -26,6 +26,7 @@ class Trace:
     updates: bool  # Whether `outputs` is a pair: the model's, and what it does to its arguments, as in updates.py.
     written: list[int]  # The inputs that the model writes to. Their new values are the graph's first results.
     layouts: list[Any] | None  # As in acceptance.py.
+    read_weights: dict[str, Tensor]  # Those whose values the model's Python reads, and so will need again.
     example_shapes: list[torch.Size]
     batch_may_be_one: bool = False
     batch_is_one: bool = False  # Traced for a larger batch, but given the strides that the model has for 1.

@@ -36,7 +36,9 @@ class WeightReader:
     def __init__(self, model: nn.Module, weights: Mapping[str, Tensor]) -> None:
         """`model` is being traced, and holds fake tensors in place of `weights`."""
         self._weights = {_torch.traced_node(fake): weights[name] for name, fake in named_weights(model)}
+        self._names = {_torch.traced_node(fake): name for name, fake in named_weights(model)}
         self._constant: dict[Node, bool] = {}
+        self.read: set[str] = set()  # The weights whose values Python has needed.
 
     def definitions(self) -> dict[Operator, Callable[..., Any]]:
         return {
@@ -81,6 +83,8 @@ class WeightReader:
                     values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
                 else:
                     values[node] = self._weights.get(node, sources.get(node))
+                    if node in self._names:
+                        self.read.add(self._names[node])
                     if is_hollow(values[node]):
                         raise RuntimeError("its Python reads a weight of which only the prepared form was kept")
             return values[node]

@@ -94,7 +94,7 @@ def freeze(
     buffers = {name: constants.value(node) for name, node in {name: node for node, name in names.items()}.items()}
     if grids:
         buffers[CALIBRATION] = torch.tensor(grids, dtype=torch.float32, device="cpu")
-    spares = constants.spares(traced.graph)
+    spares = constants.spares(traced.graph) | traced.read_weights
     try:
         hollow = None if traced.copies_differ else hollow_copy(model, "meta")
     except Exception:
