@@ -449,3 +449,26 @@ def test_wrap_reasoning():
 
     traced_sizes(read, torch.ones(9))
     assert called == {"simplify", "evaluate_expr"}
+
+
+def test_working_out_fakes(fresh_dynamo):
+    found = []
+
+    def backend(module, examples):
+        def compiler(graph, inputs):
+            [x] = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder") if node.users]
+            with _torch.working_out_fakes():
+                found.extend(map(_torch.depends_on_data, [x.sin(), (x, x.nonzero()), x.shape[0], x.sum().item()]))
+            return graph
+
+        return _torch.compile_functional(module, examples, compiler)
+
+    torch.compile(lambda x: x + 1, backend=backend, dynamic=True, fullgraph=True)(torch.ones(3))
+    assert found == [False, True, False, True]
+
+
+def test_check_inductor_options():
+    _torch.check_inductor_options({"freezing": True})
+    assert not _torch.inductor_freezes()
+    with pytest.raises(AttributeError, match="no_such_option"):
+        _torch.check_inductor_options({"no_such_option": True})

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import TracingContext, detect_fake_mode
 from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
@@ -200,6 +201,21 @@ def wrap_reasoning(fake_mode: Any, wrap: Callable[[Any], Any]) -> None:
     shape_env.simplify, shape_env.evaluate_expr = wrap(shape_env.simplify), wrap(shape_env.evaluate_expr)
 
 
+@contextlib.contextmanager
+def working_out_fakes() -> Iterator[None]:
+    """Lets operators run on the fakes of Dynamo's trace. Sizes that depend on data leave no mark on the trace."""
+    fake_mode: Any = detect_fake_mode()
+    with fake_mode, enable_python_dispatcher(), fake_mode.shape_env.ignore_fresh_unbacked_symbols(), torch.no_grad():
+        yield
+
+
+def depends_on_data(fakes: Any) -> bool:
+    """Whether a number or a size among these does."""
+    leaves = _pytree.tree_leaves(fakes)
+    numbers = [number for leaf in leaves for number in (leaf.shape if isinstance(leaf, Tensor) else [leaf])]
+    return any(isinstance(x, (torch.SymInt, torch.SymFloat, torch.SymBool)) and x.node.hint is None for x in numbers)
+
+
 def traced_node(tensor: Tensor) -> Node | None:
     """The node that stands for a tensor in the graph that this thread is tracing."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
@@ -381,6 +397,14 @@ def inductor_options(mode: str) -> dict[str, Any]:
     from torch._inductor import list_mode_options
 
     return list_mode_options(mode)
+
+
+def check_inductor_options(options: dict[str, Any]) -> None:
+    """Raises AttributeError for a name that Inductor does not know."""
+    from torch._inductor import config
+
+    with config.patch(options):
+        pass
 
 
 def inductor_freezes() -> bool:

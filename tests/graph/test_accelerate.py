@@ -18,7 +18,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torch_armops as armops
-from torch_armops._api.accelerated import captures, graphs
+from torch_armops._api.accelerated import captures
+from torch_armops._api.dynamo import graphs
 from torch_armops._ops import cache
 
 pytestmark = pytest.mark.filterwarnings("error:part of an accelerated model")

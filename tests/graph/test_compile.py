@@ -7,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from graph_helpers import KINDS, Classifier, Net, PadsBySize, assert_matches, conv, make, norm, operators_run
 from torch import nn
+from torch.nn.attention.flex_attention import flex_attention
 
 import torch_armops as armops
-from torch_armops._ops import activations
-from torch_armops._ops.encoding import Layer
+from torch_armops._api.dynamo import graphs
+from torch_armops._api.explain import row_of
+from torch_armops._runtime.timing import time_steps
 
 PREPARING = {"arm::_prepare_conv2d", "arm::_prepare_gemm"}
 # Inductor compiles C++, which takes too long for every run. aot_eager traces just the same.
@@ -20,6 +22,30 @@ BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 @pytest.fixture(autouse=True)
 def _fresh_dynamo():
     torch._dynamo.reset()
+
+
+def rows_run(compiled, *args):
+    """What `explain` would say about the backend's graphs, with "inductor" for each compiled part."""
+    rows = []
+
+    def run(call):
+        results, steps = time_steps(call.runner, call.bound, call.inputs)
+        for step in steps:
+            rows.append(row_of(step))
+            if step.step.operator.endswith("runner:call"):
+                rows[-1].operator = "inductor"
+        return results
+
+    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(graphs.observer, "run", run)
+        compiled(*args)
+    return rows
+
+
+def operators_of(compiled, *args):
+    return [
+        row.operator for row in rows_run(compiled, *args) if row.operator.startswith(("conv", "linear", "inductor"))
+    ]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -70,8 +96,8 @@ def test_backend_notices_every_folded_tensor():
         tensor.data.mul_(2)
         assert_matches(compiled, model, x)
     names = operators_run(compiled, x)
-    assert names.count("arm::_conv2d_prepared") == 2
-    assert not PREPARING & set(names)
+    assert [name for name in names if name.startswith(("arm::", "aten::conv"))] == ["arm::_stretch"]
+    assert operators_of(compiled, x) == ["conv2d", "conv2d"]
     # Dynamo reuses the graph for another model of the same shape.
     other = nn.Sequential(conv(), norm(4), nn.ReLU(inplace=True), conv(bias=False)).eval()
     assert_matches(torch.compile(other, backend="armops"), other, x)
@@ -88,7 +114,9 @@ def test_backend_on_a_whole_model(dynamic, converted):
     for shape in [(2, 3, 32, 40), (5, 3, 48, 36), (1, 3, 16, 16)]:
         assert_matches(compiled, model, x := torch.randn(shape))
     names = operators_run(compiled, x)
-    assert [names.count(f"arm::{name}") for name in ("_conv2d_prepared", "_gemm_prepared", "_pool2d")] == [4, 1, 1]
+    layers = [operator for operator in operators_of(compiled, x) if operator != "inductor"]
+    assert layers == ["conv2d"] * 4 + ["linear"]
+    assert {name for name in names if name.startswith("arm::")} == {"arm::_stretch"}
     assert not PREPARING & set(names)
 
 
@@ -100,10 +128,92 @@ def test_backend_fuses_a_layer_whose_size_is_read():
     model, x = Net(function, conv=conv(stride=2), norm=norm(4)), torch.randn(2, 4, 9, 7)
     compiled = torch.compile(model, backend="armops", dynamic=True)
     assert_matches(compiled, model, x)
-    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
-        compiled(x)
-    [event] = [event for event in profile.events() if event.name == "arm::_conv2d_prepared"]
-    assert Layer(*event.concrete_inputs[2]).activation == activations.parse("relu").code
+    assert rows_run(compiled, x)[0].fused == ("batch_norm", "relu")
+
+
+@pytest.mark.slow
+def test_inductor_compiles_the_work_between_stretches_for_every_size():
+    def function(m, x):
+        y = m.first(x)
+        return m.second(y[:, 1:5].cumsum(1).sin() * x.shape[2] + m.offset * 2).cumsum(2)
+
+    model = Net(function, first=conv(4, 8, stride=2), second=conv(), offset=torch.randn(4, 1, 1))
+    compiled = torch.compile(model, backend="armops", fullgraph=True, dynamic=True)
+    assert_matches(compiled, model, torch.randn(2, 4, 9, 7))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        model.offset.data.neg_()
+        assert_matches(compiled, model, x := torch.randn(3, 4, 14, 11))
+        assert operators_of(compiled, x) == ["conv2d", "inductor", "conv2d", "inductor"]
+        assert "aten::sin" not in operators_run(compiled, x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.conv(x).unflatten(1, (2, 2)).transpose(1, 2).flatten(1, 2).cumsum(1),
+        lambda m, x: m.conv(x).transpose(2, 3).flatten(2)[:, :, None].expand(-1, -1, 3, -1).cumsum(1),
+        lambda m, x: m.conv(x.mul_(2)).cumsum(1) + x,
+        lambda m, x: (m.conv(x) + torch.tensor([1.0, 2, 3, 4])[:, None, None]).cumsum(1).max(1),
+        lambda m, x: m.conv(torch.cond(x.sum() > 0, torch.sin, torch.cos, (m.conv(x),))),
+        lambda m, x: m.linear(m.conv(x).permute(0, 2, 3, 1)[x[:, 0] > 0].sin()).cumsum(1),
+    ],
+    ids=["shuffled", "expanded", "writes its input", "literal and tuple", "branches", "size from data"],
+)
+def test_backend_hands_values_between_the_runtime_and_inductor(function, dynamic):
+    model = Net(function, conv=conv(), linear=nn.Linear(4, 8))
+    compiled = torch.compile(model, backend="armops", fullgraph=True, dynamic=dynamic)
+    for shape in [(2, 4, 6, 5), (3, 4, 7, 9)][: 1 + dynamic]:
+        assert_matches(compiled, model, x := torch.randn(shape))
+    ours, theirs = x.clone(), x.clone()
+    assert {"conv2d", "inductor"} <= set(operators_of(compiled, ours))
+    model(theirs)
+    assert torch.equal(ours, theirs)
+
+
+@pytest.mark.slow
+def test_backend_leaves_a_graph_that_steps_cannot_hold_to_inductor():
+    def function(m, x):
+        return flex_attention(y := m.linear(x), y, y)
+
+    model = Net(function, linear=nn.Linear(16, 16))
+    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 2, 8, 16)
+    assert_matches(compiled, model, x)
+    assert "arm::gemm" in operators_run(compiled, x)
+
+
+def test_backend_writes_to_its_input_and_returns_views():
+    def function(m, x):
+        y = m.conv(x)
+        x.copy_(y)
+        return y, y[:, 1:]
+
+    model, x = Net(function, conv=conv()), torch.randn(2, 4, 6, 6).contiguous(memory_format=torch.channels_last)
+    with torch.no_grad():
+        expected = model.conv(x)
+        whole, part = torch.compile(model, backend="armops", fullgraph=True)(x)
+    torch.testing.assert_close([x, whole, part], [expected, expected, expected[:, 1:]])
+    assert part.untyped_storage().data_ptr() == whole.data_ptr() != x.data_ptr()
+
+
+def test_backend_options():
+    model, x = conv(64, 64).eval(), torch.randn(1, 64, 24, 24)
+    [usual] = [row for row in rows_run(torch.compile(model, backend="armops"), x) if row.operator == "conv2d"]
+    direct = torch.compile(model, backend="armops", options={"algorithm": "direct"})
+    assert "winograd" in usual.algorithm
+    assert not any("winograd" in row.algorithm for row in rows_run(direct, x))
+    assert_matches(torch.compile(model, backend="armops", mode="max-autotune"), model, x)
+    with pytest.raises(Exception, match="no_such_option"), torch.no_grad():
+        torch.compile(model, backend="armops", options={"no_such_option": 1})(x)
+
+
+def test_freezing_reads_the_weights_once():
+    model, x = nn.Sequential(conv(), norm(4)).eval(), torch.randn(2, 4, 6, 6)
+    compiled, original = torch.compile(model, backend="armops", options={"freezing": True}), copy.deepcopy(model)
+    assert_matches(compiled, model, x)
+    model[0].weight.data.neg_()
+    assert_matches(compiled, original, x)
 
 
 def test_freezing_tells_models_of_one_shape_apart():
@@ -124,7 +234,7 @@ def test_backend_with_freezing():
         original = copy.deepcopy(model)
         model.head.weight.data.zero_()
         assert_matches(compiled, original, x, tolerance=1e-4)
-        assert "arm::_conv2d_prepared" in operators_run(compiled, x)
+        assert "arm::_stretch" in operators_run(compiled, x)
 
 
 @pytest.mark.slow

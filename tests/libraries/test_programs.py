@@ -9,7 +9,7 @@ import torch
 from benchmarks.libraries import programs
 from benchmarks.libraries.answers import check_answers
 from benchmarks.libraries.scorecard import GOALS
-from torch_armops._api.accelerated import graphs
+from torch_armops._api.accelerated.backend import graphs_made
 
 pytestmark = pytest.mark.filterwarnings("error:part of an accelerated model")
 
@@ -21,13 +21,13 @@ def test_program_gives_stock_answers_on_our_kernels(name):
     expected = stock.run()
     for _ in range(2):  # The first image of the second run follows one of another size.
         check_answers(name, ours.run(), expected)
-    captured = graphs.graphs_made.count
+    captured = graphs_made.count
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         answers = ours.run()
     check_answers(name, answers, expected)
     names = {event.name for event in profile.events()}
     assert not names & {"aten::convolution", "aten::addmm", "aten::native_batch_norm"}
-    assert graphs.graphs_made.count == captured
+    assert graphs_made.count == captured
 
 
 def test_the_recipes_run(tmp_path, monkeypatch):

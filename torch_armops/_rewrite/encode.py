@@ -15,6 +15,10 @@ from .lowering.layers import TUNED_FOR
 _LITERALS = (bool, int, float, complex, str, torch.dtype, torch.layout, torch.memory_format, torch.device)
 
 
+class UnencodableError(RuntimeError):
+    """The graph holds something that a step cannot."""
+
+
 def encode_body(graph: Graph, constants: Mapping[Node, Any], inputs: Sequence[Node] | None = None) -> Body:
     """`constants` has the reference to use for each constant tensor that the graph reads.
 
@@ -37,7 +41,7 @@ def encode_body(graph: Graph, constants: Mapping[Node, Any], inputs: Sequence[No
             return Callee(operator_name(argument))
         if argument is None or isinstance(argument, _LITERALS):
             return argument
-        raise RuntimeError(f"an operator has the argument {argument!r}, which cannot be saved")
+        raise UnencodableError(f"an operator has the argument {argument!r}, which cannot be saved")
 
     def add_step(node: Node) -> None:
         if node.op == "get_attr":  # A literal tensor, a branch or a loop's body.

@@ -7,6 +7,7 @@ A program is a dict:
     body              a Body, as in steps.py
 """
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,13 +28,14 @@ class Program:
         # An operator call for each step, which is what torch can trace, export and transform.
         self.traceable = compile_body(data["body"], as_it_is)
         self.runner = Runner(data["body"])
-        self._bound: Bound | None = None
+        self._binding: tuple[list[Tensor], Bound] | None = None
 
     def bound(self, buffers: Mapping[str, Tensor]) -> Bound:
-        """A program belongs to one module, whose buffers never change their values."""
-        if self._bound is None:
-            self._bound = self.runner.bind(buffers)
-        return self._bound
+        """A module's buffers never change their values, but `torch.func.functional_call` puts others in their place."""
+        binding = self._binding
+        if binding is None or not all(map(operator.is_, binding[0], buffers.values())):
+            binding = self._binding = list(buffers.values()), self.runner.bind(buffers)
+        return binding[1]
 
     def run(self, buffers: Mapping[str, Tensor], *tensors: Tensor) -> list[Any]:
         if _torch.dispatch_modes() or _torch.transforms_active() or _torch.jit_is_tracing():

@@ -2,17 +2,26 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .. import _torch
-from .._ops.schema import Operator
-from .steps import Body, Buffer, Step, Value, find_operator, operator_name, values_in
-from .straight_line import as_it_is, compile_body, quickest
+from .steps import Body, Buffer, Step, Value, operator_name, values_in
+from .straight_line import compile_body, quickest
 from .stretches import Stretch, partition
 
 Function = Callable[..., list[Any]]
+
+
+class Part(NamedTuple):
+    """What to call in place of some of torch's steps, and with what."""
+
+    function: Function
+    arguments: list[Value | Buffer]
+
+
+# Is given a run of torch's steps by their values, and the values to return. It gives None to leave them as they are.
+CompilePart = Callable[[Mapping[int, Step], Sequence[int]], Part | None]
 
 
 def call(function: Function, *args: Any) -> list[Any]:
@@ -22,10 +31,10 @@ def call(function: Function, *args: Any) -> list[Any]:
 class _Writer:
     """Collects the steps of a new body, in which an old one's values have other numbers."""
 
-    def __init__(self, inputs: Sequence[int]) -> None:
+    def __init__(self, inputs: int) -> None:
         self.steps: list[Step] = []
-        self._inputs = len(inputs)
-        self._values = {old: Value(new) for new, old in enumerate(inputs)}
+        self._inputs = inputs
+        self._values = {index: Value(index) for index in range(inputs)}
 
     def _renumbered(self, argument: Any) -> Any:
         if isinstance(argument, list):
@@ -51,12 +60,11 @@ class _Writer:
 
 
 class Runner:
-    def __init__(self, body: Body, compile_part: Callable[[Function], Function] | None = None) -> None:
-        """`compile_part` is given each run of torch's steps that does real work, and returns what to call instead."""
+    def __init__(self, body: Body, compile_part: CompilePart | None = None) -> None:
         self.original = body
         self.stretches: dict[int, Stretch] = {}  # By the place of their call among the steps of `self.body`.
         self._parts: dict[str, Function] = {}
-        writer = _Writer(range(body.inputs))
+        writer = _Writer(body.inputs)
         for is_stretch, parts in itertools.groupby(partition(body), lambda part: isinstance(part, Stretch)):
             if is_stretch:
                 for stretch in parts:
@@ -64,9 +72,7 @@ class Runner:
                     self._add_stretch(writer, stretch)
                 continue
             steps = {index: body.steps[index - body.inputs] for index in parts if isinstance(index, int)}
-            if compile_part is not None and any(map(_does_work, steps.values())):
-                self._add_compiled(writer, steps, compile_part)
-            else:
+            if compile_part is None or not self._add_compiled(writer, steps, compile_part):
                 for index, step in steps.items():
                     writer.add(index, step)
         self.body = writer.body(body.results)
@@ -78,24 +84,22 @@ class Runner:
         args = [Buffer(_handle_name(place)), [*map(Value, stretch.inputs)], [*map(Value, stretch.sizes)]]
         writer.add_call("arm._stretch.default", args, stretch.outputs)
 
-    def _add_compiled(
-        self, writer: _Writer, steps: dict[int, Step], compile_part: Callable[[Function], Function]
-    ) -> None:
+    def _add_compiled(self, writer: _Writer, steps: dict[int, Step], compile_part: CompilePart) -> bool:
         body = self.original
         others = [step for index, step in enumerate(body.steps, body.inputs) if index not in steps]
         read_later = {*values_in(body.results), *[index for step in others for index in step.reads()]}
-        inputs = list(dict.fromkeys(index for step in steps.values() for index in step.reads() if index not in steps))
         outputs = [index for index in steps if index in read_later]
-        part = _Writer(inputs)
-        for index, step in steps.items():
-            part.add(index, step)
-        name = f"part {len(self._parts)}"
-        self._parts[name] = compile_part(compile_body(part.body([*map(Value, outputs)]), as_it_is))
-        writer.add_call(operator_name(call), [Buffer(name), Buffer(_ALL_BUFFERS), *map(Value, inputs)], outputs)
+        part = compile_part(steps, outputs)
+        if part is None:
+            return False
+        name = f"part {len(self._parts)}"  # No buffer's name holds a space.
+        self._parts[name] = part.function
+        writer.add_call(operator_name(call), [Buffer(name), *part.arguments], outputs)
+        return True
 
     def bind(self, buffers: Mapping[str, Tensor]) -> "Bound":
         """The buffers' values must not change afterwards. Plans are kept for as long as the result is."""
-        bound = Bound(self._run, {**buffers, **self._parts, _ALL_BUFFERS: dict(buffers)})
+        bound = Bound(self._run, {**buffers, **self._parts})
         for place, stretch in self.stretches.items():
             bound.names[_handle_name(place)] = stretch.bind(buffers, owner=bound)
         return bound
@@ -111,17 +115,5 @@ class Bound:
         return self._run(self.names, *inputs)
 
 
-# No buffer's name holds a space.
-_ALL_BUFFERS = "all buffers"
-
-
 def _handle_name(place: int) -> str:
     return f"stretch {place}"
-
-
-def _does_work(step: Step) -> bool:
-    """Sizes and views cost less to run as they are than a compiled function's guards do."""
-    operator = find_operator(step.operator)
-    if isinstance(operator, Operator):
-        return not operator.is_view and not _torch.name_of(operator).startswith(("sym_", "_assert"))
-    return isinstance(operator, _torch.HigherOrderOperator)

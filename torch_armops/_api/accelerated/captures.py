@@ -25,7 +25,7 @@ from ..._capture.symbolic import SizesTooComplexError
 from ..._runtime import forks
 from ..._runtime.frozen import depth_of_the_call
 from ...nn import _route
-from .graphs import Backend, graphs_made
+from .backend import Backend, graphs_made
 from .sizes import watch_sizes, watching_sizes
 
 MAX_CAPTURES = 8  # Of one piece of code, for one kind of module.

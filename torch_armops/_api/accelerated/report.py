@@ -8,8 +8,8 @@ from torch import nn
 
 from ..._runtime.timing import TimedStep, time_steps
 from ...nn._stand_ins import stand_ins_of
+from ..dynamo.graphs import Call, observer
 from .entries import Entry
-from .graphs import Call, observer
 
 
 class Uncaptured(NamedTuple):

@@ -1,8 +1,7 @@
-"""Dynamo's backend for accelerated models: our rewrite, then our runtime for the whole graph."""
+"""Rewrites a functional graph from Dynamo, and runs it on our runtime with whichever weights a call brings."""
 
 import contextlib
 import copy
-import dataclasses
 import operator
 import threading
 from collections.abc import Callable, Sequence
@@ -10,24 +9,24 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from ... import _torch
-from ..._capture.nodes import SOURCE, calls, value
-from ..._ops.encoding import Layer
-from ..._ops.schema import arm
-from ..._rewrite.constants import Constants, needed_constants, recipe
+from ..._capture.nodes import SOURCE, value
+from ..._rewrite.constants import Constants, needed_constants
 from ..._rewrite.encode import encode_body
-from ..._rewrite.lineage import sources_of
 from ..._rewrite.lowering.layers import Target
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
 from ..._runtime.runner import Bound, Runner
-from ..._runtime.steps import Buffer
-from ..backend import _example, _Operands, _use_public_operators
-from .sizes import watch_sizes
+from ..._runtime.steps import Body, Buffer
+from .constants import Constant
+from .inductor import Inductor
 from .watch import Watch
+
+# Is given a body, and the fakes of its inputs and buffers.
+Compiler = Callable[[Body, list[Any], dict[str, Tensor]], Inductor]
 
 _MAX_BINDINGS = 256
 
@@ -48,63 +47,33 @@ class _Observer(threading.local):
     run: Callable[[Call], list[Any]] | None = None
 
 
-class _Counter(threading.local):
-    count = 0
-
-
-observer, graphs_made = _Observer(), _Counter()
-
-
-@dataclasses.dataclass(frozen=True)
-class Backend:
-    """Dynamo compares backends by value, so models with equal settings share the captures of code that they share."""
-
-    fast_math: bool
-    algorithm: str | None
-
-    def __call__(self, module: GraphModule, example_inputs: list[Any]) -> Any:
-        graphs_made.count += 1
-        results = [_example(node) for node in module.graph.output_node().all_input_nodes]
-        trains = any(isinstance(result, Tensor) and result.requires_grad for result in results)
-        if trains or not all(each.is_cpu for each in example_inputs if isinstance(each, Tensor)):
-            return module.forward
-        watch_sizes()  # Dynamo gives its backend a new fake mode.
-        target, graph_break = Target(self.fast_math, algorithm=self.algorithm), _torch.graph_break_of(module)
-        _use_public_operators(module, convolutions=False, target=target)
-        return _torch.compile_functional(module, example_inputs, lambda aten, _: Graph(aten, target, graph_break).run)
-
-
-class _Constant(_Operands):
-    """Every prepared form serves every size, so the captures of a layer share the one that was made first."""
-
-    def __init__(self, node: Node, placeholders: Sequence[Node]) -> None:
-        super().__init__([node], placeholders)
-        if calls(node, arm._prepare_conv2d.default):
-            weight, layer, _ = node.args
-            names = {source: str(index) for index, source in enumerate(sources_of([node]))}
-            geometry = Layer(*layer)._replace(left=0, right=0, top=0, bottom=0, layout=0, activation=0)  # type: ignore[misc]
-            self._recipe = (recipe(weight, names), str(geometry))  # type: ignore[arg-type]
+observer = _Observer()
 
 
 class _Lowered:
     """A rewritten graph, and how to get its inputs and constants from the arguments of the original."""
 
-    def __init__(self, module: GraphModule, target: Target, folder: Folder) -> None:
+    def __init__(self, module: GraphModule, target: Target, folder: Folder, compiler: Compiler | None = None) -> None:
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
         fuse_graph(graph, folder)
         lower_graph(graph, target)
         needed = dict.fromkeys(needed_constants(graph))
         computed = [node for node in needed if node.op != "placeholder"]
-        self.constants = {node.name: _Constant(node, placeholders) for node in computed}
+        self.constants = {node.name: Constant(node, placeholders) for node in computed}
         # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
-        inputs = {i: x for i, x in enumerate(placeholders) if x in needed or (SOURCE not in x.meta and x.users)}
+        wanted = {x for x in placeholders if x in needed or (SOURCE not in x.meta and x.users)}
+        if compiler:
+            wanted |= {x for x in placeholders if isinstance(value(x), torch.SymInt)}
+        inputs = {i: x for i, x in enumerate(placeholders) if x in wanted}
         self.pick_inputs = _picker(list(inputs))
-        self.runner = Runner(encode_body(graph, {node: Buffer(node.name) for node in computed}, [*inputs.values()]))
+        body = encode_body(graph, {node: Buffer(node.name) for node in computed}, [*inputs.values()])
+        fakes = [*map(value, inputs.values())], {node.name: value(node) for node in computed}
+        self.runner = Runner(body, compiler(body, *fakes).compile if compiler else None)
 
     def bind(self, args: Sequence[Any]) -> Bound:
         with torch.inference_mode(False):
-            buffers = {name: constant.current(args)[0] for name, constant in self.constants.items()}
+            buffers = {name: constant.current(args) for name, constant in self.constants.items()}
         return self.runner.bind(buffers)
 
     def layer_weights(self, args: Sequence[Any]) -> dict[int, Tensor]:
@@ -128,15 +97,23 @@ class _Binding(NamedTuple):
 class Graph:
     """One capture. Dynamo gives it to every module that passes its guards, so it has no weights of its own."""
 
-    def __init__(self, module: GraphModule, target: Target, graph_break: str) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        target: Target,
+        graph_break: str = "",
+        frozen: bool = False,
+        compiler: Compiler | None = None,
+    ) -> None:
+        """If `frozen`, each set of weights is read once, and never checked."""
         placeholders = module.graph.find_nodes(op="placeholder")
         for index in set(_torch.weight_positions()) - set(_torch.written_positions()):
             if _is_fixed(value(placeholders[index])):
                 placeholders[index].meta[SOURCE] = placeholders[index].name
-        self._target, self._graph_break = target, graph_break
-        self._original = _copy(module)
+        self._target, self._graph_break, self._frozen = target, graph_break, frozen
+        self._original = copy_of(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
-        self._lowered = [_Lowered(module, target, Folder())]
+        self._lowered = [_Lowered(module, target, Folder(), compiler)]
         self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
         self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
@@ -148,7 +125,7 @@ class Graph:
         weights = self._pick_weights(args)
         addresses = tuple(map(Tensor.data_ptr, weights))
         binding = self._bindings.get(addresses)
-        if binding is None or binding.watch.state(weights) != binding.state:
+        if binding is None or (not self._frozen and binding.watch.state(weights) != binding.state):
             binding = self._bind(args, addresses, binding)
         lowered = binding.lowered
         if observer.run is None:
@@ -167,11 +144,14 @@ class Graph:
         return binding
 
     def _faithful(self, args: Sequence[Any]) -> tuple[_Lowered, Bound]:
-        """Some values, such as a divisor of zero, rule a fold out. The graph is then rewritten for these weights."""
+        """Some values, such as a divisor of zero, rule a fold out. The graph is then rewritten for these weights.
+
+        Dynamo has finished tracing by now, so that graph runs without Inductor.
+        """
         for lowered in self._lowered:
             with contextlib.suppress(UnfaithfulFoldError):
                 return lowered, lowered.bind(args)
-        module = _copy(self._original)
+        module = copy_of(self._original)
         placeholders = module.graph.find_nodes(op="placeholder")
         weights = {placeholders[index].meta[SOURCE]: args[index].detach() for index in self._watched}
         for node in placeholders:
@@ -188,7 +168,7 @@ def _is_fixed(fake: Any) -> bool:
     return is_dense and all(type(number) is int for number in (*fake.shape, *fake.stride()))
 
 
-def _copy(module: GraphModule) -> GraphModule:
+def copy_of(module: GraphModule) -> GraphModule:
     return GraphModule(module, copy.deepcopy(module.graph))
 
 

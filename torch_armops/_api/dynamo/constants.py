@@ -1,0 +1,60 @@
+"""What a graph folds and prepares from its weights, computed again only when those have changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import calls
+from ..._ops import cache
+from ..._ops.encoding import Layer
+from ..._ops.schema import arm
+from ..._rewrite.constants import evaluate, recipe
+from ..._rewrite.lineage import sources_of
+from ..._rewrite.passes.folding import UnfaithfulFoldError
+
+
+class Constant:
+    """A node that depends on weights alone. `positions` are those weights' places among the graph's arguments."""
+
+    def __init__(self, node: Node, placeholders: Sequence[Node]) -> None:
+        sources = sources_of([node])
+        self.positions = [placeholders.index(source) for source in sources]
+        # Sources are named by their order, so that a recompiled graph finds what this one prepared.
+        self._recipe = _recipe_for_any_size(node, {source: str(i) for i, source in enumerate(sources)})
+        self._graph, copies = Graph(), {}
+
+        def copy(node: Node) -> Node:
+            if node not in copies:
+                copies[node] = self._graph.node_copy(node, copy)
+                copies[node].meta = {}
+            return copies[node]
+
+        self._sources, self._node = [*map(copy, sources)], copy(node)
+
+    def current(self, args: Sequence[Any]) -> Tensor:
+        tensors = [args[position] for position in self.positions]
+
+        def compute() -> Any:
+            values = {node: tensor.detach() for node, tensor in zip(self._sources, tensors, strict=True)}
+            try:  # A bias that needed no folding would alias its source, and keep it alive.
+                return evaluate(self._node, values.get).clone()
+            except UnfaithfulFoldError:
+                return None  # Remembered too, until the weights change.
+
+        tensor: Tensor | None = (
+            cache.forms_of(tensors[0]).folded(self._recipe, tensors[1:], compute) if tensors else compute()
+        )
+        if tensor is None:
+            raise UnfaithfulFoldError
+        return tensor
+
+
+def _recipe_for_any_size(node: Node, names: dict[Node, str]) -> str:
+    """Every prepared form serves every size, so the captures of a layer share the one that was made first."""
+    if not calls(node, arm._prepare_conv2d.default):
+        return recipe(node, names)
+    args: Any = node.args
+    geometry = Layer(*args[1])._replace(left=0, right=0, top=0, bottom=0, layout=0, activation=0)
+    return f"{recipe(args[0], names)} {geometry}"
