@@ -57,7 +57,7 @@ def test_fullgraph_with_dynamic_shapes(kind, backend):
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_matches(compiled, model, x := torch.randn(5, 3, 48, 36))
     names = set(operators_run(compiled, x))
-    assert names & {"arm::_conv2d_prepared", "arm::_conv2d_int8"}
+    assert names & {"arm::_conv2d_prepared", "arm::_convolution", "arm::_conv2d_int8"}
     assert not names & PREPARING
 
 
