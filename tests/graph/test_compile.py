@@ -183,6 +183,7 @@ def test_backend_leaves_a_graph_that_steps_cannot_hold_to_inductor():
     assert "arm::gemm" in operators_run(compiled, x)
 
 
+@pytest.mark.slow
 def test_backend_writes_to_its_input_and_returns_views():
     def function(m, x):
         y = m.conv(x)

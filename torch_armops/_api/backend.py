@@ -26,11 +26,11 @@ def backend(
     target = Target(fast_math, algorithm=algorithm)
     is_rewritten = is_inference_on_cpu(module, example_inputs)
     use_public_operators(module, convolutions=not is_rewritten, target=target)
-    compiled: Callable[..., Any]
-    if is_rewritten:
-        compiled = _torch.compile_functional(module, example_inputs, functools.partial(_compile, target, inductor))
-    else:
-        compiled = _torch.compile_with_inductor(module, example_inputs, inductor)
+    compiled: Callable[..., Any] = (
+        _torch.compile_functional(module, example_inputs, functools.partial(_compile, target, inductor))
+        if is_rewritten
+        else _torch.compile_with_inductor(module, example_inputs, inductor)
+    )
     return compiled
 
 
