@@ -1,7 +1,7 @@
-// Each activation's formula.
+// Each activation's formula, on one vector or on a batch of them.
 #pragma once
 
-#include "kernels/simd/vector.h"
+#include "kernels/elementwise/batch.h"
 
 namespace armops {
 namespace {
@@ -15,7 +15,7 @@ ARMOPS_INLINE F32 polynomial(F32 x, float constant, Rest... rest) {
   }
 }
 
-// e^x = power * (1 + excess). Every activation is arranged to need only x <= 0, which cannot overflow.
+// e^x = power * (1 + excess). It is for x <= 0, which cannot overflow.
 struct Exponential {
   F32 power, excess;
 
@@ -34,14 +34,28 @@ struct Exponential {
 
 ARMOPS_INLINE F32 negative_magnitude(F32 x) { return F32(U32(x) | 0x80000000); }
 
-ARMOPS_INLINE F32 sigmoid(F32 x) {
-  const F32 e = Exponential(negative_magnitude(x)).value();
-  return (x < 0 ? e : splat<F32>(1)) / (1 + e);
+// 1 + e^-x, with e^-x = 2^n * e^-r. The polynomial is a minimax fit, within 1e-7.
+template <class V>
+ARMOPS_INLINE V logistic_denominator(V x) {
+  constexpr float kRounder = 0x1.8p23f + 127;
+  static constexpr Addend kBias = kRounder;
+  static constexpr Addend kSeries[] = {1, -0.999999702f, 0.499991477f, -0.166676372f, 0.0418981165f, -0.00829029083f};
+  // At these bounds the exponent's bits are all ones and all zeros, so the power is infinite and zero.
+  x = clamped(x, -88.7f, 88.f);
+  const V biased = times_plus(x, -1.44269504f, kBias);
+  const V r = times_plus(biased - kRounder, 0.693147182f, x);
+  const V power = each([](F32 bits) ARMOPS_LAMBDA { return F32(U32(bits) << 23); }, biased);
+  return times_plus(power, horner(r, kSeries), kSeries[0]);
 }
 
-ARMOPS_INLINE F32 hyperbolic_tangent(F32 x) {
-  const F32 e = Exponential(2 * negative_magnitude(x)).minus_one();
-  return F32(U32(magnitude(e / (e + 2))) | (U32(x) & 0x80000000));
+// A minimax fit of tanh(x) / x in x^2, within 3e-8 up to 9. The bound is where it has surely rounded to 1.
+template <class V>
+ARMOPS_INLINE V hyperbolic_tangent(V x) {
+  static constexpr Addend kAbove[] = {1, 0.133839667f, 0.00349898054f, 2.06610039e-05f, 1.34194593e-08f};
+  static constexpr Addend kBelow[] = {1, 0.467172891f, 0.0258901473f, 0.000329101284f, 7.80458208e-07f};
+  x = clamped(x, -11.f, 11.f);
+  const V square = x * x;
+  return clamped(x * horner(square, kAbove) / horner(square, kBelow), -1.f, 1.f);
 }
 
 // log(1 + e^x), through log(1 + u) = 2 atanh(u / (2 + u)).
@@ -51,60 +65,73 @@ ARMOPS_INLINE F32 softplus(F32 x) {
   return multiply_add(s, series, at_least(x, F32{}));
 }
 
-// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, within 7.5e-8.
-ARMOPS_INLINE F32 gelu(F32 x) {
-  const F32 t = 1 / multiply_add(magnitude(x), splat<F32>(0.2316419f), splat<F32>(1));
-  constexpr float kDensity = 0.3989422804f;
-  const F32 series = polynomial(t, kDensity * 0.319381530f, kDensity * -0.356563782f, kDensity * 1.781477937f,
-                                kDensity * -1.821255978f, kDensity * 1.330274429f);
-  const F32 tail = t * series * Exponential(-0.5f * x * x).value();
-  return x * (x < 0 ? tail : 1 - tail);
+// max(x, 0) - |x| * tail(|x|). The eighth root of the normal distribution's tail is smooth enough for a polynomial,
+// which needs no division and no exponential. This minimax fit puts the product within 1e-7, and is zero at its end.
+template <class V>
+ARMOPS_INLINE V gelu(V x) {
+  constexpr float kEnd = 9;
+  static constexpr Addend kSeries[] = {0.101889342f,    0.00115880952f,  -0.00341723138f,  -0.000457681745f,
+                                       0.000119744058f, 1.52158918e-05f, -4.44458192e-06f, 2.55560764e-07f};
+  const V size = each([](F32 v) ARMOPS_LAMBDA { return at_most(magnitude(v), splat<F32>(kEnd)); }, x);
+  V tail = (kEnd - size) * horner(size, kSeries);
+  ARMOPS_UNROLL for (int i = 0; i < 3; ++i) tail = tail * tail;
+  return each([](F32 v, F32 a, F32 b) ARMOPS_LAMBDA { return multiply_add(-a, b, at_least(v, F32{})); }, x, size, tail);
 }
 
-ARMOPS_INLINE F32 hardsigmoid(F32 x) { return at_most(at_least(x + 3, F32{}), splat<F32>(6)) * (1 / 6.f); }
+template <class V>
+ARMOPS_INLINE V gelu_tanh(V x) {
+  static constexpr Addend kSeries[] = {1.5957691216f, 1.5957691216f * 0.044715f};
+  return x / logistic_denominator(x * horner(x * x, kSeries));
+}
 
-// Calls map(function), with a function from F32 to F32 that computes the activation.
+template <class V>
+ARMOPS_INLINE V hardsigmoid(V x) {
+  static constexpr Addend kHalf = 0.5f;
+  return clamped(times_plus(x, 1 / 6.f, kHalf), 0.f, 1.f);
+}
+
+// Calls map(function), with a function that computes the activation of an F32 or of a Batch.
 template <class Map>
 ARMOPS_INLINE void with_activation(const Activation& activation, Map map) {
   const float a = activation.a, b = activation.b;
+  const auto map_each = [&](auto function)
+                            ARMOPS_LAMBDA { map([=](auto x) ARMOPS_LAMBDA { return each(function, x); }); };
   switch (activation.kind) {
     using enum ActivationKind;
     case kIdentity:
     case kCount:
-      return map([](F32 x) { return x; });
+      return map([](auto x) ARMOPS_LAMBDA { return x; });
     case kRelu:
     case kHardtanh:
-      return map([bounds = clamp_of(activation)](F32 x) {
-        return at_most(at_least(x, splat<F32>(bounds.low)), splat<F32>(bounds.high));
-      });
+      return map([bounds = clamp_of(activation)](auto x) ARMOPS_LAMBDA { return clamped(x, bounds.low, bounds.high); });
     case kLeakyRelu:
-      return map([=](F32 x) { return x > 0 ? x : a * x; });
+      return map_each([=](F32 x) { return x > 0 ? x : a * x; });
     case kElu:
-      return map([=](F32 x) { return x > 0 ? x : a * Exponential(negative_magnitude(x)).minus_one(); });
+      return map_each([=](F32 x) { return x > 0 ? x : a * Exponential(negative_magnitude(x)).minus_one(); });
     case kSoftplus:
-      return map([=](F32 x) { return a * x > b ? x : softplus(a * x) / a; });
+      return map_each([=](F32 x) { return a * x > b ? x : softplus(a * x) / a; });
     case kSigmoid:
-      return map([](F32 x) { return sigmoid(x); });
+      return map([](auto x) ARMOPS_LAMBDA { return 1.f / logistic_denominator(x); });
     case kTanh:
-      return map([=](F32 x) { return a * hyperbolic_tangent(b * x); });
+      return map([=](auto x) ARMOPS_LAMBDA { return a * hyperbolic_tangent(b * x); });
     case kHardsigmoid:
-      return map([](F32 x) { return hardsigmoid(x); });
+      return map([](auto x) ARMOPS_LAMBDA { return hardsigmoid(x); });
     case kHardswish:
-      return map([](F32 x) { return x * hardsigmoid(x); });
+      return map([](auto x) ARMOPS_LAMBDA { return x * hardsigmoid(x); });
     case kSilu:
-      return map([](F32 x) { return x * sigmoid(x); });
+      return map([](auto x) ARMOPS_LAMBDA { return x / logistic_denominator(x); });
     case kGelu:
-      return map([](F32 x) { return gelu(x); });
+      return map([](auto x) ARMOPS_LAMBDA { return gelu(x); });
     case kGeluTanh:
-      return map([](F32 x) { return x * sigmoid(x * polynomial(x * x, 1.5957691216f, 1.5957691216f * 0.044715f)); });
+      return map([](auto x) ARMOPS_LAMBDA { return gelu_tanh(x); });
     case kAbs:
-      return map([](F32 x) { return magnitude(x); });
+      return map_each([](F32 x) { return magnitude(x); });
     case kSquare:
-      return map([](F32 x) { return x * x; });
+      return map([](auto x) ARMOPS_LAMBDA { return x * x; });
     case kSqrt:
-      return map([](F32 x) { return square_root(x); });
+      return map_each([](F32 x) { return square_root(x); });
     case kLinear:
-      return map([=](F32 x) { return multiply_add(x, splat<F32>(a), splat<F32>(b)); });
+      return map([=](auto x) ARMOPS_LAMBDA { return times_plus(x, a, b); });
   }
 }
 

@@ -22,11 +22,9 @@ ARMOPS_INLINE void update_block(float* data, Index stride, Index rows, Index col
 }
 
 template <class Function>
-[[gnu::noinline]] void map_values(const FinishArgs& args, Function function) {
-  const bool dense = args.stride == args.columns;
-  update_block(static_cast<float*>(args.data), args.stride, dense ? 1 : args.rows,
-               dense ? args.rows * args.columns : args.columns,
-               [=](F32 x, Index, Index, Index) ARMOPS_LAMBDA { return function(x); });
+ARMOPS_INLINE void map_values(const FinishArgs& args, Function function) {
+  float* data = static_cast<float*>(args.data);
+  map_rows(data, args.stride, data, args.stride, args.rows, args.columns, function);
 }
 
 inline void scale_and_add(const FinishArgs& args, float alpha) {
@@ -48,7 +46,7 @@ inline void finish(const FinishArgs& args) {
   if (args.addend && !args.adds_last) {
     scale_and_add(args, args.alpha);
   } else if (args.alpha != 1) {
-    map_values(args, [alpha = args.alpha](F32 x) { return alpha * x; });
+    map_values(args, [alpha = args.alpha](auto x) ARMOPS_LAMBDA { return alpha * x; });
   }
   if (args.slopes) {
     apply_slopes(args);
