@@ -20,6 +20,7 @@ struct Operator {
 
 // clang-format off
 #define ARMOPS_OPERATORS(X) \
+  X(adaptive_pool)          \
   X(attention)              \
   X(concatenate)            \
   X(conv2d)                 \
@@ -27,17 +28,23 @@ struct Operator {
   X(conv2d_prepared)        \
   X(convolution)            \
   X(depthwise_native)       \
+  X(elementwise)            \
   X(embedding)              \
   X(gemm)                   \
   X(gemm_prepared)          \
   X(group_norm)             \
+  X(interleave)             \
   X(layer_norm)             \
   X(linear_dynamic)         \
   X(matmul)                 \
+  X(pad)                    \
+  X(pool)                   \
   X(pool2d)                 \
   X(prepare_conv2d)         \
   X(prepare_gemm)           \
+  X(reduce)                 \
   X(rescale)                \
+  X(resize)                 \
   X(softmax)                \
   X(winograd_conv2d)
 // clang-format on

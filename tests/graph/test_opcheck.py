@@ -144,6 +144,49 @@ def _concatenate():
     yield [tensor(3, 4).t(), tensor(4, 0), tensor(4, 1)], 1
 
 
+def _elementwise():
+    for input in images():
+        yield [input, tensor(input.shape[1], 1, 1)], [4, 1, 0, SILU], [0.0] * 4
+    yield [tensor(), tensor(3, 4).t(), tensor(4, 3)], [1, 1, 2, 2, 5, -1], [0.0] * 4 + [2.0, 0.0]
+
+
+def _reduce():
+    for input, keepdim in zip(images(), itertools.cycle([True, True, False])):
+        yield input, [2, 3], keepdim, 1
+    yield tensor(3, 4).t(), [0, 1], False, 2
+
+
+def _pool():
+    for input in images():
+        yield input, 1, [3, 3], [2, 2], [1, 1], [1, 1], True
+    yield tensor(2, 3, 9), 0, [2], [4], [1], [3], True
+    yield tensor(2, 3, 4, 5, 6), 2, [2, 2, 2], [2, 2, 2], [0, 1, 1], [1, 1, 1], True, 3
+
+
+def _adaptive_pool():
+    for input in images():
+        yield input, 2, [2, 3]
+    yield tensor(2, 3, 9), 0, [4]
+
+
+def _resize():
+    for input in images():
+        yield input, [0, 0], [2.0, 1.5], 0
+    yield tensor(2, 5, 3, 4, layout=torch.channels_last), [7, 5], [0.0, 0.0], 2
+    yield tensor(2, 3, 9), [4], [0.0], 3
+
+
+def _pad():
+    for input in images():
+        yield input, [1, 2, 0, 1], 2
+    yield tensor(3, 4).t(), [-1, 2], 0, 1.5
+
+
+def _interleave():
+    for input in images():
+        yield ([input, input],)
+
+
 def _conv2d_int8():
     options = itertools.cycle(itertools.product([CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT], [False, True]))
     for input, (layout, float_output) in zip(images(torch.int8), options, strict=False):

@@ -68,6 +68,19 @@ CALLS = {
     ),
     "matmul": lambda: (arm._matmul, {"a": random(2, 3, 6), "b": random(2, 6, 20)}),
     "embedding": lambda: (arm._embedding, {"weight": random(3, 6), "indices": torch.tensor([2, 0])}),
+    "elementwise": lambda: (
+        arm._elementwise,
+        {"tensors": [random(2, 3), random(3)], "steps": [1, 1], "numbers": [0.0, 0.0]},
+    ),
+    "reduce": lambda: (arm._reduce, {"input": random(2, 3), "dims": [1], "keepdim": False, "reduction": 2}),
+    "windows": lambda: (
+        arm._pool,
+        {"input": random(1, 2, 8), "mode": 1, "kernel": [3], "stride": [2], "padding": [1], "dilation": [1]},
+    ),
+    "adaptive": lambda: (arm._adaptive_pool, {"input": random(1, 2, 8), "mode": 2, "size": [3]}),
+    "resize": lambda: (arm._resize, {"input": random(1, 2, 8), "size": [0], "scales": [2.0], "mode": 2}),
+    "pad": lambda: (arm._pad, {"input": random(2, 3), "pad": [1, 2], "mode": 1}),
+    "interleave": lambda: (arm._interleave, {"tensors": [random(2, 3), random(2, 3)]}),
     "chain": lambda: (arm._conv2d_chain, chain()),
     "gemm": lambda: (arm._gemm_prepared, {"a": random(3, 6), **matrix(torch.float32), "operand": [FLOAT32, 6, 20]}),
     "dynamic": lambda: (
@@ -195,6 +208,39 @@ BAD_ARGUMENTS = {
         "c": [random(19)],
     },
     "embedding": {"weight": [random(6), random(3, 6).double()], "indices": [random(2), torch.tensor([True])]},
+    "elementwise": {
+        "tensors": [[random(3)], [random(2, 3), random(2)], [random(3), random(3).half()], [random(3).double()] * 2],
+        "steps": [[1], [1, 1, 1, 1], [-1, 1], [11, 1], [1, 2], [1, -2], [0, 99]],
+        "numbers": [[0.0], [0.0] * 4],
+    },
+    "reduce": {
+        "input": [random(2), random(2, 0), random(2, 3).double()],
+        "dims": [[], [-1], [2], [1, 1]],
+        "reduction": [-1, 4],
+    },
+    "windows": {
+        "input": [random(2, 8), random(1, 2, 0), random(1, 2, 8).double(), random(1, 2, 8, dtype=torch.int8)],
+        "mode": [-1, 3],
+        "kernel": [[0], [11], [3, 3]],
+        "stride": [[0], [1, 1]],
+        "padding": [[-1], [2]],
+        "dilation": [[0], [2]],
+    },
+    "adaptive": {"input": [random(2, 8), random(1, 2, 0)], "mode": [3], "size": [[], [-1], [2**40], [3, 3]]},
+    "resize": {
+        "input": [random(2, 8), random(1, 2, 0), random(1, 2, 8).double(), random(1, 2, 8, dtype=torch.int8)],
+        "size": [[-1], [2**40], [3, 3]],
+        "scales": [[0.0], [0.1], [-1.0], [torch.nan], [1e30], [2.0, 2.0]],
+        "mode": [-1, 4],
+    },
+    "pad": {
+        "input": [random(), random(2, 0), random(2, 2), random(2, 3).double()],
+        "pad": [[], [1], [1] * 6, [3, 0], [-2, -2], [2**62, 0]],
+        "mode": [-1, 4],
+    },
+    "interleave": {
+        "tensors": [[random(3), random(3)], [random(2, 3), random(2, 4)], [random(2, 3), random(2, 3).half()]],
+    },
     "chain": {
         "input": [*BAD_IMAGES, random(1, 6, 4, 8)],
         "layers": [list(LAYER) * 2, list(LAYER) * 3, *[layer * 2 for layer in BAD_LAYERS]],

@@ -9,7 +9,21 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .lowering import attention, concatenate, embedding, norms, products, softmax, views
+from .lowering import (
+    attention,
+    concatenate,
+    elementwise,
+    embedding,
+    norms,
+    pad,
+    pool,
+    products,
+    reduce,
+    resize,
+    shuffles,
+    softmax,
+    views,
+)
 from .lowering.layers import Target, lower_layers
 from .lowering.pooling import lower_max_pools
 from .passes.folds import Folder
@@ -32,7 +46,13 @@ _LOWERINGS = (
     products,
     attention,
     embedding,
+    shuffles,
     concatenate,
+    pad,
+    pool,
+    reduce,
+    resize,
+    elementwise,
 )
 
 

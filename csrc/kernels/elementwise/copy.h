@@ -64,6 +64,15 @@ struct Copy {
     if (i < count) To::write(to + i, From::read(from + i, count - i), count - i);
   }
 
+  static void fill(Source value, Target* to, Index count) {
+    Source values[kWidth];
+    for (Source& each : values) each = value;
+    const V vector = From::read(values, kWidth);
+    Index i = 0;
+    _Pragma("GCC unroll 4") for (; i + kWidth <= count; i += kWidth) To::write(to + i, vector, kWidth);
+    if (i < count) To::write(to + i, vector, count - i);
+  }
+
   // from[column * from_stride + row] goes to to[row * to_stride + column].
   ARMOPS_INLINE static void block(const Source* from, Index from_stride, Target* to, Index to_stride, Index rows,
                                   Index columns) {
@@ -118,6 +127,8 @@ struct Copy {
       if (from.row_stride == columns && to.row_stride == columns)
         return row(source(0, 0), target(0, 0), rows * columns);
       for (Index y = 0; y < rows; ++y) row(source(y, 0), target(y, 0), columns);
+    } else if (from.column_stride == 0 && to.column_stride == 1 && columns >= kWidth) {
+      for (Index y = 0; y < rows; ++y) fill(*source(y, 0), target(y, 0), columns);
     } else if (from.row_stride == 1 && to.column_stride == 1 && lesser(rows, columns) >= 4) {
       transposed(source(0, 0), from.column_stride, target(0, 0), to.row_stride, rows, columns);
     } else if (columns >= lesser(rows, kWidth)) {

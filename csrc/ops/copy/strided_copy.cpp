@@ -48,11 +48,14 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
     from_matrices_.add(each.size, each.from);
     to_matrices_.add(each.size, each.to);
     matrices *= each.size;
+    layers_ = each.size;
   }
 
   constexpr Index kUnitElements = 8 * kKiB, kVector = 16;
   constexpr double kElementsPerCycle = 3;
   splits_columns_ = columns_.size > rows_.size;
+  if (from_type_ == to_type_ && size_of(to_type_) == 4)
+    choose_stream_kernel(table_for<StreamKernels>(context.kernels.vectors));
   const Index along = splits_columns_ ? columns_.size : rows_.size, across = rows_.size * columns_.size / along;
   cycles_ = double(matrices * along * across) / kElementsPerCycle;
   threads_ = context.useful_threads(cycles_);
@@ -62,18 +65,45 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
   tasks_ = lesser(units_, threads_ == 1 ? 1 : 4 * threads_);
 }
 
+void StridedCopy::choose_stream_kernel(const StreamKernels& kernels) {
+  const Index streams = lesser(rows_.size, columns_.size);
+  if (streams < 2 || streams > kMaxStreams || columns_.to != 1) return;
+  if (splits_columns_) {
+    if (rows_.from == 1 && columns_.from == streams) stream_kernel_ = kernels.deinterleave;
+  } else if (rows_.to == streams) {
+    stream_kernel_ = columns_.from == 1 ? kernels.gather : rows_.from == 1 ? kernels.interleave : nullptr;
+  }
+}
+
+void StridedCopy::run_streams(const Matrix& from, const Matrix& to, Index count, Index layers) const {
+  const Index streams = lesser(rows_.size, columns_.size), stride = splits_columns_ ? rows_.to : rows_.from;
+  StreamArgs args{{}, {}, to.data, to_matrices_.inner_stride(), layers, streams, count, stride};
+  for (Index j = 0; j < streams; ++j) {
+    args.from[j] = offset(from, 0, j).data;
+    args.from_layer_strides[j] = from_matrices_.inner_stride();
+  }
+  stream_kernel_(args);
+}
+
 void StridedCopy::run_part(const std::byte* from, std::byte* to, Range units) const {
-  for (Index unit = units.begin; unit < units.end; ++unit) {
+  for (Index unit = units.begin, layers; unit < units.end; unit += layers) {
     const Index matrix = unit / blocks_, first = unit % blocks_ * block_;
-    const Matrix source{const_cast<std::byte*>(from) + from_matrices_.offset(matrix) * size_of(from_type_), from_type_,
-                        rows_.from, columns_.from};
-    const Matrix target{to + to_matrices_.offset(matrix) * size_of(to_type_), to_type_, rows_.to, columns_.to};
-    if (splits_columns_) {
-      movement_->copy(offset(source, 0, first), offset(target, 0, first), rows_.size,
-                      lesser(block_, columns_.size - first));
-    } else {
-      movement_->copy(offset(source, first, 0), offset(target, first, 0), lesser(block_, rows_.size - first),
-                      columns_.size);
+    const Index row = splits_columns_ ? 0 : first, column = splits_columns_ ? first : 0;
+    Matrix source{const_cast<std::byte*>(from) + from_matrices_.offset(matrix) * size_of(from_type_), from_type_,
+                  rows_.from, columns_.from};
+    Matrix target{to + to_matrices_.offset(matrix) * size_of(to_type_), to_type_, rows_.to, columns_.to};
+    source = offset(source, row, column), target = offset(target, row, column);
+    const Index count = lesser(block_, (splits_columns_ ? columns_.size : rows_.size) - first);
+    // Whole matrices follow each other at even steps, until the next dimension out moves on.
+    layers = blocks_ == 1 ? lesser(units.end - unit, layers_ - matrix % layers_) : 1;
+    if (stream_kernel_) {
+      run_streams(source, target, count, layers);
+      continue;
+    }
+    for (Index layer = 0; layer < layers; ++layer) {
+      movement_->copy(source, target, splits_columns_ ? rows_.size : count, splits_columns_ ? count : columns_.size);
+      source.data += from_matrices_.inner_stride() * size_of(from_type_);
+      target.data += to_matrices_.inner_stride() * size_of(to_type_);
     }
   }
 }

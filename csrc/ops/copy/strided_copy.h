@@ -1,13 +1,14 @@
 // Copies between any two layouts, and between float32 and the other float types.
 #pragma once
 
+#include "ops/copy/kernels.h"
 #include "ops/op.h"
 
 namespace armops {
 
 class StridedCopy {
  public:
-  // The tensor is not empty.
+  // The tensor is not empty. Its strides may be negative.
   StridedCopy(const Context& context, const Tensor& from, DType to_type, Integers to_strides);
 
   Index threads() const { return threads_; }
@@ -20,6 +21,8 @@ class StridedCopy {
     Index size = 1, from = 0, to = 0;  // The last two are strides.
   };
 
+  void choose_stream_kernel(const StreamKernels& kernels);
+  void run_streams(const Matrix& from, const Matrix& to, Index count, Index layers) const;
   void run_part(const std::byte* from, std::byte* to, Range units) const;
 
   const Movement* movement_;
@@ -27,8 +30,11 @@ class StridedCopy {
   // The kernel copies a matrix at a time. A unit is a block of its rows, or of its columns if it has few rows.
   Dimension rows_, columns_;
   bool splits_columns_;
+  // For matrices with a very short side. It takes a run of them at a time.
+  void (*stream_kernel_)(const StreamArgs&) = nullptr;
   Index block_, blocks_;
   Walk from_matrices_, to_matrices_;
+  Index layers_ = 1;  // The size of the matrices' innermost dimension.
   Index units_, tasks_, threads_;
   double cycles_;
 };

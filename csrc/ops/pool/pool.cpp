@@ -1,135 +1,69 @@
-#include <algorithm>
-
 #include "ops/checks.h"
-#include "ops/copy/staged.h"
 #include "ops/list.h"
+#include "ops/pool/windows.h"
 
 namespace armops {
 namespace {
 
-// The numbers are in saved programs.
-enum class Mode { kMaximum, kMeanWithPadding, kMean, kCount };
+PoolMode checked_mode(const Tensor& input, Index mode, Index axes, const Context& context) {
+  check_range("mode", mode, 0, Index(PoolMode::kCount) - 1);
+  check_served_type("input", input.type);
+  require(is_float(input.type) || PoolMode(mode) == PoolMode::kMaximum, "input is ", input.type,
+          "; for a mean it must be float32, float16 or bfloat16");
+  require(axes >= 1 && axes <= 3 && input.rank() == axes + 2, "input has shape ", input.sizes, " and the windows have ",
+          axes, " dimensions; it must have two more than they, which must have 1 to 3");
+  checked_product("input", input.sizes);
+  for (const Index size : input.sizes.subspan(context.band ? 3 : 2))
+    check_range("a size of the input's image", size, 1);
+  return PoolMode(mode);
+}
 
-struct Request {
-  Tensor input;
-  Integers window;
-  Index mode;
-  Reals scales;
-  Integers zero_points;
-  bool float_output, ceil_mode;
-};
-
-class PoolOp final : public Op {
- public:
-  PoolOp(const Request& r, const Context& context)
-      : kernels_(context.kernels), mode_(Mode(r.mode)), input_type_(r.input.type) {
-    const Integers shape = r.input.sizes;
-    require(shape.size() == 4 && shape[2] > 0 && shape[3] > 0, "input has shape ", shape,
-            "; it must be [N, C, H, W], with a height and a width");
-    checked_product("input", shape);
-    require(r.window.size() == 6, "window is ", r.window, "; it must have 6 values");
-    check_range("mode", r.mode, 0, Index(Mode::kCount) - 1);
-    require(!r.ceil_mode || mode_ == Mode::kMaximum, "ceil_mode is True; for a mean it must be False");
-    y_ = context.band ? context.band->rows : checked_axis(r, 0);
-    x_ = checked_axis(r, 1);
-    type = r.input.type;
-    if (mode_ == Mode::kMaximum) {
-      require(type == DType::kFloat32 || is_8bit(type), "input is ", type, "; it must be float32, uint8 or int8");
+std::unique_ptr<Op> make_pool(Arguments& a, const Context& context) {
+  const Tensor input = a.tensor();
+  const Index code = a.integer();
+  const Integers kernel = a.integers(), stride = a.integers(), padding = a.integers(), dilation = a.integers();
+  const bool ceil_mode = a.flag();
+  const Index divisor = a.integer();
+  const size_t count = kernel.size();
+  const PoolMode mode = checked_mode(input, code, count, context);
+  require(stride.size() == count && padding.size() == count && dilation.size() == count, "stride is ", stride,
+          ", padding is ", padding, " and dilation is ", dilation, "; each must have ", count, " values");
+  std::vector<PoolAxis> axes;
+  for (size_t i = 0; i < count; ++i) {
+    require(mode == PoolMode::kMaximum || dilation[i] == 1, "dilation is ", dilation, "; for a mean it must be all 1");
+    if (i == 0 && context.band) {
+      axes.push_back({context.band->rows, padding[i]});
     } else {
-      require(is_8bit(type), "input is ", type, "; for a mean it must be uint8 or int8");
-      require(r.scales.size() == 2 && r.zero_points.size() == 2, "scales has ", r.scales.size(),
-              " values and zero_points has ", r.zero_points.size(), "; each must have 2");
-      check_sum_fits(lesser(y_.kernel, y_.input) * lesser(x_.kernel, x_.input), 512, INT32_MAX);
-      if (r.float_output) type = DType::kFloat32;
-      input_encoding_ = checked_encoding("input", r.input.type, r.scales[0], r.zero_points[0]);
-      output_encoding_ = checked_encoding("output", type, r.scales[1], r.zero_points[1]);
+      axes.push_back(
+          checked_pool_axis("", input.sizes[2 + i], kernel[i], stride[i], padding[i], dilation[i], ceil_mode));
     }
-    sizes = {shape[0], shape[1], y_.output, x_.output};
-    checked_product("the output", sizes);
-    strides = context.output_strides(sizes, 1, channels_last_strides(sizes));
-    if (is_empty()) return;
-    constexpr double kValuesPerCycle = 8;
-    cycles_ = double(element_count(sizes)) * double(y_.kernel) * double(x_.kernel) / kValuesPerCycle;
-    needs.threads = context.useful_threads(cycles_);
-    const bool copies = r.input.strides[1] != 1;
-    input_strides_ = copies ? channels_last_strides(shape) : Dims(r.input.strides);
-    input_ = StagedInput(context, r.input, copies, input_type_, input_strides_, needs);
   }
+  return make_window_pool(input, axes, mode, divisor, context);
+}
 
-  Summary summary() const override {
-    const Index rows = sizes[0] * y_.output;
-    return {"pool", kernels_.single->gemm.isa, 0, 0, true, {rows, 1, rows, 1}, cycles_};
+std::unique_ptr<Op> make_adaptive_pool(Arguments& a, const Context& context) {
+  const Tensor input = a.tensor();
+  const Index code = a.integer();
+  const Integers size = a.integers();
+  const PoolMode mode = checked_mode(input, code, size.size(), context);
+  std::vector<PoolAxis> axes;
+  for (size_t i = 0; i < size.size(); ++i) {
+    check_range("size", size[i], 0);
+    const Index extent = input.sizes[2 + i], longest = ceil_div(extent, greater(size[i], 1)) + 1;
+    axes.push_back({{extent, size[i], longest}, 0, true});
   }
-  std::optional<Locality> locality() const override { return Locality{2, y_}; }
-
-  void run(const Operands& operands, const Team& team) const override {
-    const std::byte* input = input_.fetch(operands, team);
-    const Dims& from = input_strides_;
-    team.run(sizes[0] * y_.output, [&](Index row, std::byte*) {
-      const Index n = row / y_.output, y = row % y_.output;
-      const Range down = steps_inside(y_.start(y), 1, y_.kernel, y_.input);
-      for (Index x = 0; x < x_.output; ++x) {
-        const Range across = steps_inside(x_.start(x), 1, x_.kernel, x_.input);
-        const Index first = n * from[0] + (y_.start(y) + down.begin) * from[2] + (x_.start(x) + across.begin) * from[3];
-        const Window window{input + first * size_of(input_type_),
-                            input_type_,
-                            length(down),
-                            length(across),
-                            from[2],
-                            from[3],
-                            sizes[1]};
-        pool(window, operands.output + (n * strides[0] + y * strides[2] + x * strides[3]) * size_of(type));
-      }
-    });
-  }
-
- private:
-  static Axis checked_axis(const Request& r, Index i) {
-    const Index input = r.input.sizes[2 + i];
-    if (std::count(r.window.begin(), r.window.end(), 0) == 6) return {input, 1, input, 1, 1, 0};
-    const Index kernel = r.window[i], stride = r.window[2 + i], padding = r.window[4 + i];
-    check_range("window's kernel size", kernel, 1);
-    check_range("window's stride", stride, 1);
-    check_range("window's padding", padding, 0, kernel / 2);
-    const Index overhang = r.ceil_mode ? stride - 1 : 0;
-    check_range("window's kernel size", kernel, 1, input + 2 * padding + overhang);
-    // As in torch, a window must start before the image ends.
-    const Index outputs =
-        lesser((input + 2 * padding + overhang - kernel) / stride + 1, ceil_div(input + padding, stride));
-    return {input, outputs, kernel, stride, 1, padding};
-  }
-
-  void pool(const Window& window, std::byte* output) const {
-    const Movement& movement = *kernels_.movement;
-    if (mode_ == Mode::kMaximum) return movement.max_pool(window, output);
-    const Index inside = window.rows * window.columns, divisor = mode_ == Mode::kMean ? inside : y_.kernel * x_.kernel;
-    movement.sum_pool(window, int32_t(inside * input_encoding_.zero_point), input_encoding_.scale / float(divisor),
-                      output, output_encoding_);
-  }
-
-  const Kernels& kernels_;
-  Mode mode_;
-  DType input_type_;
-  StagedInput input_;
-  Dims input_strides_;
-  double cycles_ = 0;
-  Axis y_, x_;
-  Encoding input_encoding_ = {}, output_encoding_ = {};
-};
-
-std::unique_ptr<Op> make(Arguments& a, const Context& context) {
-  const Request request{a.tensor(), a.integers(), a.integer(), a.reals(), a.integers(), a.flag(), a.flag()};
-  return std::make_unique<PoolOp>(request, context);
+  return make_window_pool(input, axes, mode, 0, context);
 }
 
 }  // namespace
 
-// Pools [N,C,H,W] into a channels-last output. `window` is kernel, stride and padding, each as height then width, or
-// all zeros for the whole image. A maximum takes float32 or 8 bits, and `ceil_mode`. A mean takes 8 bits, with the
-// scales and zero points of the input and the output.
-const Operator operators::pool2d{
-    "_pool2d(Tensor input, int[] window, int mode=0, float[] scales=[], int[] zero_points=[0, 0], "
-    "bool float_output=False, bool ceil_mode=False) -> Tensor",
-    make};
+// Both pool [N, C, ...] into a channels-last output, as torch does. `mode` is a PoolMode, and a maximum also takes 8
+// bits.
+const Operator operators::pool{
+    "_pool(Tensor input, int mode, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode=False, "
+    "int divisor=0) -> Tensor",
+    make_pool};
+const Operator operators::adaptive_pool{"_adaptive_pool(Tensor input, int mode, SymInt[] size) -> Tensor",
+                                        make_adaptive_pool};
 
 }  // namespace armops

@@ -13,6 +13,7 @@ from ..._ops import functional
 from ..._ops.schema import arm
 from ..._rewrite.lowering.layers import Target
 from ...nn._route import why_torch
+from .upsampling import keep_upsampling_whole
 
 
 def is_inference_on_cpu(module: GraphModule, example_inputs: Sequence[Any]) -> bool:
@@ -38,6 +39,8 @@ def use_public_operators(module: GraphModule, convolutions: bool, target: Target
         for node in module.graph.nodes
     ):
         return
+    if not convolutions:  # The graph will be rewritten.
+        keep_upsampling_whole(module.graph)
     for node in find(module.graph, torch.nn.functional.linear, *[torch.conv2d] * convolutions):
         if len(node.args) < 2 or why_torch(*map(_example, node.args[:2])) or not _example(node.args[1]).numel():
             continue

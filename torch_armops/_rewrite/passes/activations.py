@@ -38,6 +38,7 @@ _ACTIVATIONS: dict[Any, Callable[[Arguments], tuple[Any, ...]]] = {
     aten.square.default: lambda call: ("square",),
     aten.sqrt.default: lambda call: ("sqrt",),
 }
+ACTIVATION_OPERATORS = tuple(_ACTIVATIONS)
 
 
 def activation_of(node: Node) -> Activation | None:

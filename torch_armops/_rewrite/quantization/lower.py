@@ -90,7 +90,7 @@ def _move(before: Node, mover: Node, inputs: Any, dtype: torch.dtype) -> Node:
     # torch upsamples bytes only when they are unsigned.
     as_unsigned = calls(mover, *NEAREST_UPSAMPLING) and dtype != torch.uint8
     if as_unsigned:
-        inputs = emit(before, aten.view.dtype, inputs, torch.uint8, like=inputs)
+        inputs = retype(emit(before, aten.view.dtype, inputs, torch.uint8, like=inputs), torch.uint8)
     moved = emit(before, mover.target, inputs, *mover.args[1:], like=mover)  # type: ignore[arg-type]
     moved.kwargs = mover.kwargs
     note(moved).name = note(mover).name

@@ -1,0 +1,29 @@
+// The copies of 4-byte elements in which one side of each matrix is too short for a vector.
+#pragma once
+
+#include "kernels/contract.h"
+
+namespace armops {
+
+constexpr Index kMaxStreams = 4;
+
+// Each kernel repeats for `layers`, which lie the layer strides apart.
+struct StreamArgs {
+  const std::byte* from[kMaxStreams];
+  Index from_layer_strides[kMaxStreams];
+  std::byte* to;
+  Index to_layer_stride;
+  Index layers, streams, count;  // There are from 2 to kMaxStreams streams.
+  Index stride;
+};
+
+struct StreamKernels {
+  // to[i * streams + j] = from[j][i], for i below count.
+  void (*interleave)(const StreamArgs&);
+  // to[j * stride + i] = from[0][i * streams + j].
+  void (*deinterleave)(const StreamArgs&);
+  // to[i * streams + j] = from[0][i * stride + j].
+  void (*gather)(const StreamArgs&);
+};
+
+}  // namespace armops

@@ -1,0 +1,202 @@
+// A chain of arithmetic and activations. Each tile goes through every step while it is in L1.
+#include "core/scratch.h"
+#include "ops/checks.h"
+#include "ops/copy/copy.h"
+#include "ops/elementwise/kernels.h"
+#include "ops/elementwise/tiling.h"
+#include "ops/list.h"
+
+namespace armops {
+namespace {
+
+constexpr Index kNumber = -1;  // In place of a tensor's position.
+constexpr Index kTileBytes = Tiling::kElements * sizeof(float);
+
+struct Request {
+  std::vector<Tensor> tensors;
+  Integers steps;
+  Reals numbers;
+};
+
+class ElementwiseOp final : public Op {
+ public:
+  ElementwiseOp(const Request& r, const Context& context)
+      : kernels_(context.kernels), own_(table_for<ElementwiseKernels>(kernels_.vectors)) {
+    require(!r.tensors.empty(), "tensors is empty; it must have at least one tensor");
+    type = r.tensors[0].type;
+    require(is_float(type), "tensors[0] is ", type, "; it must be float32, float16 or bfloat16");
+    broadcast(r.tensors);
+    read_steps(r);
+
+    std::vector<Dims> layouts;
+    for (const Tensor& tensor : r.tensors) {
+      slots_.push_back(tensor.slot);
+      layouts.push_back(broadcast_strides(tensor));
+    }
+    choose_strides(layouts, context);
+    if (is_empty()) return;
+    find_locality(r.tensors);
+    layouts.push_back(strides);
+    tiling_ = Tiling(sizes, layouts);
+    cycles_ *= double(element_count(sizes));
+    needs.threads = context.useful_threads(cycles_);
+    needs.thread_bytes = 2 * kTileBytes;
+    tasks_ = lesser(tiling_.count(), needs.threads == 1 ? 1 : 4 * needs.threads);
+  }
+
+  Summary summary() const override {
+    return {.algorithm = "elementwise",
+            .isa = kernels_.single->gemm.isa,
+            .split = {tasks_, 1, tasks_, 1},
+            .cycles = cycles_};
+  }
+  std::optional<Locality> locality() const override { return locality_; }
+
+  void run(const Operands& operands, const Team& team) const override {
+    team.run(tasks_, [&](Index task, std::byte* scratch) {
+      const Range tiles = share(tiling_.count(), tasks_, task);
+      for (Index i = tiles.begin; i < tiles.end; ++i) run_tile(tiling_.tile(i), operands, scratch);
+    });
+  }
+
+ private:
+  struct Step {
+    Operation operation;
+    Index operand;
+    float number;
+    Activation activation;  // After any other operation, only a clamp.
+  };
+
+  void broadcast(const std::vector<Tensor>& tensors) {
+    for (const Tensor& tensor : tensors) {
+      while (sizes.size() < tensor.rank()) sizes.push_back(1);
+    }
+    for (const Tensor& tensor : tensors) {
+      check_type("one of tensors", tensor, type);
+      const Dims before = sizes;
+      for (Index dim = 0; dim < tensor.rank(); ++dim) {
+        Index& size = sizes[sizes.size() - tensor.rank() + dim];
+        if (size == 1) size = tensor.sizes[dim];
+        require(tensor.sizes[dim] == 1 || tensor.sizes[dim] == size, "one of tensors has shape ", tensor.sizes,
+                "; it must broadcast with ", Integers(before));
+      }
+    }
+    checked_product("the output", sizes);
+  }
+
+  void read_steps(const Request& r) {
+    require(!r.steps.empty() && r.steps.size() % 2 == 0 && r.numbers.size() == r.steps.size(), "steps has ",
+            r.steps.size(), " values and numbers has ", r.numbers.size(), "; each must have 2 for every step");
+    constexpr double kCheapCycles = 0.3, kCostlyCycles = 1;  // For each element.
+    for (size_t i = 0; i < r.steps.size(); i += 2) {
+      check_range("a step's operation", r.steps[i], 0, Index(Operation::kCount) - 1);
+      Step step{Operation(r.steps[i]), kNumber, float(r.numbers[i]), {}};
+      if (step.operation == Operation::kActivate) {
+        step.activation = ActivationCode{r.steps[i + 1], r.numbers[i], r.numbers[i + 1]}.checked();
+        if (is_clamp(step.activation) && !steps_.empty() && steps_.back().operation != Operation::kActivate &&
+            steps_.back().activation.kind == ActivationKind::kIdentity) {
+          steps_.back().activation = step.activation;
+          continue;
+        }
+      } else {
+        step.operand = r.steps[i + 1];
+        check_range("a step's operand", step.operand, kNumber, Index(r.tensors.size()) - 1);
+      }
+      cycles_ += is_clamp(step.activation) && step.operation != Operation::kExp ? kCheapCycles : kCostlyCycles;
+      steps_.push_back(step);
+    }
+  }
+
+  Dims broadcast_strides(const Tensor& tensor) const {
+    Dims result;
+    for (Index dim = tensor.rank() - sizes.size(); dim < tensor.rank(); ++dim)
+      result.push_back(dim < 0 || tensor.sizes[dim] == 1 ? 0 : tensor.strides[dim]);
+    return result;
+  }
+
+  // The order of the operand with the most values. Among equals, channels-last is what the next layer wants.
+  void choose_strides(const std::vector<Dims>& layouts, const Context& context) {
+    const auto merit = [&](const Dims& layout) {
+      Index values = 1;
+      for (Index dim = 0; dim < sizes.size(); ++dim) values *= layout[dim] ? sizes[dim] : 1;
+      return std::pair(values, sizes.size() >= 4 && layout[1] == 1);
+    };
+    const Dims* lead = &layouts[0];
+    for (const Dims& layout : layouts) lead = merit(layout) > merit(*lead) ? &layout : lead;
+    // A dimension that it does not vary along keeps its place.
+    const Dims by_stride = memory_order(sizes, *lead);
+    Dims order;
+    Index adjacent_dim = -1;
+    for (Index dim = 0, placed = 0; dim < sizes.size(); ++dim) {
+      order.push_back((*lead)[dim] ? by_stride[placed++] : dim);
+      if (sizes[order[dim]] > 1) adjacent_dim = order[dim];
+    }
+    strides = strides_in_order(sizes, order);
+    if (adjacent_dim >= 0) strides = context.output_strides(sizes, adjacent_dim, strides);
+  }
+
+  // A stretch cuts only the operands of the output's rank into bands.
+  void find_locality(const std::vector<Tensor>& tensors) {
+    locality_ = pointwise_locality(sizes, strides);
+    for (const Tensor& tensor : tensors) {
+      const Index missing = sizes.size() - tensor.rank();
+      if (locality_ && missing > 0 && locality_->dim >= missing && tensor.sizes[locality_->dim - missing] > 1)
+        locality_.reset();
+    }
+  }
+
+  static bool kernels_can_use(const Matrix& m) { return m.type == DType::kFloat32 && m.column_stride == 1; }
+
+  // Every load and store that converts or rearranges is here.
+  void run_tile(const Tiling::Tile& tile, const Operands& operands, std::byte* scratch) const {
+    const auto buffer = [&](Index i) { return Matrix{scratch + i * kTileBytes, DType::kFloat32, tile.columns, 1}; };
+    const auto operand = [&](Index i) { return tiling_.part_of(i, operands[slots_[i]], type, tile); };
+    const auto copied = [&](const Matrix& from, const Matrix& to) {
+      kernels_.movement->copy(from, to, tile.rows, tile.columns);
+      return to;
+    };
+    const auto floats = [](const Matrix& m) { return buffer_at<float>(m.data, 0); };
+    const Matrix output = tiling_.part_of(slots_.size(), operands.output, type, tile);
+    const Matrix value = kernels_can_use(output) ? output : buffer(0);
+    Matrix x = operand(0);
+    if (!kernels_can_use(x)) x = copied(x, value);
+    for (const Step& step : steps_) {
+      StepArgs args{floats(x),        &step.number, floats(value), x.row_stride, 0,
+                    value.row_stride, tile.rows,    tile.columns,  true};
+      if (step.operand != kNumber) {
+        Matrix y = operand(step.operand);
+        if (y.type != DType::kFloat32 || y.column_stride > 1) y = copied(y, buffer(1));
+        args.y = floats(y), args.y_stride = y.row_stride, args.y_repeats = y.column_stride == 0;
+      }
+      if (step.operation == Operation::kActivate) {
+        own_.activate(args, step.activation);
+      } else {
+        own_.combine(args, step.operation, clamp_of(step.activation));
+      }
+      x = value;
+    }
+    if (!kernels_can_use(output)) copied(value, output);
+  }
+
+  const Kernels& kernels_;
+  const ElementwiseKernels& own_;
+  std::vector<Slot> slots_;
+  std::vector<Step> steps_;
+  Tiling tiling_;
+  std::optional<Locality> locality_;
+  Index tasks_ = 0;
+  double cycles_ = 0;
+};
+
+std::unique_ptr<Op> make(Arguments& a, const Context& context) {
+  return std::make_unique<ElementwiseOp>(Request{a.tensors(), a.integers(), a.reals()}, context);
+}
+
+}  // namespace
+
+// Starts from tensors[0], and broadcasts all the tensors together. Each step has two integers and two numbers: an
+// Operation, then either an activation's code and parameters, or the position of its operand among the tensors. At
+// position -1 the operand is the first number.
+const Operator operators::elementwise{"_elementwise(Tensor[] tensors, int[] steps, float[] numbers) -> Tensor", make};
+
+}  // namespace armops

@@ -1,0 +1,38 @@
+// Cuts tensors of one shape and any strides into the same small matrices.
+#pragma once
+
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace armops {
+
+class Tiling {
+ public:
+  // A chain's value, and an operand or two, stay in L1.
+  static constexpr Index kElements = 2048;
+
+  struct Tile {
+    Index matrix, row, column, rows, columns;
+  };
+
+  Tiling() = default;
+  // The shape is not empty. Tiles follow the memory order of the last tensor.
+  Tiling(Integers sizes, const std::vector<Dims>& strides);
+
+  Index count() const { return matrices_ * row_blocks_ * column_blocks_; }
+  Tile tile(Index index) const;
+  Matrix part_of(size_t tensor, std::byte* data, DType type, const Tile& tile) const;
+
+ private:
+  struct Layout {
+    Walk matrices;
+    Index row_stride = 0, column_stride = 1;
+  };
+
+  std::vector<Layout> layouts_;
+  Index matrices_ = 1, rows_ = 1, columns_ = 1;
+  Index row_block_, column_block_, row_blocks_, column_blocks_;
+};
+
+}  // namespace armops

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kernels/contract.h"
+
+namespace armops {
+
+// The places of a window along one axis that are inside the image, and its share of a mean's weight.
+struct Span {
+  Index first, count;
+  float scale;
+};
+
+// to[x * to_stride + channel] = the maximum, or the sum times both scales, of rows[r][i * stride + channel], over every
+// row and over i = first, first + dilation, ... in spans[x].
+struct PoolRowArgs {
+  DType type;
+  const std::byte* const* rows;
+  Index row_count, stride, dilation;
+  const Span* spans;
+  Index outputs, channels;
+  std::byte* to;
+  Index to_stride;
+  float scale;
+};
+
+struct PoolKernels {
+  void (*largest)(const PoolRowArgs&);  // Float32 or 8 bits.
+  void (*mean)(const PoolRowArgs&);     // Float32.
+};
+
+}  // namespace armops

@@ -1,0 +1,24 @@
+// Maxima and float means over windows in 1 to 3 dimensions, into a channels-last output.
+#pragma once
+
+#include "ops/op.h"
+
+namespace armops {
+
+// The numbers are in saved programs.
+enum class PoolMode { kMaximum, kMeanWithPadding, kMean, kCount };
+
+struct PoolAxis : Axis {
+  Index padding_after = 0;
+  bool is_adaptive = false;  // The windows share out the input, as torch's adaptive pooling does.
+};
+
+// Refuses what torch refuses. `name` is the argument that the numbers came in, or empty if each has its own.
+PoolAxis checked_pool_axis(const std::string& name, Index input, Index kernel, Index stride, Index padding,
+                           Index dilation, bool ceil_mode);
+
+// `input` is [N, C, ...], with an axis for each of the rest. A divisor other than 0 replaces each mean's own.
+std::unique_ptr<Op> make_window_pool(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor,
+                                     const Context& context);
+
+}  // namespace armops

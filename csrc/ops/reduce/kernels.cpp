@@ -1,0 +1,84 @@
+#include "ops/reduce/kernels.h"
+
+#include "kernels/simd/target.h"
+
+namespace armops {
+namespace {
+
+struct Sum {
+  static constexpr float kStart = 0;
+  ARMOPS_INLINE static F32 join(F32 a, F32 b) { return a + b; }
+  ARMOPS_INLINE static float of_lanes(F32 x) { return sum_lanes(x); }
+};
+
+template <bool IsMaximum>
+struct Extreme {
+  static constexpr float kStart = IsMaximum ? -kInfinity : kInfinity;
+  ARMOPS_INLINE static F32 join(F32 a, F32 b) { return IsMaximum ? maximum(a, b) : -maximum(-a, -b); }
+  ARMOPS_INLINE static float of_lanes(F32 x) {
+    ARMOPS_UNROLL for (int lanes = kLanes; lanes > 1; lanes /= 2) x = join(zip<0>(x, x), zip<1>(x, x));
+    return x[0];
+  }
+};
+
+template <class Kind, int Vectors>
+ARMOPS_INLINE void strip_down(const ReduceArgs& a, Index column, Index lanes) {
+  F32 totals[Vectors];
+  ARMOPS_UNROLL for (F32& total : totals) total = splat<F32>(Kind::kStart);
+  const float* from = a.from + column;
+  for (Index row = 0; row < a.rows; ++row, from += a.stride) {
+    ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) totals[v] =
+        Kind::join(totals[v], load_first<F32>(from + v * kLanes, lanes));
+  }
+  if (a.divisor != 1) {
+    ARMOPS_UNROLL for (F32& total : totals) total /= a.divisor;
+  }
+  ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) store_first(a.to + column + v * kLanes, totals[v], lanes);
+}
+
+template <class Kind>
+void down_by(ReduceArgs a) {
+  Index i = 0;
+  for (; i + 8 * kLanes <= a.columns; i += 8 * kLanes) strip_down<Kind, 8>(a, i, kLanes);
+  for (; i + 4 * kLanes <= a.columns; i += 4 * kLanes) strip_down<Kind, 4>(a, i, kLanes);
+  for (; i + 2 * kLanes <= a.columns; i += 2 * kLanes) strip_down<Kind, 2>(a, i, kLanes);
+  for (; i < a.columns; i += kLanes) strip_down<Kind, 1>(a, i, a.columns - i);
+}
+
+template <class Kind>
+void across_by(ReduceArgs a) {
+  const F32 start = splat<F32>(Kind::kStart);
+  const Index rest = a.columns % kLanes;
+  I32 is_in_rest;
+  for (int i = 0; i < kLanes; ++i) is_in_rest[i] = -(i < rest);
+  for (; a.rows > 0; --a.rows, a.from += a.stride, a.to += a.to_stride) {
+    F32 totals[] = {start, start, start, start};
+    Index i = 0;
+    for (; i + 4 * kLanes <= a.columns; i += 4 * kLanes) {
+      ARMOPS_UNROLL for (int v = 0; v < 4; ++v) totals[v] = Kind::join(totals[v], load<F32>(a.from + i + v * kLanes));
+    }
+    for (; i + kLanes <= a.columns; i += kLanes) totals[0] = Kind::join(totals[0], load<F32>(a.from + i));
+    if (rest) totals[1] = Kind::join(totals[1], is_in_rest ? load_first<F32>(a.from + i, rest) : start);
+    *a.to = Kind::of_lanes(Kind::join(Kind::join(totals[0], totals[1]), Kind::join(totals[2], totals[3]))) / a.divisor;
+  }
+}
+
+template <class Body>
+ARMOPS_INLINE void with_kind(Reduction reduction, Body body) {
+  if (reduction == Reduction::kMaximum) return body(Extreme<true>{});
+  reduction == Reduction::kMinimum ? body(Extreme<false>{}) : body(Sum{});
+}
+
+void down(const ReduceArgs& args) {
+  with_kind(args.reduction, [&]<class Kind>(Kind) { down_by<Kind>(args); });
+}
+
+void across(const ReduceArgs& args) {
+  with_kind(args.reduction, [&]<class Kind>(Kind) { across_by<Kind>(args); });
+}
+
+}  // namespace
+
+ARMOPS_EXPORT(ReduceKernels, (ReduceKernels{down, across}))
+
+}  // namespace armops

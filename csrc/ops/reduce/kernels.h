@@ -1,0 +1,26 @@
+#pragma once
+
+#include "kernels/contract.h"
+
+namespace armops {
+
+// Saved programs hold these numbers: only append. torch_armops/_rewrite/lowering/reduce.py has the same list.
+enum class Reduction { kSum, kMean, kMaximum, kMinimum, kCount };
+
+struct ReduceArgs {
+  const float* from;
+  Index stride, rows, columns;
+  float* to;
+  Index to_stride;
+  Reduction reduction;
+  float divisor;  // Of each sum. A mean is only a sum here.
+};
+
+struct ReduceKernels {
+  // to[column] = the reduction of from[row * stride + column] over the rows.
+  void (*down)(const ReduceArgs&);
+  // to[row * to_stride] = the same over the columns.
+  void (*across)(const ReduceArgs&);
+};
+
+}  // namespace armops

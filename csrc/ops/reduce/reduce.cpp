@@ -1,0 +1,180 @@
+// The input is seen as [outer][reduced][inner]. Each pass reduces short chunks of the middle, until one is left. That
+// tree keeps long sums accurate, gives threads work at batch 1, and is the same at every thread count.
+#include <algorithm>
+
+#include "core/scratch.h"
+#include "ops/checks.h"
+#include "ops/copy/staged.h"
+#include "ops/list.h"
+#include "ops/reduce/kernels.h"
+
+namespace armops {
+namespace {
+
+// No lane adds more than this many values in a row.
+constexpr Index kChunkRows = 64, kChunkColumns = 16 * kChunkRows;
+// What one call of a kernel takes of the kept values.
+constexpr Index kInnerBlock = 256, kOuterBlock = 16;
+
+struct Request {
+  Tensor input;
+  Integers dims;
+  bool keepdim;
+  Index reduction;
+};
+
+struct Layout {
+  Walk outer;
+  Index outers = 1, count = 1, stride = 1, inner = 1;
+};
+
+// Nothing, unless the reduced dimensions are evenly spaced, and either they or the last kept ones are adjacent.
+std::optional<Layout> layout_of(Integers sizes, Integers strides, Integers kept, Integers reduced) {
+  Layout layout;
+  Walk middle;
+  for (const Index dim : reduced) middle.add(sizes[dim], strides[dim]), layout.count *= sizes[dim];
+  if (!middle.is_linear()) return {};
+  if (layout.count > 1) layout.stride = middle.inner_stride();
+  if (layout.stride != 1 || layout.count <= 1) {
+    for (; !kept.empty() && (sizes[kept.back()] == 1 || strides[kept.back()] == layout.inner);
+         kept = kept.first(kept.size() - 1)) {
+      layout.inner *= sizes[kept.back()];
+    }
+    if (layout.inner == 1 && layout.stride != 1) return {};
+  }
+  for (const Index dim : kept) layout.outer.add(sizes[dim], strides[dim]), layout.outers *= sizes[dim];
+  return layout;
+}
+
+class ReduceOp final : public Op {
+ public:
+  ReduceOp(const Request& r, const Context& context)
+      : kernels_(table_for<ReduceKernels>(context.kernels.vectors)),
+        isa_(context.kernels.single->gemm.isa),
+        reduction_(Reduction(r.reduction)) {
+    const Tensor& input = r.input;
+    type = input.type;
+    require(is_float(type), "input is ", type, "; it must be float32, float16 or bfloat16");
+    checked_product("input", input.sizes);
+    check_range("reduction", r.reduction, 0, Index(Reduction::kCount) - 1);
+    const auto is_reduced = [&](Index dim) { return std::count(r.dims.begin(), r.dims.end(), dim) > 0; };
+    Dims kept, reduced;
+    for (const Index dim : memory_order(input.sizes, input.strides)) (is_reduced(dim) ? reduced : kept).push_back(dim);
+    require(reduced.size() > 0 && reduced.size() == Index(r.dims.size()), "dims is ", r.dims,
+            "; it must have different numbers from 0 to ", input.rank() - 1);
+    shape_output(input, is_reduced, r.keepdim);
+    if (is_empty()) return;
+
+    std::optional<Layout> layout = layout_of(input.sizes, input.strides, kept, reduced);
+    const bool copies = (!layout || type != DType::kFloat32) && element_count(input.sizes) > 0;
+    const Dims staged = staged_strides(input, kept, reduced);
+    if (copies || !layout) layout = layout_of(input.sizes, staged, kept, reduced);
+    require(layout->count > 0 || reduction_ <= Reduction::kMean, "input has shape ", input.sizes,
+            "; a maximum or minimum must have at least one value");
+    divisor_ = reduction_ == Reduction::kMean ? float(layout->count) : 1;
+    constexpr double kValuesPerCycle = 4;
+    cycles_ = double(element_count(input.sizes)) / kValuesPerCycle;
+    needs.threads = context.useful_threads(cycles_);
+    add_passes(*layout, context);
+    input_ = StagedInput(context, input, copies, DType::kFloat32, staged, needs);
+    output_ = StagedOutput(context, *this, type != DType::kFloat32, DType::kFloat32, strides);
+  }
+
+  Summary summary() const override {
+    const Index tasks = passes_.empty() ? 0 : passes_[0].tasks;
+    return {.algorithm = "reduce", .isa = isa_, .split = {tasks, 1, tasks, 1}, .cycles = cycles_};
+  }
+
+  void run(const Operands& operands, const Team& team) const override {
+    const float* from = buffer_at<float>(input_.fetch(operands, team), 0);
+    for (const Pass& pass : passes_) {
+      const bool is_last = pass.chunks == 1;
+      float* to = buffer_at<float>(is_last ? output_.place(operands) : operands.shared + pass.offset, 0);
+      team.run(pass.tasks, [&](Index task, std::byte*) {
+        const Range units = share(pass.units, pass.tasks, task);
+        for (Index unit = units.begin; unit < units.end; ++unit) run_unit(pass, unit, from, to, is_last ? divisor_ : 1);
+      });
+      from = to;
+    }
+    output_.deliver(operands, team);
+  }
+
+ private:
+  // It writes a dense [outer][chunks][inner].
+  struct Pass : Layout {
+    Index chunk, chunks, units, tasks, offset;
+  };
+
+  // Dense, in the input's order.
+  void shape_output(const Tensor& input, auto is_reduced, bool keepdim) {
+    Dims ones(input.sizes);
+    for (Index dim = 0; dim < input.rank(); ++dim) ones[dim] = is_reduced(dim) ? 1 : ones[dim];
+    const Dims dense = strides_in_order(ones, memory_order(input.sizes, input.strides));
+    for (Index dim = 0; dim < input.rank(); ++dim) {
+      if (keepdim || !is_reduced(dim)) sizes.push_back(ones[dim]), strides.push_back(dense[dim]);
+    }
+  }
+
+  // Brings the reduced dimensions together, and keeps the innermost one where it is.
+  static Dims staged_strides(const Tensor& input, const Dims& kept, const Dims& reduced) {
+    const Index last = kept.size() - 1;
+    const bool stays_inside = last >= 0 && input.strides[kept[last]] == 1;
+    Dims order(Integers(kept).first(kept.size() - stays_inside));
+    for (const Index dim : reduced) order.push_back(dim);
+    if (stays_inside) order.push_back(kept[last]);
+    return strides_in_order(input.sizes, order);
+  }
+
+  void add_passes(Layout layout, const Context& context) {
+    for (;;) {
+      const Index chunk = layout.inner == 1 ? kChunkColumns : kChunkRows;
+      const Index chunks = greater(1, ceil_div(layout.count, chunk)), values = layout.outers * layout.inner;
+      const Index blocks = layout.inner == 1 ? ceil_div(layout.outers, kOuterBlock)
+                                             : layout.outers * ceil_div(layout.inner, kInnerBlock);
+      const Index threads = passes_.empty() ? needs.threads : context.useful_threads(double(values * layout.count) / 4);
+      const Index tasks = lesser(blocks * chunks, threads == 1 ? 1 : 4 * threads);
+      passes_.push_back({layout, chunk, chunks, blocks * chunks, tasks, needs.shared_bytes});
+      if (chunks == 1) return;
+      needs.shared_bytes += round_up(values * chunks * sizeof(float), kCacheLine);
+      layout = {{}, layout.outers, chunks, layout.inner, layout.inner};
+      layout.outer.add(layout.outers, chunks * layout.inner);
+    }
+  }
+
+  void run_unit(const Pass& pass, Index unit, const float* from, float* to, float divisor) const {
+    const Index inner_blocks = ceil_div(pass.inner, kInnerBlock), column = unit % inner_blocks * kInnerBlock;
+    const Index chunk = unit / inner_blocks % pass.chunks, outer = unit / inner_blocks / pass.chunks;
+    const Index count = lesser(pass.chunk, pass.count - chunk * pass.chunk);
+    from += chunk * pass.chunk * pass.stride;
+    if (pass.inner > 1) {
+      return kernels_.down({from + pass.outer.offset(outer) + column, pass.stride, count,
+                            lesser(kInnerBlock, pass.inner - column),
+                            to + (outer * pass.chunks + chunk) * pass.inner + column, 1, reduction_, divisor});
+    }
+    const Range block{outer * kOuterBlock, lesser(pass.outers, (outer + 1) * kOuterBlock)};
+    pass.outer.for_each_run(block, [&](Range rows, Index offset) {
+      kernels_.across({from + offset, pass.outer.inner_stride(), length(rows), count,
+                       to + rows.begin * pass.chunks + chunk, pass.chunks, reduction_, divisor});
+    });
+  }
+
+  const ReduceKernels& kernels_;
+  const char* isa_;
+  Reduction reduction_;
+  StagedInput input_;
+  StagedOutput output_;
+  std::vector<Pass> passes_;
+  float divisor_ = 1;
+  double cycles_ = 0;
+};
+
+std::unique_ptr<Op> make(Arguments& a, const Context& context) {
+  return std::make_unique<ReduceOp>(Request{a.tensor(), a.integers(), a.flag(), a.integer()}, context);
+}
+
+}  // namespace
+
+// `dims` are not negative, and `reduction` is a Reduction. Sums are in float32.
+const Operator operators::reduce{"_reduce(Tensor input, int[] dims, bool keepdim, int reduction) -> Tensor", make};
+
+}  // namespace armops

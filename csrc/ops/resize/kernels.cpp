@@ -1,0 +1,88 @@
+#include "ops/resize/kernels.h"
+
+#include "kernels/simd/target.h"
+
+namespace armops {
+namespace {
+
+// to[i] = value(i, lanes). The last vector overlaps the one before, which costs less than a partial one.
+template <class V, class Value>
+ARMOPS_INLINE void fill_run(Scalar<V>* to, Index count, Value value) {
+  constexpr Index kWidth = kLanesOf<V>;
+  if (count < kWidth) return store_first(to, value(0, count), count);
+  Index i = 0;
+  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+    V values[4];
+    ARMOPS_UNROLL for (int v = 0; v < 4; ++v) values[v] = value(i + v * kWidth, kWidth);
+    ARMOPS_UNROLL for (int v = 0; v < 4; ++v) store(to + i + v * kWidth, values[v]);
+  }
+  for (; i + kWidth < count; i += kWidth) store(to + i, value(i, kWidth));
+  if (i < count) store(to + count - kWidth, value(count - kWidth, kWidth));
+}
+
+template <class V>
+void nearest_of(ResizeRowArgs a) {
+  using T = Scalar<V>;
+  const T* from = reinterpret_cast<const T*>(a.from);
+  T* to = reinterpret_cast<T*>(a.to);
+  if (a.channels == 1) {
+    _Pragma("GCC unroll 4") for (Index x = 0; x < a.outputs; ++x) to[x * a.to_stride] =
+        from[a.taps[x].first * a.from_stride];
+    return;
+  }
+  for (Index x = 0; x < a.outputs; ++x, to += a.to_stride) {
+    const T* pixel = from + a.taps[x].first * a.from_stride;
+    fill_run<V>(to, a.channels, [=](Index i, Index lanes) ARMOPS_LAMBDA { return load_first<V>(pixel + i, lanes); });
+  }
+}
+
+void nearest(const ResizeRowArgs& args, Index element_size) {
+  element_size == 4 ? nearest_of<U32>(args) : element_size == 2 ? nearest_of<U16>(args) : nearest_of<Bytes>(args);
+}
+
+// Both inputs are weighted, as in torch, so that an infinity spreads just as it does there.
+void linear(const ResizeRowArgs& shared) {
+  const ResizeRowArgs a = shared;
+  const float* from = reinterpret_cast<const float*>(a.from);
+  float* to = reinterpret_cast<float*>(a.to);
+  if (a.channels == 1) {
+    for (const Tap* tap = a.taps; tap < a.taps + a.outputs; ++tap, to += a.to_stride)
+      *to = from[tap->first * a.from_stride] * (1 - tap->weight) + from[tap->second * a.from_stride] * tap->weight;
+    return;
+  }
+  for (const Tap* tap = a.taps; tap < a.taps + a.outputs; ++tap, to += a.to_stride) {
+    const float *left = from + tap->first * a.from_stride, *right = from + tap->second * a.from_stride;
+    const F32 weight = splat<F32>(tap->weight), rest = 1 - weight;
+    fill_run<F32>(to, a.channels, [=](Index i, Index lanes) ARMOPS_LAMBDA {
+      return multiply_add(load_first<F32>(right + i, lanes), weight, load_first<F32>(left + i, lanes) * rest);
+    });
+  }
+}
+
+template <int Count>
+void blend_of(const float* const* lines, const float* weights, Index rows, Index columns, float* to, Index to_stride) {
+  const float* from[Count];
+  F32 factors[Count];
+  ARMOPS_UNROLL for (int k = 0; k < Count; ++k) from[k] = lines[k], factors[k] = splat<F32>(weights[k]);
+  for (; rows > 0; --rows, to += to_stride) {
+    fill_run<F32>(to, columns, [&](Index i, Index lanes) ARMOPS_LAMBDA {
+      F32 sum = load_first<F32>(from[0] + i, lanes) * factors[0];
+      ARMOPS_UNROLL for (int k = 1; k < Count; ++k) sum =
+          multiply_add(load_first<F32>(from[k] + i, lanes), factors[k], sum);
+      return sum;
+    });
+    ARMOPS_UNROLL for (const float*& line : from) line += columns;
+  }
+}
+
+void blend(const float* const* lines, const float* weights, Index count, Index rows, Index columns, float* to,
+           Index to_stride) {
+  if (to_stride == columns) columns *= std::exchange(rows, 1);
+  (count == 2 ? blend_of<2> : blend_of<4>)(lines, weights, rows, columns, to, to_stride);
+}
+
+}  // namespace
+
+ARMOPS_EXPORT(ResizeKernels, (ResizeKernels{nearest, linear, blend}))
+
+}  // namespace armops

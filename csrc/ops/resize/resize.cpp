@@ -1,0 +1,214 @@
+// Each input row is resized along its width once, into a line that has the output's layout. An output row is then a
+// copy or a blend of whole lines, which is as fast for a contiguous output as for a channels-last one.
+#include <utility>
+
+#include "core/scratch.h"
+#include "ops/checks.h"
+#include "ops/copy/staged.h"
+#include "ops/list.h"
+#include "ops/resize/taps.h"
+#include "ops/volume.h"
+
+namespace armops {
+namespace {
+
+constexpr Index kLineElements = 3 * kKiB;  // Two lines stay in L1.
+constexpr Index kMaxBlockColumns = 1024;
+constexpr Index kLines = 4;              // The most that one output row reads.
+constexpr Index kMinVectorChannels = 4;  // Fewer are gathered one value at a time.
+
+struct Request {
+  Tensor input;
+  Integers size;
+  Reals scales;
+  Index mode;
+};
+
+class ResizeOp final : public Op {
+ public:
+  ResizeOp(const Request& r, const Context& context)
+      : kernels_(context.kernels), own_(table_for<ResizeKernels>(kernels_.vectors)), mode_(ResizeMode(r.mode)) {
+    read_axes(r);
+    const Index last = sizes.size() - 1;
+    reads_pixels_ = r.input.strides[1] == 1 && sizes[1] >= kMinVectorChannels;
+    strides =
+        context.output_strides(sizes, last, reads_pixels_ ? channels_last_strides(sizes) : contiguous_strides(sizes));
+    if (reads_pixels_) strides = context.output_strides(sizes, 1, strides);
+    if (is_empty()) return;
+    is_planar_ = !reads_pixels_ || strides[1] != 1;
+    constexpr double kValuesPerCycle = 2;
+    cycles_ = double(element_count(sizes)) / kValuesPerCycle;
+    needs.threads = context.useful_threads(cycles_);
+    work_type_ = is_linear() ? DType::kFloat32 : type;
+    divide_work();
+
+    const bool converts = type != work_type_;
+    const auto dense = [](Integers s, bool planar) {
+      return planar ? contiguous_strides(s) : channels_last_strides(s);
+    };
+    const Dims from = converts ? dense(r.input.sizes, !reads_pixels_) : Dims(r.input.strides);
+    const Dims to = converts ? dense(sizes, is_planar_) : strides;
+    input_ = StagedInput(context, r.input, converts, work_type_, from, needs);
+    output_ = StagedOutput(context, *this, converts, work_type_, to);
+    from_ = VolumeStrides(from), to_ = VolumeStrides(to);
+  }
+
+  Summary summary() const override {
+    return {"resize", kernels_.single->gemm.isa, 0, 0, !is_planar_, {tasks_, 1, tasks_, 1}, cycles_};
+  }
+
+  void run(const Operands& operands, const Team& team) const override {
+    const std::byte* input = input_.fetch(operands, team);
+    std::byte* output = output_.place(operands);
+    team.run(tasks_, [&](Index task, std::byte* scratch) { run_task(task, input, output, scratch); });
+    output_.deliver(operands, team);
+  }
+
+ private:
+  // Some columns and channels of one image.
+  struct Block {
+    const std::byte* input;
+    const Tap* taps;
+    Index columns, channels;
+    std::byte* lines;
+    Index held[kLines] = {-1, -1, -1, -1};  // Which input row each line has.
+  };
+
+  bool is_linear() const { return mode_ >= ResizeMode::kLinear; }
+
+  void read_axes(const Request& r) {
+    const Tensor& input = r.input;
+    type = input.type;
+    check_served_type("input", type);
+    check_range("mode", r.mode, 0, Index(ResizeMode::kCount) - 1);
+    require(is_float(type) || !is_linear(), "input is ", type, "; for a linear mode it must be a float tensor");
+    rank_ = input.rank() - 2;
+    require(rank_ >= 1 && rank_ <= 3, "input has shape ", input.sizes, "; it must have 3 to 5 dimensions");
+    require(Index(r.size.size()) == rank_ && Index(r.scales.size()) == rank_, "size has ", r.size.size(),
+            " values and scales has ", r.scales.size(), "; each must have ", rank_);
+    sizes = input.sizes;
+    for (Index i = 0; i < rank_; ++i) {
+      const double scale = r.scales[i];
+      require(scale >= 0 && scale <= kMaxSetting, "scales has ", scale, "; it must be from 0 to ", kMaxSetting);
+      check_range("a size of the input's image", input.sizes[2 + i], 1);
+      sizes[2 + i] = r.size[i] ? r.size[i] : Index(double(input.sizes[2 + i]) * scale);
+      check_range("a size of the output's image", sizes[2 + i], 1);
+    }
+    checked_product("the output", sizes);
+    constexpr Index kSmallImageSides = 128;
+    const bool is_small_image = rank_ == 2 && sizes[2] + sizes[3] <= kSmallImageSides;
+    for (Index i = 0; i < rank_; ++i)
+      axes_[3 - rank_ + i] = {mode_, input.sizes[2 + i], sizes[2 + i], r.scales[i], is_small_image};
+  }
+
+  void divide_work() {
+    const auto& [z, y, x] = axes_;
+    // A line is long in the direction in which the output is adjacent.
+    if (is_planar_) {
+      const Index channels = reads_pixels_ ? lesser(sizes[1], 2 * kPanel) : 1;
+      channel_block_ = reads_pixels_ && sizes[1] > channels ? kPanel : channels;
+      column_block_ = even_block(x.output, kMaxBlockColumns);
+    } else {
+      channel_block_ = sizes[1];
+      column_block_ = even_block(x.output, within(kLineElements / sizes[1], 1, kMaxBlockColumns));
+    }
+    channel_blocks_ = ceil_div(sizes[1], channel_block_);
+    column_blocks_ = ceil_div(x.output, column_block_);
+    const Index blocks = sizes[0] * channel_blocks_ * column_blocks_;
+    row_parts_ = needs.threads == 1 ? 1 : lesser(z.output * y.output, ceil_div(2 * needs.threads, blocks));
+    tasks_ = blocks * row_parts_;
+    taps_bytes_ = round_up(column_block_ * sizeof(Tap), kCacheLine);
+    line_bytes_ = round_up(column_block_ * channel_block_ * size_of(work_type_), kCacheLine);
+    needs.thread_bytes = taps_bytes_ + (kLines + 1) * line_bytes_;
+  }
+
+  void resize_row(const ResizeRowArgs& args) const {
+    is_linear() ? own_.linear(args) : own_.nearest(args, size_of(work_type_));
+  }
+
+  const std::byte* row_of(const Block& block, Index z, Index y) const {
+    return block.input + (z * from_.z + y * from_.y) * size_of(work_type_);
+  }
+
+  // Neighbouring rows and planes have different lines, so those that one output row reads are all held at once.
+  std::byte* line_of(Block& block, Index z, Index y) const {
+    const Index place = z % 2 * 2 + y % 2, row = z * axes_[1].input + y;
+    std::byte* line = block.lines + place * line_bytes_;
+    if (std::exchange(block.held[place], row) == row) return line;
+    const bool transposes = is_planar_ && reads_pixels_;
+    std::byte* pixels = transposes ? block.lines + kLines * line_bytes_ : line;
+    resize_row({row_of(block, z, y), from_.x, block.taps, block.columns, block.channels, pixels, block.channels});
+    if (transposes) {
+      kernels_.movement->copy({pixels, work_type_, 1, block.channels}, {line, work_type_, block.columns, 1},
+                              block.channels, block.columns);
+    }
+    return line;
+  }
+
+  void write_row(Block& block, Tap deep, Tap down, std::byte* to) const {
+    if (rank_ == 1 || !is_linear()) {
+      // Whole pixels are copied no faster from a line.
+      if (!is_planar_ || (rank_ == 1 && !reads_pixels_)) {
+        return resize_row(
+            {row_of(block, deep.first, down.first), from_.x, block.taps, block.columns, block.channels, to, to_.x});
+      }
+      return kernels_.movement->copy({line_of(block, deep.first, down.first), work_type_, block.columns, 1},
+                                     {to, work_type_, to_.c, 1}, block.channels, block.columns);
+    }
+    const float* lines[kLines];
+    float weights[kLines];
+    const Index count = rank_ == 3 ? 4 : 2;
+    for (Index k = 0; k < count; ++k) {
+      const bool is_behind = k / 2, is_below = k % 2;
+      lines[k] = buffer_at<float>(
+          line_of(block, is_behind ? deep.second : deep.first, is_below ? down.second : down.first), 0);
+      weights[k] = (is_behind ? deep.weight : 1 - deep.weight) * (is_below ? down.weight : 1 - down.weight);
+    }
+    if (is_planar_)
+      return own_.blend(lines, weights, count, block.channels, block.columns, buffer_at<float>(to, 0), to_.c);
+    own_.blend(lines, weights, count, block.columns, block.channels, buffer_at<float>(to, 0), to_.x);
+  }
+
+  void run_task(Index task, const std::byte* input, std::byte* output, std::byte* scratch) const {
+    const auto& [z, y, x] = axes_;
+    const Index column = task % column_blocks_ * column_block_, part = task / column_blocks_ % row_parts_;
+    const Index planes = task / column_blocks_ / row_parts_, size = size_of(work_type_);
+    const Index n = planes / channel_blocks_, channel = planes % channel_blocks_ * channel_block_;
+    Tap* taps = buffer_at<Tap>(scratch, 0);
+    Block block{input + (n * from_.n + channel * from_.c) * size, taps, lesser(column_block_, x.output - column),
+                lesser(channel_block_, sizes[1] - channel), scratch + taps_bytes_};
+    for (Index i = 0; i < block.columns; ++i) taps[i] = x.tap(mode_, column + i);
+    output += (n * to_.n + channel * to_.c + column * to_.x) * size;
+    const Range rows = share(z.output * y.output, row_parts_, part);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Index deep = row / y.output, down = row % y.output;
+      write_row(block, z.tap(mode_, deep), y.tap(mode_, down), output + (deep * to_.z + down * to_.y) * size);
+    }
+  }
+
+  const Kernels& kernels_;
+  const ResizeKernels& own_;
+  ResizeMode mode_;
+  Index rank_;
+  ResizeAxis axes_[3];
+  bool reads_pixels_, is_planar_ = false;
+  DType work_type_;
+  StagedInput input_;
+  StagedOutput output_;
+  VolumeStrides from_, to_;
+  Index channel_block_, channel_blocks_, column_block_, column_blocks_, row_parts_, tasks_ = 0;
+  Index taps_bytes_, line_bytes_;
+  double cycles_ = 0;
+};
+
+std::unique_ptr<Op> make(Arguments& a, const Context& context) {
+  return std::make_unique<ResizeOp>(Request{a.tensor(), a.integers(), a.reals(), a.integer()}, context);
+}
+
+}  // namespace
+
+// torch's interpolate on [N, C, ...], in a ResizeMode. A size of 0 follows from its scale, and a scale of 0 from its
+// size.
+const Operator operators::resize{"_resize(Tensor input, SymInt[] size, float[] scales, int mode) -> Tensor", make};
+
+}  // namespace armops

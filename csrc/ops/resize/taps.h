@@ -1,0 +1,42 @@
+// Which inputs each output of a resize reads. The arithmetic is torch's, in float32, since it decides ties.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/resize/kernels.h"
+
+namespace armops {
+
+// Saved programs hold these numbers: only append. torch_armops/_rewrite/lowering/resize.py has the same list.
+enum class ResizeMode { kNearest, kNearestExact, kLinear, kLinearAlignedCorners, kCount };
+
+struct ResizeAxis {
+  Index input = 1, output = 1;
+  float step = 1;  // Between the inputs of neighbouring outputs.
+
+  ResizeAxis() = default;
+  // `scale` is 0 unless the model gave one. With `is_small_image`, torch ignores it where the size stays or doubles.
+  ResizeAxis(ResizeMode mode, Index input, Index output, double scale, bool is_small_image)
+      : input(input), output(output) {
+    const bool ignores_scale = mode == ResizeMode::kLinear ? output == input
+                                                           : mode == ResizeMode::kNearest && is_small_image &&
+                                                                 (output == input || output == 2 * input);
+    if (mode == ResizeMode::kLinearAlignedCorners) {
+      step = output > 1 ? float(input - 1) / float(output - 1) : 0;
+    } else {
+      step = scale > 0 && !ignores_scale ? float(1 / scale) : float(input) / float(output);
+    }
+  }
+
+  Tap tap(ResizeMode mode, Index position) const {
+    float place = step * (float(position) + (mode == ResizeMode::kNearestExact ? 0.5f : 0));
+    // torch's compilers fuse this, which shows in the weights of a long axis.
+    if (mode == ResizeMode::kLinear) place = std::max(std::fma(step, float(position) + 0.5f, -0.5f), 0.f);
+    const Index first = place < float(input) ? lesser(Index(place), input - 1) : input - 1;
+    const Index second = input == output ? first : lesser(first + 1, input - 1);
+    return {int32_t(first), int32_t(second), std::min(place - float(first), 1.f)};
+  }
+};
+
+}  // namespace armops

@@ -1,0 +1,204 @@
+"""Arithmetic and activations that no layer took in, joined into chains that pass over memory once."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..._capture.nodes import arguments, aten, become, calls, emit, is_constant, note, only_user, value
+from ..._ops import activations
+from ..._ops.encoding import FLOAT_TYPES
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from ..passes.activations import ACTIVATION_OPERATORS, activation_of
+from .coverage import why_not
+
+_NUMBER = -1  # In place of a tensor's position.
+
+
+class Operation(enum.IntEnum):
+    """As in csrc/ops/elementwise/kernels.h."""
+
+    ACTIVATE = 0
+    ADD = 1
+    SUBTRACT = 2
+    SUBTRACT_FROM = 3
+    MULTIPLY = 4
+    DIVIDE = 5
+    DIVIDE_INTO = 6
+    MINIMUM = 7
+    MAXIMUM = 8
+    PRELU = 9
+    EXP = 10
+
+
+class Step(NamedTuple):
+    operation: Operation
+    operand: Any = 0.0  # A node, a number or an Activation.
+
+
+class Chain(NamedTuple):
+    start: Any
+    steps: list[Step]
+
+    def operands(self) -> list[Any]:
+        return [self.start, *(step.operand for step in self.steps)]
+
+    def tensors(self) -> list[Node]:
+        return list(dict.fromkeys(operand for operand in self.operands() if isinstance(operand, Node)))
+
+
+@shaped_by(arm._elementwise.default)
+def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
+    tensors = call["tensors"]
+    return list(torch.broadcast_shapes(*(tensor.shape for tensor in tensors))), tensors[0].dtype
+
+
+def _activate(*spec: Any) -> Step:
+    return Step(Operation.ACTIVATE, activations.parse(spec))
+
+
+# Each rule gives the chains that compute a call: one for each operand that it could start from.
+Rule = Callable[[Arguments], list[Chain]]
+
+
+def _unary(*steps: Step) -> Rule:
+    return lambda call: [Chain(call["self"], list(steps))]
+
+
+def _binary(forward: Operation, backward: Operation, names: tuple[str, str] = ("self", "other")) -> Rule:
+    def rule(call: Arguments) -> list[Chain]:
+        x, y, alpha = call[names[0]], call[names[1]], call.get("alpha", 1)
+        if call.get("rounding_mode"):
+            return []
+        if alpha == 1:
+            return [Chain(x, [Step(forward, y)]), Chain(y, [Step(backward, x)])]
+        if isinstance(y, Node):
+            return [Chain(y, [Step(Operation.MULTIPLY, alpha), Step(backward, x)])]
+        return [Chain(x, [Step(forward, y * alpha)])]
+
+    return rule
+
+
+_RECIPROCAL = Step(Operation.DIVIDE_INTO, 1.0)
+
+
+def _power(call: Arguments) -> list[Chain]:
+    x, square, root = call["self"], _activate("square"), _activate("sqrt")
+    powers = {
+        -2: [square, _RECIPROCAL],
+        -1: [_RECIPROCAL],
+        -0.5: [root, _RECIPROCAL],
+        0.5: [root],
+        1: [Step(Operation.MULTIPLY, 1.0)],
+        2: [square],
+        3: [square, Step(Operation.MULTIPLY, x)],
+        4: [square, square],
+    }
+    return [Chain(x, powers[call["exponent"]])] if call["exponent"] in powers else []
+
+
+def _mish(call: Arguments) -> list[Chain]:
+    return [Chain(call["self"], [_activate("softplus"), _activate("tanh"), Step(Operation.MULTIPLY, call["self"])])]
+
+
+def _prelu(call: Arguments) -> list[Chain]:
+    return [Chain(call["self"], [Step(Operation.PRELU, call["weight"])])]
+
+
+_RULES: dict[Any, Rule] = {
+    overload: rule
+    for overloads, rule in [
+        ((aten.add.Tensor, aten.add.Scalar), _binary(Operation.ADD, Operation.ADD)),
+        ((aten.sub.Tensor, aten.sub.Scalar), _binary(Operation.SUBTRACT, Operation.SUBTRACT_FROM)),
+        ((aten.rsub.Tensor, aten.rsub.Scalar), _binary(Operation.SUBTRACT, Operation.SUBTRACT_FROM, ("other", "self"))),
+        ((aten.mul.Tensor, aten.mul.Scalar, aten.multiply.Tensor), _binary(Operation.MULTIPLY, Operation.MULTIPLY)),
+        (
+            (aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.true_divide.Tensor),
+            _binary(Operation.DIVIDE, Operation.DIVIDE_INTO),
+        ),
+        ((aten.minimum.default, aten.min.other), _binary(Operation.MINIMUM, Operation.MINIMUM)),
+        ((aten.maximum.default, aten.max.other), _binary(Operation.MAXIMUM, Operation.MAXIMUM)),
+        ((aten.neg.default,), _unary(Step(Operation.MULTIPLY, -1.0))),
+        ((aten.exp.default,), _unary(Step(Operation.EXP))),
+        ((aten.reciprocal.default,), _unary(_RECIPROCAL)),
+        ((aten.rsqrt.default,), _unary(_activate("sqrt"), _RECIPROCAL)),
+        ((aten.pow.Tensor_Scalar,), _power),
+        ((aten.mish.default,), _mish),
+        ((aten.prelu.default, aten._prelu_kernel.default), _prelu),
+    ]
+    for overload in overloads
+}
+
+
+def lower(graph: Graph) -> None:
+    chains: dict[Node, Chain] = {}
+    for node in list(graph.nodes):
+        if not calls(node, *_RULES, *ACTIVATION_OPERATORS) or is_constant(node):
+            continue
+        options = _chains_of(node)
+        if not options:
+            continue
+        note(node).kind = note(node).kind or node.target.__name__.partition(".")[0].strip("_").removesuffix("_kernel")
+        chain = next((each for each in options if each.start in chains and _can_continue(each, node)), None)
+        if chain is None:
+            chains[node] = options[0]
+            continue
+        earlier, first = chains.pop(chain.start), note(chain.start)
+        chains[node] = Chain(earlier.start, earlier.steps + chain.steps)
+        own = note(node)
+        own.name, own.kind, own.fused = first.name, first.kind, [*first.fused, own.kind, *own.fused]
+    for node, chain in chains.items():
+        _emit(node, chain)
+    graph.eliminate_dead_code()
+
+
+def _chains_of(node: Node) -> list[Chain]:
+    """Empty, with the reason noted, if torch keeps it."""
+    reason = why_not(node, *node.all_input_nodes, types=FLOAT_TYPES)
+    if reason:
+        note(node).reason = reason
+        return []
+    if calls(node, *_RULES):
+        call = arguments(node)
+        if calls(node, aten.prelu.default):
+            call["weight"] = _by_channel(node, call["weight"])
+        options = [chain for chain in _RULES[node.target](call) if isinstance(chain.start, Node)]
+    else:
+        activation = activation_of(node)
+        options = [Chain(node.args[0], [Step(Operation.ACTIVATE, activation)])] if activation else []
+    if not options:
+        note(node).reason = "we have no operator for these arguments"
+    return options
+
+
+def _by_channel(node: Node, slopes: Node) -> Node:
+    rank = value(node).dim()
+    return emit(node, aten.reshape.default, slopes, [-1, *[1] * (rank - 2)] if rank else [])
+
+
+def _can_continue(chain: Chain, node: Node) -> bool:
+    """Whether nothing else needs the value that it starts from. One that is broadcast would be computed many times."""
+    if only_user(chain.start) is not node or chain.start in chain.operands()[1:]:
+        return False
+    before, after = value(chain.start).shape, value(node).shape
+    return len(before) == len(after) and all(statically_known_true(a == b) for a, b in zip(before, after, strict=True))
+
+
+def _emit(node: Node, chain: Chain) -> None:
+    tensors = chain.tensors()
+    steps: list[int] = []
+    numbers: list[float] = []
+    for operation, operand in chain.steps:
+        if operation == Operation.ACTIVATE:
+            argument, parameters = operand.code, [operand.a, operand.b]
+        elif isinstance(operand, Node):
+            argument, parameters = tensors.index(operand), [0.0, 0.0]
+        else:
+            argument, parameters = _NUMBER, [float(operand), 0.0]
+        steps += [int(operation), argument]
+        numbers += parameters
+    become(node, arm._elementwise.default, tensors, steps, numbers)

@@ -1,0 +1,67 @@
+"""Nearest and linear upsampling in 1 to 3 dimensions."""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import arguments, aten, become, calls, find, first_input, is_constant, note, only_user, value
+from ..._ops.encoding import FLOAT_TYPES
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from .coverage import MOVED_TYPES, why_not
+
+NEAREST, NEAREST_EXACT, LINEAR, LINEAR_ALIGNED_CORNERS = range(4)  # As in csrc/ops/resize/taps.h.
+
+_MODES: dict[Any, int] = {
+    getattr(getattr(aten, name), overload): mode
+    for mode, names in {
+        NEAREST: [f"upsample_nearest{rank}d" for rank in (1, 2, 3)],
+        NEAREST_EXACT: [f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)],
+        LINEAR: ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"],
+    }.items()
+    for name in names
+    for overload in ("default", "vec")
+}
+
+
+@shaped_by(arm._resize.default)
+def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
+    input = call["input"]
+    sizes = list(input.shape[:2])
+    for before, size, scale in zip(input.shape[2:], call["size"], call["scales"], strict=True):
+        if isinstance(size, int) and size == 0:
+            sizes.append(before * int(scale) if scale == int(scale) else torch.sym_int(before * scale))
+        else:
+            sizes.append(size)
+    return sizes, input.dtype
+
+
+def lower(graph: Graph) -> None:
+    for node in find(graph, *_MODES):
+        if is_constant(node):
+            continue
+        call, input, mode = arguments(node), first_input(node), _MODES[node.target]
+        rank = value(input).dim() - 2
+        given: list[Any] = call.get("scale_factors") or [call[name] for name in call if name.startswith("scales")]
+        note(node).reason = why_not(node, input, types=FLOAT_TYPES if mode == LINEAR else MOVED_TYPES)
+        if any(isinstance(scale, Node) for scale in given):
+            note(node).reason = "its scale is computed"
+        if note(node).reason:
+            continue
+        scales = [max(float(scale or 0), 0.0) for scale in given or [0] * rank]
+        note(node).kind = "upsample_linear" if mode == LINEAR else "upsample_nearest"
+        mode = LINEAR_ALIGNED_CORNERS if call.get("align_corners") else mode
+        if signed := _signed_result(node):
+            note(signed).name, note(signed).kind = note(node).name, note(node).kind
+            node, input = signed, first_input(input)
+        become(node, arm._resize.default, input, list(call["output_size"] or [0] * rank), scales, mode)
+
+
+def _signed_result(node: Node) -> Node | None:
+    """The 8-bit passes view signed bytes as unsigned, which are all that torch's operator takes, and then back."""
+    input, user = first_input(node), only_user(node)
+    if user is None or not calls(input, aten.view.dtype) or not calls(user, aten.view.dtype):
+        return None
+    types = [value(each).dtype for each in (first_input(input), node, user)]
+    return user if types == [torch.int8, torch.uint8, torch.int8] else None
