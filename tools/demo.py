@@ -52,7 +52,9 @@ def main() -> None:
     with torch.inference_mode():
         logits = {name: model(image) for name, model in variants.items()}
         left = {name: stock_convolutions(model, image) for name, model in variants.items()}
-    errors = {name: relative_error(each, logits["stock PyTorch"]) for name, each in logits.items()}
+        # torch's float32 may be the inexact side: on Graviton it is often set to multiply in bfloat16.
+        exact = copy.deepcopy(stock).double()(image.double())
+    errors = {name: relative_error(each, exact) for name, each in logits.items()}
     print(f"\n{path.name}, by the accelerated model:")
     print_labels(stock, logits["accelerate"])
 
@@ -63,9 +65,9 @@ def main() -> None:
         [name, f"{time * 1e3:.1f}", f"{times['stock PyTorch'] / time:.2f}x", f"{errors[name]:.1e}", str(left[name])]
         for name, time in times.items()
     ]
-    print(markdown(["Model", "Time, ms", "Speed-up", "Logits differ by", "aten::convolution calls"], rows))
+    print(markdown(["Model", "Time, ms", "Speed-up", "Error against float64", "aten::convolution calls"], rows))
     if not all(errors[name] <= TOLERANCE and left[name] == 0 for name in ours):
-        sys.exit(f"The logits should agree to {TOLERANCE:.0e}, with no aten::convolution left.")
+        sys.exit(f"The logits should agree with float64 to {TOLERANCE:.0e}, with no aten::convolution left.")
 
 
 if __name__ == "__main__":
