@@ -11,7 +11,8 @@ from torch_armops._cli.main import main
 from torch_armops._cli.workloads import WORKLOADS
 
 
-def test_info_names_the_forced_kernels(monkeypatch):
+def test_info_names_the_forced_kernels_and_caches(monkeypatch):
+    monkeypatch.setenv("TORCH_ARMOPS_CACHES", "48,8192")
     monkeypatch.setenv("TORCH_ARMOPS_ISA", "portable")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     output = subprocess.check_output([sys.executable, "-m", "torch_armops", "info"], text=True)
@@ -20,6 +21,7 @@ def test_info_names_the_forced_kernels(monkeypatch):
     assert shown["available kernels"].split() == armops.available_isas()
     assert shown["torch"] == torch.__version__
     assert shown["threads"] == "1"
+    assert shown["caches of a core"] == "L1 48 KiB, L2 4096 KiB"  # The largest that is believed.
 
 
 def test_bench_prints_a_row_a_layer_and_leaves_tiny_out_of_the_means(capsys, monkeypatch):

@@ -28,6 +28,7 @@ def torch_math_mode() -> str:
 
 
 def describe() -> dict[str, str]:
+    l1, l2 = extension.caches()
     return {
         "torch_armops": __version__,
         "torch": str(torch.__version__),
@@ -36,6 +37,7 @@ def describe() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "CPU": _cpu_name(),
         "CPU features": " ".join(extension.cpu_features()) or "none that we use",
+        "caches of a core": f"L1 {l1 // 1024} KiB, L2 {l2 // 1024} KiB",
         "kernels": extension.current_isa(),
         "available kernels": " ".join(available_isas()),
         "threads": str(torch.get_num_threads()),
