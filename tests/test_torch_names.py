@@ -181,6 +181,12 @@ def test_padding_by_side(padding):
     assert torch.equal(F.conv2d(F.pad(x, _torch.padding_by_side(layer), "reflect"), layer.weight, layer.bias), layer(x))
 
 
+def test_output_padding_for():
+    layer, x = nn.ConvTranspose2d(1, 1, 3, stride=3, output_padding=(1, 0), dilation=2), torch.randn(1, 1, 4, 4)
+    assert list(_torch.output_padding_for(layer, x, None)) == [1, 0]
+    assert list(_torch.output_padding_for(layer, x, [14, 16])) == [0, 2]
+
+
 # Symbolic sizes
 
 
@@ -202,6 +208,15 @@ def test_example_of_adds_no_guard():
     def read(x):
         assert _torch.example_of(x.shape[0] * 2) == 10 and _torch.example_of(x.shape[0] / 2) == 2.5
         assert _torch.example_of(x.nonzero().shape[0]) is None
+        assert _torch.shape_env_of(x.shape[0]).guards == []
+
+    traced_sizes(read, torch.ones(5))
+
+
+def test_example_of_symbol():
+    def read(x):
+        sizes = [x.shape[0], x.nonzero().shape[0]]
+        assert [_torch.example_of_symbol(size, _torch.expression_of(size), unknown=99) for size in sizes] == [5, 99]
         assert _torch.shape_env_of(x.shape[0]).guards == []
 
     traced_sizes(read, torch.ones(5))

@@ -138,6 +138,13 @@ def padding_by_side(convolution: nn.Module) -> list[int]:
     return convolution._reversed_padding_repeated_twice  # type: ignore[return-value]
 
 
+def output_padding_for(convolution: Any, input: Tensor, output_size: list[int] | None) -> list[int]:
+    """A transposed convolution module's `output_padding`, or the one that gives `output_size`."""
+    geometry = (convolution.stride, convolution.padding, convolution.kernel_size, len(convolution.kernel_size))
+    padding: list[int] = convolution._output_padding(input, output_size, *geometry, convolution.dilation)
+    return padding
+
+
 # Symbolic sizes
 
 fake_mode_of = detect_fake_mode

@@ -260,6 +260,13 @@ def _conv2d_live():
         yield input, weight, list(conv_layer(weight.shape, padding=1)), tensor(len(weight))
 
 
+def _convolution_live():
+    for rank, transposed in itertools.product([1, 2, 3], [False, True]):
+        settings = ([2] * rank, [1] * rank, [1] * rank, transposed, [int(transposed)] * rank, 2, 0, False)
+        weight = tensor(4, 3, *[2] * rank) if transposed else tensor(6, 2, *[2] * rank)
+        yield tensor(2, *[5] * rank, 4).movedim(-1, 1), weight, tensor(6), *settings
+
+
 def _linear_live():
     yield tensor(2, 3, 4), tensor(5, 4), tensor(5)
     yield tensor(4, 3).t(), tensor(4, 5).t()

@@ -66,8 +66,8 @@ def test_hooks_still_run_and_can_be_removed():
 def test_layers_with_their_own_forward_are_left_alone():
     patched = nn.Linear(2, 2)
     patched.forward = lambda input: input
-    converted = armops.convert(nn.Sequential(Doubling(1, 1, 1), patched, nn.ConvTranspose2d(1, 1, 1)))
-    assert [type(layer) for layer in converted] == [Doubling, nn.Linear, nn.ConvTranspose2d]
+    converted = armops.convert(nn.Sequential(Doubling(1, 1, 1), patched, nn.Bilinear(1, 1, 1)))
+    assert [type(layer) for layer in converted] == [Doubling, nn.Linear, nn.Bilinear]
 
 
 @torch.no_grad()

@@ -19,7 +19,8 @@ from .._runtime.frozen import FrozenModule
 from .._runtime.steps import Step, find_operator
 from .._runtime.timing import TimedStep, describe, first_tensor, time_steps
 from .._torch import pytree
-from ..nn._convert import has_own_forward
+from ..nn import _any_rank
+from ..nn._convert import has_own_forward, is_ours, stock_class_of
 from ..nn._route import why_torch
 from .accelerated.report import Uncaptured, is_accelerated, run_accelerated
 from .arguments import as_call, require_module
@@ -146,20 +147,29 @@ def _name_of_ours(step: Step, input: torch.dtype, output: torch.dtype | None) ->
     return "quantize" if input.is_floating_point else "dequantize" if output == torch.float32 else "requantize"
 
 
-def _describe_module(row: Row, module: nn.Module, input: Tensor | None) -> None:
-    stock = next((kind for kind in (nn.Conv2d, nn.Linear) if isinstance(module, kind)), None)
+def _why_torch_runs(module: Any, input: Tensor) -> str | None:
+    weight = module.weight
+    reason = why_torch(input, weight)
+    if reason is None and isinstance(module, _any_rank.AnyRank):
+        return _any_rank.why_torch_keeps(module, weight)
+    return reason
+
+
+def _describe_module(row: Row, module: Any, input: Tensor | None) -> None:
+    stock = stock_class_of(module)
     if stock is None or input is None:
-        is_conv1d = isinstance(module, nn.Conv1d)
-        row.reason = "only optimize and torch.compile run Conv1d" if is_conv1d else "not a Conv2d or Linear"
-    elif not isinstance(module, (our_nn.Conv2d, our_nn.Linear)):
+        row.reason = "not a convolution or linear layer"
+    elif not is_ours(module):
         own = has_own_forward(module, stock)
         row.reason = "it has a forward of its own; optimize looks inside it" if own else "not converted or optimized"
-    elif reason := why_torch(input, module.weight):
+    elif reason := _why_torch_runs(module, input):
         row.reason = reason
     else:
         input, weight = input.to(row.dtype), module.weight.to(row.dtype)  # As autocast does.
         if isinstance(module, our_nn.Conv2d):
             plan = plan_layer(input, weight, module._layer(weight, module.padding))
+        elif isinstance(module, _any_rank.AnyRank):
+            plan = _any_rank.plan(module, input, weight)
         else:
             plan = native_plan("gemm", bind(arm.gemm.default, (input, weight.t())).values())
         row.algorithm, row.isa = plan.algorithm, plan.isa

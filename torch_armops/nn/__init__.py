@@ -1,9 +1,11 @@
 """Drop-in subclasses of torch.nn's layers that prepare their weights once."""
 
+from ._any_rank import Conv1d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._conv import Conv2d
 from ._linear import Linear
 
-__all__ = ["Conv2d", "Linear"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Linear"]
 
 # Pickles name a class by its module, so they must name the public one.
-Conv2d.__module__ = Linear.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,5 +1,3 @@
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,32 +8,17 @@ from .._ops.autocast import lowered
 from .._ops.encoding import Layer, Padding, algorithm_code, conv_layer
 from .._ops.schema import arm
 from . import _route
+from ._options import ConvolutionOptions
 
 # The overload's C++ entry point. It skips a Python frame, and only plain tensors reach it.
 _run_prepared = _torch.entry_point(arm._conv2d_prepared.default)
 
 
-class Conv2d(torch.nn.Conv2d):
+class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
     """`torch.nn.Conv2d` on our kernels, with the same arguments and state_dict.
 
     `fast_math` allows larger Winograd tiles and half-precision arithmetic. `algorithm="direct"` rules Winograd out.
     """
-
-    fast_math: bool = False
-    algorithm: str | None = None
-
-    def __init__(self, *args: Any, fast_math: bool = False, algorithm: str | None = None, **kwargs: Any) -> None:
-        algorithm_code(algorithm)
-        super().__init__(*args, **kwargs)
-        self.fast_math = fast_math
-        self.algorithm = algorithm
-
-    def prepare(self) -> None:
-        """Refreshes the prepared weights. Needed only after writing a few elements through `.data`.
-
-        Their form depends on the input's size, so the next call builds it from the current weights.
-        """
-        cache.forget(self.weight)
 
     def forward(self, input: Tensor) -> Tensor:
         weight: Tensor | None
@@ -86,7 +69,3 @@ class Conv2d(torch.nn.Conv2d):
         except TypeError:  # An attribute was set to a list, which cannot be a key.
             arguments = live.prepared_conv2d(forms, input, weight, self._layer(weight, padding))
         return arguments
-
-    def extra_repr(self) -> str:
-        options = [f", {name}={value!r}" for name in ("fast_math", "algorithm") if (value := getattr(self, name))]
-        return "".join([super().extra_repr(), *options])

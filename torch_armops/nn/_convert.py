@@ -10,17 +10,27 @@ from torch.nn.utils import parametrize
 
 from .._ops import cache
 from .._ops.encoding import require_model_algorithm
+from ._any_rank import Conv1d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._conv import Conv2d
 from ._linear import Linear
+from ._options import OPTIONS, ConvolutionOptions
 from ._stand_ins import remove_stand_ins
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_OURS: dict[type[nn.Module], type[nn.Module]] = {nn.Conv2d: Conv2d, nn.Linear: Linear}
+_OURS: dict[type[nn.Module], type[nn.Module]] = {
+    nn.Conv1d: Conv1d,
+    nn.Conv2d: Conv2d,
+    nn.Conv3d: Conv3d,
+    nn.ConvTranspose1d: ConvTranspose1d,
+    nn.ConvTranspose2d: ConvTranspose2d,
+    nn.ConvTranspose3d: ConvTranspose3d,
+    nn.Linear: Linear,
+}
 
 
 def convert(model: Model, fast_math: bool = False, algorithm: str | None = None) -> Model:
-    """Makes every `nn.Conv2d` and `nn.Linear` in `model` run on our kernels, in place, and returns `model`.
+    """Makes every convolution and linear layer in `model` run on our kernels, in place, and returns `model`.
 
     A layer with its own `forward` is left alone. The model still trains, and its state_dict is unchanged.
     `algorithm="direct"` rules Winograd out.
@@ -31,7 +41,7 @@ def convert(model: Model, fast_math: bool = False, algorithm: str | None = None)
         for stock, ours in _OURS.items():
             if isinstance(module, stock) and not has_own_forward(module, stock):
                 _change_class(module, ours)
-        if isinstance(module, (Conv2d, nn.LazyConv2d)):
+        if _takes_options(module):
             vars(module)["fast_math"] = fast_math
             if algorithm is not None:
                 vars(module)["algorithm"] = algorithm
@@ -47,12 +57,12 @@ def restore(model: Model) -> Model:
     _require_module(model)
     remove_stand_ins(model)
     for module in model.modules():
-        is_ours = isinstance(module, (Conv2d, nn.LazyConv2d))
+        took_options = _takes_options(module)
         if vars(module).get("cls_to_become") in _OURS.values():
             del module.cls_to_become
         _restore_class(module)
-        if is_ours and not isinstance(module, Conv2d):
-            for option in ("fast_math", "algorithm"):
+        if took_options and not _takes_options(module):
+            for option in OPTIONS:
                 vars(module).pop(option, None)
     return model
 
@@ -60,6 +70,20 @@ def restore(model: Model) -> Model:
 def _require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+
+
+def stock_class_of(module: nn.Module) -> type[nn.Module] | None:
+    """The layer of torch's that `module` is, among those that we have."""
+    return next((stock for stock in _OURS if isinstance(module, stock)), None)
+
+
+def is_ours(module: nn.Module) -> bool:
+    return isinstance(module, tuple(_OURS.values()))
+
+
+def _takes_options(module: nn.Module) -> bool:
+    """Whether it is one of our convolutions, or is lazy and will become one."""
+    return issubclass(vars(module).get("cls_to_become") or type(module), ConvolutionOptions)
 
 
 def has_own_forward(module: nn.Module, stock: type[nn.Module]) -> bool:

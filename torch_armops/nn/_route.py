@@ -68,6 +68,18 @@ def can_reuse_prepared(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
     )
 
 
+def is_other_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Inference that is not plain, but leaves no trace to keep: autocast, a computed weight or `torch.compile`."""
+    if is_rewritten() or why_torch(input, weight) or _wants_gradient(input, weight, bias) or _torch.transforms_active():
+        return False
+    if input.dtype != weight.dtype and not torch.is_autocast_enabled("cpu"):
+        return False
+    if _is_compiling():
+        return type(weight) is Parameter and not torch.compiler.is_exporting()
+    is_traced = _torch.dispatch_modes() or _torch.jit_is_tracing()
+    return type(input) is Tensor and type(weight) in (Parameter, Tensor) and not is_traced
+
+
 def why_torch(input: Tensor, weight: Tensor) -> str | None:
     """The reason that torch must run this call, or None if our operators can."""
     for tensor in (input, weight):

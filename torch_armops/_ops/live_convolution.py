@@ -1,0 +1,107 @@
+"""A convolution of any rank, ordinary or transposed, whose weight may change between calls.
+
+It takes the arguments of `torch.convolution`, which can therefore replace it in a graph, and then our two options.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _torch
+from .cache import Forms, forms_of
+from .convolution import Convolution, outputs_first, planar
+from .encoding import CHANNELS_LAST, LIKE_INPUT, conv_layer
+from .planning import NativePlan, plan_convolution
+from .schema import arm, library
+
+# The overload's C++ entry point. It skips a Python frame, and only plain tensors reach it.
+_run_prepared = _torch.entry_point(arm._convolution.default)
+
+
+def describe(
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    algorithm: int = 0,
+    fast_math: bool = False,
+) -> Convolution:
+    """`weight` is arranged as torch's."""
+    first, second, *kernel = map(int, weight.shape)
+    # A channels-last weight makes the output channels-last, which its prepared form no longer shows.
+    is_channels_last = _torch.suggest_memory_format(weight) != torch.contiguous_format
+    return Convolution(
+        weight_shape=(second * groups, first // groups, *kernel) if transposed else (first, second, *kernel),
+        stride=tuple(stride),
+        padding=tuple(side for side in padding for _ in ("before", "after")),
+        dilation=tuple(dilation),
+        groups=groups,
+        transposed=transposed,
+        output_padding=tuple(output_padding),
+        algorithm=algorithm,
+        fast_math=fast_math,
+        layout=CHANNELS_LAST if is_channels_last else LIKE_INPUT,
+    )
+
+
+def _planar(weight: Tensor, layer: Convolution) -> Tensor:
+    weight = outputs_first(weight, layer.groups) if layer.transposed else weight
+    return planar(weight, layer.stride, layer.dilation, layer.transposed)
+
+
+def plan(input: Tensor, layer: Convolution) -> NativePlan:
+    # Only the shape matters, so the taps need not be sorted, which would fail on settings that planning refuses.
+    unread = torch.empty(layer.weight_shape, dtype=input.dtype, device="meta")
+    flat = unread.flatten(2).unsqueeze(2) if layer.transposed else _planar(unread, layer)
+    return plan_convolution(input, flat, layer)
+
+
+def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -> Tensor:
+    """Weights take the input's type, for autocast."""
+    form = plan(input, layer).form
+
+    def prepare() -> Tensor:
+        flat = _planar(weight.detach().to(input.dtype), layer)
+        prepared: Tensor = arm._prepare_conv2d(flat, conv_layer(flat.shape, groups=layer.groups), form)
+        return prepared
+
+    # An autoencoder may tie one weight to an ordinary layer and a transposed one.
+    order_of_taps = (layer.stride, layer.dilation) if layer.transposed else None
+    return forms.get((form, input.dtype, layer.groups, order_of_taps), prepare)
+
+
+def convolve(forms: Forms, input: Tensor, weight: Tensor, bias: Tensor | None, settings: tuple[Any, ...]) -> Tensor:
+    """`input` has a batch. `settings` are the arguments of `describe` after the weight, and can be hashed."""
+    call = (input.shape, input.dtype, settings)
+    arguments = forms.calls.get(call)
+    if arguments is None:
+        layer = describe(weight, *settings)
+        arguments = _prepared(forms, input, weight, layer), layer
+        forms.remember(call, arguments)
+    prepared, layer = arguments
+    output: Tensor = _run_prepared(input, prepared, bias, None, *layer)
+    return output
+
+
+def _convolution_live(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    hashable = tuple([tuple(each) if isinstance(each, list) else each for each in settings])
+    return convolve(forms_of(weight), input, weight, bias, hashable)
+
+
+def _convolution_live_fake(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    unread = weight.new_empty(0, dtype=torch.uint8)
+    output: Tensor = arm._convolution(input, unread, bias, None, *describe(weight, *settings))
+    return output
+
+
+library.define(
+    "_convolution_live(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
+    "bool transposed, int[] output_padding, int groups, int algorithm, bool fast_math) -> Tensor"
+)
+library.impl("_convolution_live", _convolution_live, "CPU")
+torch.library.register_fake("arm::_convolution_live", _convolution_live_fake, lib=library)

@@ -1,0 +1,137 @@
+"""The convolutions other than Conv2d, written once over rank and transposition.
+
+They have no public operator, so torch runs any call that is differentiated, transformed or exported.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Parameter
+
+from .. import _torch
+from .._ops import cache, live_convolution
+from .._ops.autocast import lowered
+from .._ops.encoding import algorithm_code
+from .._ops.planning import NativePlan
+from .._ops.schema import arm
+from . import _route
+from ._options import ConvolutionOptions
+
+_TORCH_TRANSPOSED = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: torch.conv_transpose3d}
+
+Module = Any  # One of the classes below. Helpers are not methods, since `convert` joins these with users' classes.
+
+
+def why_torch_keeps(module: Module, weight: Tensor) -> str | None:
+    """The reason that torch runs this layer on every input, if it does."""
+    if not weight.numel():
+        return "its weight is empty"
+    if module.groups > 1 and (module.transposed or weight.dim() == 5):
+        group_inputs = weight.shape[0] // module.groups if module.transposed else weight.shape[1]
+        if group_inputs == 1:
+            return "transposed and 3-D depthwise layers have no kernel of ours"
+    return None
+
+
+def _per_axis(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    """Users do edit a layer's stride or dilation in place, and torch takes one value for all axes."""
+    values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    return values * rank if len(values) == 1 else values
+
+
+def _operands(
+    module: Module, input: Tensor, weight: Tensor, output_padding: int | Sequence[int]
+) -> tuple[Tensor, tuple[Any, ...]]:
+    """A batch that needs only zeros on both sides alike, and the settings of arm::_convolution_live."""
+    rank = weight.dim() - 2
+    stride, dilation, padding = _per_axis(module.stride, rank), _per_axis(module.dilation, rank), module.padding
+    if input.dim() == rank + 1:
+        input = input.unsqueeze(0)
+    if module.padding_mode != "zeros":
+        input, padding = F.pad(input, _torch.padding_by_side(module), module.padding_mode), 0
+    elif padding == "valid":
+        padding = 0
+    elif padding == "same":
+        if max(stride) > 1:
+            raise RuntimeError(f"stride is {stride}; with padding='same' it must be 1")
+        totals = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
+        padding = [total // 2 for total in totals]
+        if any(total % 2 for total in totals):
+            input = F.pad(input, [side for total in reversed(totals) for side in (0, total % 2)])
+    extra = _per_axis(output_padding, rank)
+    if module.transposed and any(each >= max(limits) for each, *limits in zip(extra, stride, dilation, strict=False)):
+        raise RuntimeError(f"output_padding is {extra}; it must be less than stride {stride} or dilation {dilation}")
+    geometry = (stride, _per_axis(padding, rank), dilation, module.transposed, extra)
+    return input, (*geometry, module.groups, algorithm_code(module.algorithm), bool(module.fast_math))
+
+
+def _run(
+    module: Module, input: Tensor, weight: Tensor, bias: Tensor | None, output_padding: int | Sequence[int] = 0
+) -> Tensor | None:
+    """None if torch must run this call."""
+    plain = _route.is_plain_inference(input, weight, bias)
+    if not (plain or _route.is_other_inference(input, weight, bias)) or why_torch_keeps(module, weight):
+        return None
+    batch, settings = _operands(module, input, weight, output_padding)
+    if not plain and torch.is_autocast_enabled("cpu"):
+        batch, bias = lowered(batch), lowered(bias)
+    output: Tensor
+    if not plain and torch.compiler.is_dynamo_compiling():
+        output = arm._convolution_live(batch, weight.detach(), bias, *settings)
+    else:
+        # A computed weight, such as a parametrisation's, is new on every call.
+        forms = cache.forms_of(weight) if type(weight) is Parameter else cache.Forms(None)
+        output = live_convolution.convolve(forms, batch, weight, bias, settings)
+    return output if input.dim() == weight.dim() else output.squeeze(0)
+
+
+def plan(module: Module, input: Tensor, weight: Tensor) -> NativePlan:
+    batch, settings = _operands(module, input, weight, module.output_padding)
+    return live_convolution.plan(batch, live_convolution.describe(weight, *settings))
+
+
+class AnyRank(ConvolutionOptions):
+    """What the five classes below are."""
+
+
+class _Ordinary(AnyRank):
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        output = _run(self, input, weight, bias)
+        return super()._conv_forward(input, weight, bias) if output is None else output  # type: ignore[misc]
+
+
+class _Transposed(AnyRank):
+    def forward(self: Module, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ValueError(f"padding_mode is {self.padding_mode!r}; for a transposed layer it must be 'zeros'")
+        # Read once: a parametrisation such as the spectral norm changes its state on each reading.
+        weight, bias, extra = self.weight, self.bias, _torch.output_padding_for(self, input, output_size)
+        output = _run(self, input, weight, bias, extra)
+        if output is None:
+            output = _TORCH_TRANSPOSED[len(self.kernel_size)](
+                input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
+            )
+        return output
+
+
+class Conv1d(_Ordinary, torch.nn.Conv1d):
+    """`torch.nn.Conv1d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
+
+
+class Conv3d(_Ordinary, torch.nn.Conv3d):
+    """`torch.nn.Conv3d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
+
+
+class ConvTranspose1d(_Transposed, torch.nn.ConvTranspose1d):
+    """`torch.nn.ConvTranspose1d` on our kernels, with the same arguments and state_dict."""
+
+
+class ConvTranspose2d(_Transposed, torch.nn.ConvTranspose2d):
+    """`torch.nn.ConvTranspose2d` on our kernels, with the same arguments and state_dict."""
+
+
+class ConvTranspose3d(_Transposed, torch.nn.ConvTranspose3d):
+    """`torch.nn.ConvTranspose3d` on our kernels, with the same arguments and state_dict."""
