@@ -173,6 +173,17 @@ def test_einsum(equation):
     assert "aten::einsum" not in operators_run(fast, *operands)
 
 
+def test_a_layer_norm_and_a_softmax_over_channels_run_in_bands():
+    def forward(m, x):
+        return m.last(F.layer_norm(m.first(x).movedim(1, 3), [32]).movedim(3, 1).softmax(1))
+
+    torch.set_num_threads(1)
+    model, x = Net(forward, first=conv(3, 32, 1), last=conv(32, 2)), torch.randn(1, 3, 384, 384)
+    fast = armops.optimize(model, (x,), fixed_size=True)
+    assert_matches(fast, model, x)
+    assert [row.in_bands for row in armops.explain(fast, (x,)) if row.operator in OURS] == [True, True]
+
+
 def test_a_fully_masked_row_stays_nan_where_the_model_spells_out_its_softmax():
     model = Net(lambda m, x, mask: (x @ x.mT).masked_fill(mask, -math.inf).softmax(-1) @ x)
     x, mask = torch.randn(2, 4, 8), torch.zeros(4, 4, dtype=torch.bool)

@@ -72,7 +72,7 @@ def _normalised(scaled: Node, spread: Node) -> tuple[Node, list[int], bool] | No
     if dims := _reduced_dims(spread, aten.var.correction) or _reduced_dims(spread, aten.var.dim):
         call = arguments(spread)
         if call.get("correction", call.get("unbiased")) == 0 and _centred(scaled, dims) is call["self"]:
-            return call["self"], dims, True
+            return first_input(spread), dims, True
     return None
 
 
