@@ -10,8 +10,9 @@ from graph_helpers import Net, assert_matches, conv, norm, operators_run
 from torch import nn
 
 import torch_armops as armops
-from torch_armops import _torch
 from torch_armops._capture.nodes import note
+from torch_armops._rewrite import pipeline
+from torch_armops._rewrite.passes.strides import restore_strides
 
 
 def rms(m, x):
@@ -148,12 +149,11 @@ def test_compile(name, monkeypatch):
     make, shapes, expected = CASES[name]
     model, kinds = make().eval(), []
 
-    def without_inductor(module, examples, options):
-        """It would spend seconds on each graph, and test_compile.py covers it."""
-        kinds.extend(note(node).kind for node in module.graph.nodes if str(node.target).startswith("arm."))
-        return module
+    def record(graph):
+        kinds.extend(note(node).kind for node in graph.nodes if str(node.target).startswith("arm."))
+        restore_strides(graph)
 
-    monkeypatch.setattr(_torch, "compile_with_inductor", without_inductor)
+    monkeypatch.setattr(pipeline, "restore_strides", record)
     torch.compiler.reset()
     compiled = torch.compile(model, backend="armops")
     for shape in shapes:
