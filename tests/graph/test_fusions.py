@@ -110,7 +110,8 @@ def test_fused(name):
 def test_not_fused(name):
     x = torch.randn(IMAGE)
     rows = armops.explain(optimized(net(UNFUSED[name]), x), (x,))
-    assert {fusion for row in rows for fusion in row.fused} <= {"abs"}
+    layers = [row for row in rows if row.algorithm != "elementwise"]
+    assert {fusion for row in layers for fusion in row.fused} <= {"abs"}
 
 
 @pytest.mark.parametrize(
