@@ -298,7 +298,7 @@ def test_python_that_cannot_be_captured(x, capsys):
     assert_fused(fast, x)
     assert capsys.readouterr() == ("positive\n" * 3, "")
     rows = armops.explain(fast, x)
-    layers = [row.name for row in rows if row.algorithm != "torch" and row.fused]
+    layers = [row.name for row in rows if row.operator == "conv2d" and row.fused]
     assert layers == ["first", "second", "loop.blocks.0.conv", "loop.blocks.1.conv"]
     assert any(row.name == "(graph break)" and "test_accelerate.py" in row.reason for row in rows)
     assert any(row.name == "loop.forward" and "not captured" in row.reason for row in rows)
@@ -317,7 +317,7 @@ def test_sizes_share_captures_and_prepared_weights(graph_count):
     for size in (30, 4, 9, 17, 12):
         assert_matches(fast, stock, torch.randn(1, 32, size, size + 1))
     assert len(graph_count) == 2
-    held = [each for _, tensors in cache.forms_of(fast.conv.weight)._folded.values() for each in tensors]
+    held = [tensor for _, tensor in cache.forms_of(fast.conv.weight)._folded.values()]
     assert len([tensor for tensor in held if tensor.dtype == torch.uint8]) == 1
 
 
