@@ -128,7 +128,7 @@ def test_backend_fuses_a_layer_whose_size_is_read():
     model, x = Net(function, conv=conv(stride=2), norm=norm(4)), torch.randn(2, 4, 9, 7)
     compiled = torch.compile(model, backend="armops", dynamic=True)
     assert_matches(compiled, model, x)
-    assert rows_run(compiled, x)[0].fused == ("batch_norm", "relu")
+    assert [row.fused for row in rows_run(compiled, x) if row.operator == "conv2d"] == [("batch_norm", "relu")]
 
 
 @pytest.mark.slow
@@ -196,6 +196,14 @@ def test_backend_writes_to_its_input_and_returns_views():
         whole, part = torch.compile(model, backend="armops", fullgraph=True)(x)
     torch.testing.assert_close([x, whole, part], [expected, expected, expected[:, 1:]])
     assert part.untyped_storage().data_ptr() == whole.data_ptr() != x.data_ptr()
+
+
+def test_backend_sees_any_write_to_a_tensor_that_it_does_not_prepare():
+    model = Net(lambda m, x: m.conv(torch.cat([x, m.table[:2]], 2)), conv=conv(), table=torch.randn(3, 4, 64, 64))
+    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(2, 4, 3, 64)
+    assert_matches(compiled, model, x)
+    model.table.data[0, 1, 17, 33] = 100
+    assert_matches(compiled, model, x)
 
 
 def test_backend_options():

@@ -1,5 +1,6 @@
 """What a graph folds and prepares from its weights, computed again only when those have changed."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..._ops import cache
 from ..._ops.encoding import Layer
 from ..._ops.schema import arm
 from ..._rewrite.constants import evaluate, recipe
-from ..._rewrite.lineage import sources_of
+from ..._rewrite.lineage import OPERAND, sources_of
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 
 
@@ -49,6 +50,19 @@ class Constant:
         if tensor is None:
             raise UnfaithfulFoldError
         return tensor
+
+
+def is_the_models(node: Node) -> bool:
+    """Whether torch's operators alone make a constant, and no layer takes it as its weight or bias."""
+    waiting, seen = [node], {node}
+    while waiting:
+        each = waiting.pop()
+        is_aten = getattr(each.target, "namespace", "") == "aten" or calls(each, operator.getitem)
+        if OPERAND in each.meta or (each.op == "call_function" and not is_aten):
+            return False
+        waiting += set(each.all_input_nodes) - seen
+        seen.update(each.all_input_nodes)
+    return True
 
 
 def _recipe_for_any_size(node: Node, names: dict[Node, str]) -> str:

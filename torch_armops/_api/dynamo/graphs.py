@@ -15,13 +15,14 @@ from ... import _torch
 from ..._capture.nodes import SOURCE, value
 from ..._rewrite.constants import Constants, needed_constants
 from ..._rewrite.encode import encode_body
+from ..._rewrite.lineage import sources_of
 from ..._rewrite.lowering.layers import Target
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
 from ..._runtime.runner import Bound, Runner
 from ..._runtime.steps import Body, Buffer
-from .constants import Constant
+from .constants import Constant, is_the_models
 from .inductor import Inductor
 from .watch import Watch
 
@@ -53,16 +54,20 @@ observer = _Observer()
 class _Lowered:
     """A rewritten graph, and how to get its inputs and constants from the arguments of the original."""
 
-    def __init__(self, module: GraphModule, target: Target, folder: Folder, compiler: Compiler | None = None) -> None:
+    def __init__(
+        self, module: GraphModule, target: Target, folder: Folder, keeps_all: bool, compiler: Compiler | None = None
+    ) -> None:
+        """Unless it `keeps_all` constants, it keeps only what our rewrite makes, and each call computes the model's."""
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
         fuse_graph(graph, folder)
         lower_graph(graph, target)
-        needed = dict.fromkeys(needed_constants(graph))
-        computed = [node for node in needed if node.op != "placeholder"]
+        needed = needed_constants(graph)
+        computed = dict.fromkeys(x for x in needed if x.op != "placeholder" and (keeps_all or not is_the_models(x)))
         self.constants = {node.name: Constant(node, placeholders) for node in computed}
         # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
-        wanted = {x for x in placeholders if x in needed or (SOURCE not in x.meta and x.users)}
+        wanted = {x for x in placeholders if SOURCE not in x.meta and x.users}
+        wanted.update(sources_of(x for x in needed if x not in computed))
         if compiler:
             wanted |= {x for x in placeholders if isinstance(value(x), torch.SymInt)}
         inputs = {i: x for i, x in enumerate(placeholders) if x in wanted}
@@ -111,9 +116,11 @@ class Graph:
             if _is_fixed(value(placeholders[index])):
                 placeholders[index].meta[SOURCE] = placeholders[index].name
         self._target, self._graph_break, self._frozen = target, graph_break, frozen
+        # The check can miss a write to a few elements. What Inductor can compute again need not depend on it.
+        self._keeps_all = frozen or compiler is None
         self._original = copy_of(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
-        self._lowered = [_Lowered(module, target, Folder(), compiler)]
+        self._lowered = [_Lowered(module, target, Folder(), self._keeps_all, compiler)]
         self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
         self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
@@ -157,7 +164,7 @@ class Graph:
         for node in placeholders:
             if node.meta.get(SOURCE) not in weights:  # Nothing would notice that a constant made from it was stale.
                 node.meta.pop(SOURCE, None)
-        lowered = _Lowered(module, self._target, Folder(Constants(weights).value))
+        lowered = _Lowered(module, self._target, Folder(Constants(weights).value), self._keeps_all)
         self._lowered = [self._lowered[0], lowered]
         return lowered, lowered.bind(args)
 
