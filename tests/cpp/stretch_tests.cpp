@@ -103,7 +103,8 @@ class Recorder {
 // Adds random steps on [N, C, H, W] images.
 class Network {
  public:
-  explicit Network(const Shape& shape) : r(Array::random(DType::kFloat32, shape)) {}
+  explicit Network(const Shape& shape, const Array& input = {})
+      : r(input ? input : Array::random(DType::kFloat32, shape)) {}
 
   Recorder r;
   std::vector<Index> images{0};
@@ -306,7 +307,10 @@ const Suite kBands(
     "stretch_bands",
     [] {
       const Index size = 48;
-      Network network({1, 8, size, size});
+      // Channels-last, since the patches of another layout would take a third of this cache.
+      const Array input = Array::allocate(DType::kFloat32, {1, 8, size, size}, {8 * size * size, 1, 8 * size, 8});
+      std::generate_n(reinterpret_cast<float*>(input.memory->data()), count_of(input.sizes), normal);
+      Network network(input.sizes, input);
       const Extent point{size, 1}, window{size, 3, 1, 1, 1, 1};
       const Index wide = network.convolve(0, Algorithm::kDirect, 96, point, point);
       const Index output = network.convolve(network.convolve(wide, Algorithm::kDepthwise, 96, window, window),
