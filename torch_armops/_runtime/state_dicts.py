@@ -39,6 +39,11 @@ def require_same_weights(
             matches = matches or _unchecked(prefix + name, owners)
             seen |= {buffer for record in matches for buffer in record["buffers"].values()}
             del state_dict[prefix + name]
+        elif alike := [spare for path, spare in spares.items() if _as_stem(path) == _stem(name)]:
+            # Version 1 gave it to one of torch's steps as it was, such as a PReLU's slopes, which a layer now takes in.
+            if not any(_same_values(given[name], spare) for spare in alike):
+                raise _refusal(prefix + name)
+            del state_dict[prefix + name]
     if seen:  # What is left are constants that version 1 had folded, and today's module has not.
         seen |= {name for name in buffers if name == CALIBRATION or _VERSION_1_NAME.fullmatch(name)}
     state_dict.update({prefix + name: buffers[name] for name in seen})
