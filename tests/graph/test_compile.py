@@ -180,7 +180,7 @@ def test_backend_leaves_a_graph_that_steps_cannot_hold_to_inductor():
     model = Net(function, linear=nn.Linear(16, 16))
     compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 2, 8, 16)
     assert_matches(compiled, model, x)
-    assert "arm::gemm" in operators_run(compiled, x)
+    assert "arm::_stretch" not in operators_run(compiled, x)
 
 
 @pytest.mark.slow
