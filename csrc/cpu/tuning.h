@@ -60,10 +60,16 @@ constexpr double kWinogradCallCycles = 60;
 constexpr double kPrepareCycles = 1;
 // Starting and storing one output costs as much as this many multiply-adds.
 constexpr double kOutputMacs = 8;
+// Summing its four lanes costs the narrow kernel this many more.
+constexpr double kNarrowOutputMacs = 12;
+// A tile one vector wide waits for loads and for its own sums, unless its multiplies take a lane, as NEON's do.
+inline double one_vector_slowdown(Index lanes) { return lanes > 4 ? 1.6 : 1; }
 // Bounds a thread's scratch, however large the weights.
 constexpr Index kMaxWinogradBlockBytes = 2304 * kKiB, kMaxPatchBytes = 1536 * kKiB;
 // A staged patch stays in L2 beside the algorithm's own blocks.
 inline Index patch_bytes(const Caches& caches) { return lesser(caches.l2 * 3 / 8, kMaxPatchBytes); }
+// Kernels this wide repay staging their few channels.
+constexpr Index kLongKernel = 7;
 // The rows of a depthwise task, whose outputs are still in cache for the pass that activates them.
 constexpr Index kDepthwiseRows = 12;
 

@@ -40,4 +40,11 @@ struct GemmKernel {
   void (*pack_panels)(const void* panels, Index bytes, void* packed) = nullptr;
 };
 
+// For one tile of columns, in float32. Its b holds this many steps of the depth for one column, then for the next, up
+// to b_row_stride columns. `lanes` counts the columns in one vector.
+constexpr int kNarrowFold = 4;
+struct NarrowKernel {
+  GemmKernel gemm;
+};
+
 }  // namespace armops

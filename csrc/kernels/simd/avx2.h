@@ -37,6 +37,10 @@ ARMOPS_INLINE F32 at_least(F32 x, F32 low) { return _mm256_max_ps(low, x); }
 ARMOPS_INLINE F32 at_most(F32 x, F32 high) { return _mm256_min_ps(high, x); }
 ARMOPS_INLINE F32 maximum(F32 a, F32 b) { return F32(I32(at_least(a, b)) | (b != b)); }
 
+ARMOPS_INLINE F32 load_repeated_four(const float* address) {
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(address));
+}
+
 ARMOPS_INLINE F32 square_root(F32 x) { return _mm256_sqrt_ps(x); }
 ARMOPS_INLINE I32 round_to_int(F32 x) { return I32(_mm256_cvtps_epi32(x)); }
 

@@ -48,6 +48,10 @@ ARMOPS_INLINE F32 at_least(F32 x, F32 low) { return _mm512_max_ps(low, x); }
 ARMOPS_INLINE F32 at_most(F32 x, F32 high) { return _mm512_min_ps(high, x); }
 ARMOPS_INLINE F32 maximum(F32 a, F32 b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
 
+ARMOPS_INLINE F32 load_repeated_four(const float* address) {
+  return _mm512_maskz_broadcast_f32x4(0xffff, _mm_loadu_ps(address));
+}
+
 ARMOPS_INLINE F32 square_root(F32 x) { return _mm512_sqrt_ps(x); }
 ARMOPS_INLINE I32 round_to_int(F32 x) { return I32(_mm512_cvtps_epi32(x)); }
 

@@ -77,6 +77,8 @@ ARMOPS_INLINE F16 at_least(F16 x, F16 low) { return vmaxq_f16(x, low); }
 ARMOPS_INLINE F16 at_most(F16 x, F16 high) { return vminq_f16(x, high); }
 #endif
 
+ARMOPS_INLINE F32 load_repeated_four(const float* address) { return load<F32>(address); }
+
 ARMOPS_INLINE F32 square_root(F32 x) { return vsqrtq_f32(x); }
 ARMOPS_INLINE I32 round_to_int(F32 x) { return vcvtnq_s32_f32(x); }
 

@@ -26,6 +26,9 @@ ARMOPS_INLINE F32 at_most(F32 x, F32 high) { return x > high ? high : x; }
 // Keeps a NaN in either.
 ARMOPS_INLINE F32 maximum(F32 a, F32 b) { return ((a > b) | (a != a)) ? a : b; }
 
+// Four values, over and over.
+ARMOPS_INLINE F32 load_repeated_four(const float* address) { return load<F32>(address); }
+
 ARMOPS_INLINE F32 square_root(F32 x) {
   for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
   return x;

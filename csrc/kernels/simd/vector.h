@@ -72,6 +72,14 @@ ARMOPS_INLINE V zip(V a, V b) {
   }(std::make_integer_sequence<int, kCount>{});
 }
 
+// The even lanes of a and then of b, or with Odd = 1 the odd ones.
+template <int Odd, class V>
+ARMOPS_INLINE V unzip(V a, V b) {
+  return [=]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
+    return __builtin_shufflevector(a, b, (2 * I + Odd)...);
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
 // 8-bit sums may wrap on their way to a result that fits.
 ARMOPS_INLINE I32 add(I32 a, I32 b) { return I32(U32(a) + U32(b)); }
 ARMOPS_INLINE I32 subtract(I32 a, I32 b) { return I32(U32(a) - U32(b)); }

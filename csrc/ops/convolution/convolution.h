@@ -18,6 +18,7 @@ struct Convolution {
   PanelLayout layout;
   const std::byte* panels;
   const std::byte* transformed;  // The form's own weights, if it has any.
+  const std::byte* narrow;       // Null, or the weights as narrow.h has them.
   const std::byte* bias;         // For each padded output.
   // For 8-bit inputs.
   uint8_t padding;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/scratch.h"
+#include "ops/convolution/narrow.h"
 #include "ops/product/multiply.h"
 
 namespace armops {
@@ -70,7 +71,10 @@ double cycles(const Kernels& kernels, const Geometry& g, DType type, Form) {
   const GemmKernel& kernel = is_8bit(type) ? kernels.int8->gemm : kernels.single->gemm;
   const double pixels = double(g.pixels()), outputs = double(g.groups * round_up(g.group_outputs, kernel.lanes));
   const double weights = outputs * double(g.taps()) * double(g.group_inputs);
-  return with_weight_traffic(kernels.caches, pixels * (weights + tuning::kOutputMacs * outputs) / kernel.macs_per_cycle,
+  const double slowdown = g.group_outputs <= kernel.lanes ? tuning::one_vector_slowdown(kernel.lanes) : 1;
+  const double narrow = double(g.groups) * narrow_macs(kernels, g, type);
+  const double macs = (narrow ? narrow : slowdown * weights) + tuning::kOutputMacs * outputs;
+  return with_weight_traffic(kernels.caches, pixels * macs / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.operands)),
                              std::max(1., pixels / tuning::kConvolutionRows));
 }
@@ -131,7 +135,12 @@ void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pix
       args.c_stride = out.stride;
       args.addend = out.residual;
       args.addend_stride = out.residual_stride;
-      multiply(kernels, kernels.single->gemm, args, conv.epilogue, channel);
+      const GemmKernel& kernel = conv.narrow ? narrow_kernel(kernels) : kernels.single->gemm;
+      if (conv.narrow) {
+        args.b = conv.narrow + group * narrow_group_bytes(kernels, conv.layout);
+        args.b_row_stride = round_up(args.columns, kernel.lanes);
+      }
+      multiply(kernels, kernel, args, conv.epilogue, channel);
     });
   });
 }

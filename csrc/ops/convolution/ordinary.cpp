@@ -29,14 +29,14 @@ class ConvolutionOp final : public Op {
 
     conv.use = use_;
     if (request.gate.defined) gate_.emplace(context, request.gate, conv);
-    needs = plan_.emplace(context, gate_ ? gate_->layer() : conv, filter_).needs();
+    needs = plan_.emplace(context, gate_ ? gate_->layer() : conv, filter_, !gate_).needs();
     if (gate_) needs.shared_bytes = gate_->shared_bytes();
     if (request.weight.defined && !request.plans_only) {
       weight_sizes_ = request.weight.sizes;
       weight_strides_ = request.weight.strides;
       prepared_offset_ = needs.table_bytes;
       needs.table_bytes += prepared_header(filter_, form_).bytes;
-      needs.table_kind = form_.code();
+      needs.table_kind += 4 * form_.code();
     }
     if (sizes.size() == request.layer.rank + 2) locality_ = locality_of(conv.geometry, request.layer.rank);
   }

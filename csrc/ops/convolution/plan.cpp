@@ -1,12 +1,18 @@
 #include "ops/convolution/plan.h"
 
 #include "core/scratch.h"
+#include "ops/convolution/narrow.h"
 #include "ops/convolution/winograd_tiling.h"
 
 namespace armops {
 
-ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter& filter)
-    : kernels_(context.kernels), algorithm_(algorithm_of(conv.use)), conv_(conv), filter_(filter) {
+ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter& filter, bool has_fixed_weights)
+    : kernels_(context.kernels),
+      algorithm_(algorithm_of(conv.use)),
+      conv_(conv),
+      filter_(filter),
+      is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect &&
+                 narrow_macs(kernels_, conv.geometry, filter.type)) {
   const Geometry& g = conv.geometry;
   conv_.layout = panel_layout(filter, conv.use);
   cycles_ = algorithm_.cycles(kernels_, g, filter.type, conv.use);
@@ -25,13 +31,15 @@ ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter
   if (conv.use.half && conv.use.kind == Form::kWinograd) {
     Convolution direct = conv;
     direct.use = {};
-    in_float32_ = std::make_unique<ConvPlan>(Context{kernels_, needs_.threads, context.thread_costs}, direct, filter);
+    in_float32_ = std::make_unique<ConvPlan>(Context{kernels_, needs_.threads, context.thread_costs}, direct, filter,
+                                             has_fixed_weights);
     needs_.thread_bytes = greater(needs_.thread_bytes, in_float32_->needs_.thread_bytes);
   }
   const bool is_int8 = is_8bit(filter.type);
   const Index outputs = conv_.layout.padded_outputs();
   packed_bytes_ =
       is_int8 && conv.use.kind == Form::kDirect ? packed_panel_bytes(kernels_, conv_.layout, context.is_kept) : 0;
+  if (is_narrow_) packed_bytes_ = g.groups * narrow_group_bytes(kernels_, conv_.layout);
   Offsets tables;
   tables.take(is_int8 ? sizeof(Int8Tables) : 0);
   bias_ = tables.take(outputs * 4);
@@ -39,7 +47,7 @@ ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter
   packed_ = tables.take(packed_bytes_);
   float32_tables_ = tables.take(in_float32_ ? in_float32_->needs_.table_bytes : 0);
   needs_.table_bytes = tables.total();
-  needs_.table_kind = conv.use.half;
+  needs_.table_kind = conv.use.half + 2 * is_narrow_;
 }
 
 Staging ConvPlan::staging() const {
@@ -66,8 +74,11 @@ bool ConvPlan::needs_patches(const Staging& staging) const {
   // Winograd transforms each z tap's inputs in whole vectors.
   if (conv_.use.kind == Form::kWinograd)
     return g.y.phases() * g.x.phases() > 1 || (g.z.kernel > 1 && g.plane_inputs() % kPanel);
-  // With its padding in place, a stem's few channels join into segments of a useful length.
-  return g.groups * g.plane_inputs() < 8 && ((g.x.kernel > 1 && g.x.is_padded()) || g.z.kernel > 1);
+  // With its padding in place and its taps side by side, a row's few channels join into a segment of a useful length.
+  const Index inputs = g.groups * g.plane_inputs();
+  if (is_narrow_ && g.groups == 1 && inputs <= kPanel && g.x.kernel >= tuning::kLongKernel)
+    return g.x.is_padded() || g.x.dilation > 1;
+  return inputs < 8 && ((g.x.kernel > 1 && g.x.is_padded()) || g.z.kernel > 1);
 }
 
 bool ConvPlan::run_patches(const Convolution& whole, const Team& team) const {
@@ -103,6 +114,7 @@ void ConvPlan::fill_tables(const Operands& operands, const std::byte* panels, co
     return;
   }
   pad_bias(kernels_, operands, bias, layout, tables + bias_, conv_.use.transformed_type());
+  if (packed_bytes_) pack_narrow(kernels_, layout, panels, tables + packed_);
   if (in_float32_) in_float32_->fill_tables(operands, panels, bias, q, tables + float32_tables_);
 }
 
@@ -120,6 +132,8 @@ void ConvPlan::run(const ConvAddresses& addresses, const Team& team) const {
     conv.padding = int8.padding;
     conv.sums = int8.sums;
     conv.requantization = &int8.requantization;
+  } else if (packed_bytes_) {
+    conv.narrow = addresses.tables + packed_;
   }
   const Team workers = team.at_most(needs_.threads);
   if (patches_ ? run_patches(conv, workers) : algorithm_.run(kernels_, conv, split_, workers)) return;

@@ -19,8 +19,9 @@ struct ConvAddresses {
 
 class ConvPlan {
  public:
-  // Takes the geometry, use, images and epilogue of `conv`, whose output is not empty.
-  ConvPlan(const Context& context, const Convolution& conv, const Filter& filter);
+  // Takes the geometry, use, images and epilogue of `conv`, whose output is not empty. Unless the weights are
+  // fixed, a run may be given other panels than the tables were filled from.
+  ConvPlan(const Context& context, const Convolution& conv, const Filter& filter, bool has_fixed_weights);
 
   const Needs& needs() const { return needs_; }
   double cycles() const { return cycles_; }
@@ -48,6 +49,7 @@ class ConvPlan {
   const ConvAlgorithm& algorithm_;
   Convolution conv_;
   Filter filter_;
+  bool is_narrow_;
   std::optional<Patches> patches_;
   std::unique_ptr<ConvPlan> in_float32_;  // For half-precision Winograd, if it overflows or meets NaN.
   Needs needs_;

@@ -190,7 +190,8 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
   const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
   const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
-  return with_weight_traffic(kernels.caches, products * weights / kernel.macs_per_cycle,
+  const double slowdown = g.group_outputs <= kernel.lanes ? tuning::one_vector_slowdown(kernel.lanes) : 1;
+  return with_weight_traffic(kernels.caches, slowdown * products * weights / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.sums)), passes) +
          transforms + tuning::kWinogradCallCycles * points * passes;
 }

@@ -1,7 +1,9 @@
 """Concatenation, which a stretch has the operands' producers do by writing into its pieces."""
 
+import collections
+
 import torch
-from torch.fx import Graph
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._capture.nodes import arguments, aten, become, emit, find, is_constant, note, value
@@ -18,7 +20,16 @@ def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
     return sizes, tensors[0].dtype
 
 
+def _from_earlier(tensors: list[Node], earlier: dict[tuple[Node, ...], Node]) -> list[Node]:
+    """DenseNet joins ever longer lists of the same tensors. Each result can lie within the next, with no copy."""
+    for count in reversed(range(2, len(tensors))):
+        if start := earlier.get(tuple(tensors[:count])):
+            return [start, *tensors[count:]]
+    return tensors
+
+
 def lower(graph: Graph) -> None:
+    joined: dict[int, dict[tuple[Node, ...], Node]] = collections.defaultdict(dict)  # By dimension.
     for node in find(graph, aten.cat.default, aten.concat.default, aten.concatenate.default, aten.stack.default):
         if is_constant(node):
             continue
@@ -34,4 +45,5 @@ def lower(graph: Graph) -> None:
         if node.target is aten.stack.default:
             tensors = [emit(node, aten.unsqueeze.default, tensor, dim) for tensor in tensors]
         note(node).kind = "cat"
-        become(node, arm._concatenate.default, tensors, dim)
+        become(node, arm._concatenate.default, _from_earlier(tensors, joined[dim]), dim)
+        joined[dim][tuple(tensors)] = node
