@@ -117,7 +117,7 @@ ARMOPS_INLINE I32 dot_quads(I32 sum, I32 a, I32 b) {
 
 // The first of each pair goes to the lower half, where a widening multiply finds it.
 ARMOPS_INLINE I32 order_pairs(I32 pairs) {
-  return I32(__builtin_shufflevector(int16x8_t(pairs), int16x8_t(pairs), 0, 2, 4, 6, 1, 3, 5, 7));
+  return I32(pick_lanes<0, 2, 4, 6, 1, 3, 5, 7>(int16x8_t(pairs), int16x8_t(pairs)));
 }
 
 }  // namespace

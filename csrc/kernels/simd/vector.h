@@ -63,12 +63,28 @@ ARMOPS_INLINE V splat(Scalar<V> value) {
              ARMOPS_LAMBDA { return V{(void(I), value)...}; }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
+// A vector of those lanes, where b's are numbered after a's.
+template <int... I, class V>
+ARMOPS_INLINE auto pick_lanes(V a, V b) {
+#if __has_builtin(__builtin_shufflevector)
+  return __builtin_shufflevector(a, b, I...);
+#else  // GCC 11, whose own shuffle cannot change the count of lanes.
+  constexpr int kCount = kLanesOf<V>;
+  if constexpr (sizeof...(I) == kCount) {
+    return __builtin_shuffle(a, b, decltype(a == b){I...});
+  } else {
+    typedef Scalar<V> Picked __attribute__((vector_size(sizeof...(I) * sizeof(Scalar<V>))));
+    return Picked{(I < kCount ? a : b)[I % kCount]...};
+  }
+#endif
+}
+
 // Alternates the lanes of the lower halves of a and b, or with Half = 1 the upper ones.
 template <int Half, class V>
 ARMOPS_INLINE V zip(V a, V b) {
   constexpr int kCount = kLanesOf<V>;
   return [=]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
-    return __builtin_shufflevector(a, b, (Half * kCount / 2 + I / 2 + I % 2 * kCount)...);
+    return pick_lanes<(Half * kCount / 2 + I / 2 + I % 2 * kCount)...>(a, b);
   }(std::make_integer_sequence<int, kCount>{});
 }
 
@@ -98,8 +114,7 @@ ARMOPS_INLINE auto sum_lanes(V value) {
   } else {
     constexpr int kHalf = kLanesOf<V> / 2;
     return [=]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
-      return sum_lanes(__builtin_shufflevector(value, value, I...) +
-                       __builtin_shufflevector(value, value, I + kHalf...));
+      return sum_lanes(pick_lanes<I...>(value, value) + pick_lanes<(I + kHalf)...>(value, value));
     }(std::make_integer_sequence<int, kHalf>{});
   }
 }
