@@ -49,7 +49,6 @@ struct Movement {
   // out[i * out_stride] = vector . matrix[i * stride ...], for each i below count.
   void (*dots)(const float* vector, const float* matrix, Index stride, Index count, Index depth, float* out,
                Index out_stride);
-  void (*max_pool)(const Window&, void* output);
   // output = encode(scale * (sum - offset)), from 8-bit values.
   void (*sum_pool)(const Window&, int32_t offset, float scale, void* output, const Encoding&);
   void (*rescale)(const RescaleArgs&);

@@ -7,6 +7,6 @@
 
 namespace armops {
 
-ARMOPS_EXPORT(Movement, (Movement{copy, repeat, finish, dots, max_pool, sum_pool, rescale, largest_magnitude}))
+ARMOPS_EXPORT(Movement, (Movement{copy, repeat, finish, dots, sum_pool, rescale, largest_magnitude}))
 
 }  // namespace armops

@@ -92,7 +92,7 @@ ARMOPS_INLINE V zip(V a, V b) {
 template <int Odd, class V>
 ARMOPS_INLINE V unzip(V a, V b) {
   return [=]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
-    return __builtin_shufflevector(a, b, (2 * I + Odd)...);
+    return pick_lanes<(2 * I + Odd)...>(a, b);
   }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
