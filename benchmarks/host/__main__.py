@@ -32,6 +32,7 @@ CASES: dict[str, Sequence[str]] = {
     "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
     "small-model": ["60-convolutions"],
     "planning": ["mobilenetv2"],
+    "many-threads": ["resnet50", "mobilenetv2", "detector"],
     "saving": ["resnet50"] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
     "convert": ["resnet50"],
@@ -71,7 +72,8 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 
 
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
-    from . import accuracy, fixed_costs, model_families, whole_models  # These imports take longer than a few layers do.
+    # These imports take longer than a few layers do.
+    from . import accuracy, fixed_costs, many_threads, model_families, whole_models
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
@@ -79,6 +81,7 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "family-memory": lambda: model_families.peak_memory(case),
         "small-model": lambda: fixed_costs.time_small_model(case, seconds, peers),
         "planning": lambda: fixed_costs.time_planning(case),
+        "many-threads": lambda: many_threads.model_gains(case),
         "saving": lambda: fixed_costs.time_loading(case),
         "models": lambda: whole_models.time_float(case, seconds, peers),
         "convert": lambda: whole_models.time_converted(case, seconds),

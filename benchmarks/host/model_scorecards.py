@@ -7,6 +7,7 @@ from ..libraries.scorecard import libraries
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
 
+MANY_THREADS = (4, 16, 64)
 FAMILY_MEAN_GOALS = {"1 thread": 1.2, "2 threads": 1.15}
 LABELS = {
     OURS: "optimize",
@@ -101,6 +102,17 @@ def planning(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def many_threads(results: Results, setting: str) -> Scorecard:
+    counts = MANY_THREADS
+    header = ["Model", *(f"{count} threads" for count in counts), f"On one thread, of the time with {counts[-1]}"]
+    card = Scorecard(f"Modelled gain from more threads, over {setting}", header)
+    for name, figures in results.cases("many-threads", setting).items():
+        ours = figures[OURS]
+        gains = [f"{ours['cycles 1'] / ours[f'cycles {count}']:.1f}x" for count in counts]
+        card.rows.append([name, *gains, f"{ours[f'serial {counts[-1]}'] / ours[f'cycles {counts[-1]}']:.0%}"])
+    return card
+
+
 def saving(results: Results, setting: str) -> Scorecard:
     header = ["Model", "Weights, MB", "File, MB", "Load and first call, s", "Loaded, MB", "Peak, MB"]
     card = Scorecard(f"Saved files: {setting}", header)
@@ -189,6 +201,7 @@ TABLES = {
     "family-memory": family_memory,
     "small-model": small_model,
     "planning": planning,
+    "many-threads": many_threads,
     "saving": saving,
     "models": models,
     "convert": converted,

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/scratch.h"
+#include "ops/copy/kernels.h"
 
 namespace armops {
 namespace {
@@ -27,8 +28,28 @@ struct Rectangle {
   bool is_seamless(Index columns) const { return row_stride == columns * first_row.row_stride; }
 };
 
+// Between planes and pixels of a few channels, as at the two ends of a network. Returns false for any other copy.
+bool copy_streams(const Kernels& kernels, const Rectangle& from, const Rectangle& to, Index rows, Index columns,
+                  Index channels) {
+  const Matrix &source = from.first_row, &target = to.first_row;
+  if (channels < 2 || channels > kMaxStreams || source.type != DType::kFloat32 || target.type != source.type)
+    return false;
+  const auto has_pixels = [&](const Matrix& m) { return m.column_stride == 1 && m.row_stride == channels; };
+  const bool interleaves = source.row_stride == 1 && has_pixels(target);
+  if (!interleaves && !(target.row_stride == 1 && has_pixels(source))) return false;
+  StreamArgs args{{}, {}, target.data, to.row_stride, rows, channels, columns, target.column_stride};
+  for (Index i = 0; i < channels; ++i) {
+    args.from[i] = offset(source, 0, i).data;
+    args.from_layer_strides[i] = from.row_stride;
+  }
+  const StreamKernels& streams = table_for<StreamKernels>(kernels.vectors);
+  (interleaves ? streams.interleave : streams.deinterleave)(args);
+  return true;
+}
+
 void copy_pixels(const Kernels& kernels, const Rectangle& from, const Rectangle& to, Index rows, Index columns,
                  Index channels) {
+  if (copy_streams(kernels, from, to, rows, columns, channels)) return;
   if (from.is_seamless(columns) && to.is_seamless(columns)) {
     return kernels.movement->copy(from.first_row, to.first_row, rows * columns, channels);
   }

@@ -18,14 +18,43 @@ ARMOPS_INLINE void zip_round(U32 (&vectors)[Count]) {
   ARMOPS_UNROLL for (int i = 0; i < Count; ++i) vectors[i] = zipped[i];
 }
 
+// Zips cannot make threes. Lane i of the result is lane source(i) of the three vectors, laid end to end.
+template <class Source>
+ARMOPS_INLINE U32 pick_from_three(const U32 (&vectors)[3], Source) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
+    const U32 first_two = pick_lanes<(Source{}(I) % (2 * kLanes))...>(vectors[0], vectors[1]);
+    return pick_lanes<(Source{}(I) < 2 * kLanes ? I : Source{}(I)-kLanes)...>(first_two, vectors[2]);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+template <int Vector>
+struct Interleaved {
+  constexpr int operator()(int lane) const {
+    return (Vector * kLanes + lane) % 3 * kLanes + (Vector * kLanes + lane) / 3;
+  }
+};
+
+template <int Stream>
+struct Deinterleaved {
+  constexpr int operator()(int lane) const { return 3 * lane + Stream; }
+};
+
+template <template <int> class Source, int Span, int Count>
+ARMOPS_INLINE void rearrange(U32 (&vectors)[Count]) {
+  if constexpr (Count == 3) {
+    const U32 before[] = {vectors[0], vectors[1], vectors[2]};
+    unroll<3>([&](auto j) ARMOPS_LAMBDA { vectors[j] = pick_from_three(before, Source<decltype(j)::value>{}); });
+  } else {
+    ARMOPS_UNROLL for (int round = 1; round < Span; round *= 2) zip_round(vectors);
+  }
+}
+
 // Covers [0, count) with vectors, of which the last may overlap the one before, or else with single values.
 template <int Streams, class Vector, class Single>
 ARMOPS_INLINE void cover(Index count, Vector vector, Single single) {
-  if constexpr (Streams != 3) {
-    if (count >= kLanes) {
-      _Pragma("GCC unroll 2") for (Index i = 0; i + kLanes < count; i += kLanes) vector(i);
-      return vector(count - kLanes);
-    }
+  if (count >= kLanes) {
+    _Pragma("GCC unroll 2") for (Index i = 0; i + kLanes < count; i += kLanes) vector(i);
+    return vector(count - kLanes);
   }
   for (Index i = 0; i < count; ++i) unroll<Streams>([&](auto j) ARMOPS_LAMBDA { single(i, j); });
 }
@@ -47,7 +76,7 @@ void interleave_of(const StreamArgs a) {
     const auto vector = [&](auto i) ARMOPS_LAMBDA {
       U32 vectors[Streams];
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<U32>(from[j] + i);
-      ARMOPS_UNROLL for (int round = 1; round < Streams; round *= 2) zip_round(vectors);
+      rearrange<Interleaved, Streams>(vectors);
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + i * Streams + j * kLanes, vectors[j]);
     };
     cover<Streams>(a.count, vector, [&](Index i, int j) ARMOPS_LAMBDA { to[i * Streams + j] = from[j][i]; });
@@ -60,7 +89,7 @@ void deinterleave_of(const StreamArgs a) {
     const auto vector = [&](auto i) ARMOPS_LAMBDA {
       U32 vectors[Streams];
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<U32>(*from + i * Streams + j * kLanes);
-      ARMOPS_UNROLL for (int round = 1; round < kLanes; round *= 2) zip_round(vectors);
+      rearrange<Deinterleaved, kLanes>(vectors);
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + j * a.stride + i, vectors[j]);
     };
     cover<Streams>(a.count, vector,
