@@ -25,7 +25,7 @@ def test_optimized_model():
         ("block.0", "conv2d", (2, 16, 8, 8), ("batch_norm", "hardtanh")),
         ("block.3", "conv2d", (2, 16, 8, 8), ()),
         ("block.4", "conv2d", (2, 16, 8, 8), ("add", "relu")),
-        ("", "adaptive_avg_pool2d", (2, 16, 1, 1), ()),
+        ("", "mean", (2, 16, 1, 1), ()),
         ("head", "linear", (2, 10), ()),
     ]
     assert "depthwise" in rows[3].algorithm
