@@ -13,6 +13,8 @@ from .model_scorecards import MANY_THREADS
 
 # Handing out one step's tasks and waiting for the last of them, with the threads already spinning.
 _HANDOVER_CYCLES = 2000
+# Each task of a layer reads its weights again, which the planner prices at this many rows' work.
+_WEIGHT_ROWS = 8
 
 
 def _cycles(task: Task) -> float:
@@ -20,7 +22,9 @@ def _cycles(task: Task) -> float:
     rows, units, row_parts, unit_parts = task.split
     if task.threads == 1 or not rows * units:
         return task.cycles
-    largest_part = math.ceil(rows / row_parts) * math.ceil(units / unit_parts) / (rows * units)
+    weight_rows = _WEIGHT_ROWS if units > 1 else 0
+    largest_part = (math.ceil(rows / row_parts) + weight_rows) * math.ceil(units / unit_parts)
+    largest_part /= (rows + weight_rows) * units
     turns = math.ceil(row_parts * unit_parts / task.threads)
     return task.cycles * min(1.0, largest_part * turns) + _HANDOVER_CYCLES
 

@@ -45,7 +45,7 @@ def types(model, x):
 def test_activations_stay_8_bit(capsys):
     model = Classifier()
     small, x = quantized(model, 4, 3, 32, 32)
-    assert "Calibrating" in capsys.readouterr().err
+    assert capsys.readouterr().err == ""  # Progress is for terminals.
     assert summary(small, x) == [
         "quantize",
         "conv2d+batch_norm+relu",
