@@ -5,6 +5,7 @@ import math
 import torch
 
 from torch_armops._cli.contenders import OURS
+from torch_armops._runtime.frozen import FrozenModule
 from torch_armops._runtime.timing import Task, time_steps
 
 from ..results import Figures
@@ -23,14 +24,15 @@ def _cycles(task: Task) -> float:
     if task.threads == 1 or not rows * units:
         return task.cycles
     weight_rows = _WEIGHT_ROWS if units > 1 else 0
-    largest_part = (math.ceil(rows / row_parts) + weight_rows) * math.ceil(units / unit_parts)
-    largest_part /= (rows + weight_rows) * units
+    largest_task = (math.ceil(rows / row_parts) + weight_rows) * math.ceil(units / unit_parts)
+    largest_part = largest_task / ((rows + weight_rows) * units)
     turns = math.ceil(row_parts * unit_parts / task.threads)
     return task.cycles * min(1.0, largest_part * turns) + _HANDOVER_CYCLES
 
 
 def model_gains(name: str) -> Figures:
     _, fast, input = optimized(name)
+    assert isinstance(fast, FrozenModule)
     program, tensors = fast._choose((input,), {})
     figures, threads_before = {}, torch.get_num_threads()
     try:

@@ -145,6 +145,20 @@ def test_a_split_and_a_concatenation_copy_nothing(blocks):
     assert "torch" not in [row.algorithm for row in rows]
 
 
+def test_ever_longer_concatenations_copy_nothing():
+    def dense_block(m, x):
+        features = [m.layers[0](x)]
+        for layer in m.layers[1:]:
+            features.append(layer(torch.cat(features, 1)))
+        return features[-1]
+
+    model = Net(dense_block, layers=nn.ModuleList(conv(inputs, 4) for inputs in (4, 4, 8, 12, 16)))
+    x = torch.randn(2, 4, 6, 6)
+    fast = armops.optimize(model, (x,))
+    assert_matches(fast, model, x)
+    assert {row.algorithm for row in armops.explain(fast, (x,)) if row.operator == "cat"} == {"in place"}
+
+
 def test_outputs_belong_to_the_caller():
     def function(m, x):
         first = m.first(x)

@@ -15,7 +15,7 @@ from operands import laid_out, random
 import torch_armops as armops
 from torch_armops._ops import activations
 from torch_armops._ops.convolution import Convolution, outputs_first, planar
-from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT, conv_layer
+from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT, algorithm_code, conv_layer
 from torch_armops._ops.planning import plan_convolution
 
 arm = torch.ops.arm
@@ -150,3 +150,21 @@ def test_weights_of_one_sign_avoid_winograd(rank, sign, isa):
     for result in results:
         assert_equal(result == 0, expected == 0)
         torch.testing.assert_close(result.double(), expected, rtol=1e-5, atol=0)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("outputs", [1, 2, 3, 4, 5, 8, 12, 16])
+@pytest.mark.parametrize(
+    ("inputs", "kernel", "dilation", "groups"),
+    [(8, (3, 3), 1, 3), (8, (1, 11), 3, 1), (16, (1, 7), 1, 1), (4100, (1, 1), 1, 1)],
+)
+def test_groups_of_few_outputs(outputs, inputs, kernel, dilation, groups):
+    padding = (kernel[0] // 2,) * 2 + (dilation * (kernel[1] // 2),) * 2
+    layer = Convolution((groups * outputs, inputs, *kernel), (1, 1), padding, (1, dilation), groups)
+    layer = layer._replace(algorithm=algorithm_code("direct"))
+    input, weight = laid_out(random(1, groups * inputs, 3, 7), "channels_last"), torch_weight(layer, torch.float32)
+    bias, residual = random(groups * outputs), random(1, groups * outputs, 3, 7)
+    expected = (exact_sums(input, weight, bias, layer) + residual).relu()
+    for _ in every_isa():
+        operands = input, prepare(input, weight, layer), bias, residual
+        assert_close(arm._convolution(*operands, *layer, *activations.parse("relu")), expected, scale=1)

@@ -96,6 +96,11 @@ CALLS = {
         arm._conv2d_live,
         {"input": random(1, 6, 8, 8), "weight": random(*LAYER[:4]), "layer": list(LAYER)},
     ),
+    "live-convolution": lambda: (
+        arm._convolution_live,
+        {"input": random(1, 6, 8), "weight": random(6, 4, 3), "bias": None, "transposed": True, "groups": 1}
+        | {"stride": [2], "padding": [1], "dilation": [1], "output_padding": [0], "algorithm": 0, "fast_math": False},
+    ),
     "live-linear": lambda: (arm._linear_live, {"input": random(3, 6), "weight": random(20, 6)}),
     "pool": lambda: (
         arm._pool2d,
@@ -273,6 +278,15 @@ BAD_ARGUMENTS = {
         "form": [-1, 12345],
     },
     "live-conv2d": {"input": BAD_IMAGES, "layer": BAD_LAYERS, "bias": [random(19)]},
+    "live-convolution": {
+        "input": [random(1, 5, 8), random(1, 6, 8, 8), random(1, 6, 8).double()],
+        "bias": [random(6)],
+        "stride": [[], [0], [2, 2]],
+        "padding": [[-1]],
+        "dilation": [[0]],
+        "output_padding": [[-1]],
+        "algorithm": [99],
+    },
     "live-linear": {"input": [random(3, 5)], "bias": [random(19)]},
     "pool": {
         "input": [random(1, 6, 8, 8), *[random(*shape, dtype=torch.int8) for shape in [(6, 8, 8), (1, 6, 1, 8)]]],
