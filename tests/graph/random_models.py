@@ -4,6 +4,7 @@ A line takes a `Draw` and a tensor of any rank, whose dimension 1 is its channel
 not suit it, and another line is drawn instead. It must get all of its randomness from the `Draw`.
 """
 
+import math
 import random
 
 import torch
@@ -68,6 +69,61 @@ def attention(d, x):
     return F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal).transpose(2, 3).flatten(1, 2)
 
 
+def spelt_attention(d, x):
+    query, key, value = (heads(d, x) for _ in range(3))
+    scores = query @ key.transpose(-1, -2) / 2 if d.flag() else (query * 0.5) @ key.mT
+    hidden = torch.arange(key.shape[2]) % 3 == 1
+    masking = d.choice(None, "fill", "add", "where")
+    if masking == "fill":
+        scores = scores.masked_fill(hidden, d.choice(-math.inf, -1e4))
+    elif masking == "add":
+        scores = scores + hidden.to(x.dtype) * -1e4
+    elif masking == "where":
+        scores = torch.where(~hidden, scores, -math.inf)
+    return (scores.softmax(-1) @ value).transpose(2, 3).flatten(1, 2)
+
+
+def grouped_attention(d, x):
+    query, shared = heads(d, x), heads(d, x)[:, :1]
+    repeats = d.flag()
+    key = shared.repeat_interleave(2, 1) if repeats else shared
+    return F.scaled_dot_product_attention(query, key, key, enable_gqa=not repeats).transpose(2, 3).flatten(1, 2)
+
+
+def spelt_norm(d, x):
+    centred = x - x.mean(1, keepdim=True) if d.flag() else x
+    spread = centred.pow(2).mean(1, keepdim=True) + 1e-3
+    normalised = centred * spread.rsqrt() if d.flag() else centred / spread.sqrt()
+    return normalised * per_channel(d, x) + per_channel(d, x) if d.flag() else normalised
+
+
+def spelt_activation(d, x):
+    return d.choice(
+        lambda: x * x.sigmoid(),
+        lambda: x * F.relu6(x + 3) / 6,
+        lambda: F.relu6(x + 3) / 6,
+        lambda: x * 0.5 * (1 + torch.erf(x / math.sqrt(2))),
+        lambda: x * 0.5 * (1 + torch.tanh((x + x**3 * 0.044715) * math.sqrt(2 / math.pi))),
+    )()
+
+
+def wide(d, x):
+    """Layers with enough channels for Winograd and for several panels of weights."""
+    x = d.layer(lambda: by_rank("Conv{}d", x)(x.shape[1], d.choice(33, 48), 1))(x).relu()
+    return d.layer(lambda: convolution(d, x, kernel=3, stride=1))(x)
+
+
+def then(*names):
+    """Several lines in a row, which the rewrite may fuse."""
+
+    def line(d, x):
+        for name in names:
+            x = MENU[name](d, x)
+        return x
+
+    return line
+
+
 def written(x, index, value):
     x[index] = value
     return x
@@ -84,9 +140,16 @@ def spatial(x):
 # fmt: off
 LAYERS = {
     "conv": lambda d, x: d.layer(lambda: convolution(d, x))(x),
-    "conv_norm": lambda d, x: MENU["batch_norm"](d, MENU["conv"](d, x)),
-    "conv_activation": lambda d, x: MENU["activation"](d, MENU["conv"](d, x)),
-    "conv_arithmetic": lambda d, x: MENU["per_channel"](d, MENU["conv"](d, x)),
+    "conv_norm": then("conv", "batch_norm"),
+    "conv_activation": then("conv", "activation"),
+    "conv_arithmetic": then("conv", "per_channel"),
+    "conv_formula": then("conv", "formula"),
+    "conv_prelu": then("conv", "prelu"),
+    "padded_conv": then("pad_value", "conv"),
+    "scaled_conv": then("divide", "conv"),
+    "excited_conv": then("excite", "pointwise"),
+    "pointwise": lambda d, x: d.layer(lambda: convolution(d, x, kernel=1))(x),
+    "wide": wide,
     "depthwise": lambda d, x: d.layer(lambda: convolution(d, x, x.shape[1]))(x),
     "grouped": lambda d, x: d.layer(lambda: convolution(d, x, 2))(x),
     "padding_mode": lambda d, x: d.layer(lambda: convolution(d, x, padding_mode=d.choice("reflect", "replicate", "circular")))(x),
@@ -104,11 +167,19 @@ MENU = LAYERS | {
     "group_norm": lambda d, x: d.layer(lambda: norm(d, nn.GroupNorm, d.choice(1, 2), x.shape[1], affine=d.flag()))(x),
     "instance_norm": lambda d, x: d.layer(lambda: norm(d, by_rank("InstanceNorm{}d", x), x.shape[1], affine=d.flag(), track_running_stats=d.flag()))(x),
     "layer_norm": lambda d, x: last(d.layer(lambda: norm(d, d.choice(nn.LayerNorm, nn.RMSNorm), x.shape[1], eps=1e-5, elementwise_affine=d.flag())), x),
+    "spelt_norm": spelt_norm,
+    "norm_activation": lambda d, x: then(d.choice("batch_norm", "group_norm", "instance_norm", "layer_norm"), "activation")(d, x),
+    "norm_residual": lambda d, x: MENU[d.choice("group_norm", "instance_norm", "layer_norm")](d, x + d.like(x)) + x,
+    "response_norm": lambda d, x: x / (torch.linalg.vector_norm(x, dim=(2, 3), keepdim=True) + 1),
     "normalize": lambda d, x: F.normalize(x, dim=d.dim(x), eps=1e-3),
     "activation": lambda d, x: getattr(F, d.choice(*ACTIVATIONS))(x, inplace=d.flag()),
     "function": lambda d, x: getattr(torch, d.choice("sigmoid", "tanh", "abs", "neg", "square", "sin", "erf"))(x),
     "gelu": lambda d, x: F.gelu(x, approximate=d.choice("none", "tanh")),
-    "swish_formula": lambda d, x: x * x.sigmoid(),
+    "formula": spelt_activation,
+    "softplus": lambda d, x: F.softplus(x, *d.choice((1, 20), (2, 10))),
+    "positive_function": lambda d, x: getattr(torch, d.choice("sqrt", "rsqrt", "reciprocal", "log"))(x.abs() + 0.5),
+    "power": lambda d, x: (x.abs() + 0.5) ** d.choice(2, 3, 0.5, -1, -0.5, 1.5),
+    "exp": lambda d, x: x.clamp(max=3).exp(),
     "clamp": lambda d, x: x.clamp(*d.choice((0, None), (None, 0.5), (-0.5, 0.5), (1, -1))),
     "prelu": lambda d, x: d.layer(lambda: norm(d, nn.PReLU, d.choice(1, x.shape[1])))(x),
     "softmax": lambda d, x: getattr(x, d.choice("softmax", "softmax", "log_softmax"))(d.dim(x)),
@@ -118,7 +189,7 @@ MENU = LAYERS | {
     "divide": lambda d, x: x / d.choice(2, -0.25, 1e4),
     "per_channel": lambda d, x: getattr(x, d.choice("mul", "add", "sub", "mul_", "__rsub__"))(per_channel(d, x, (0, 1e-20, 1, 50))),
     "divide_by_zeros": lambda d, x: ((x.abs() + 1) / per_channel(d, x, (0,))).clamp(-5, 5),
-    "binary": lambda d, x: getattr(x, d.choice("add", "sub", "mul", "maximum", "add_", "mul_"))(d.like(x)),
+    "binary": lambda d, x: getattr(x, d.choice("add", "sub", "mul", "maximum", "minimum", "add_", "mul_"))(d.like(x)),
     "alpha": lambda d, x: torch.add(d.like(x), x, alpha=d.choice(2, -1)),
     "broadcast": lambda d, x: getattr(torch, d.choice("add", "mul", "sub"))(*d.shuffled(x, d.like(x).mean(d.dim(x), keepdim=True))),
     "quotient": lambda d, x: x / (d.like(x).abs() + 1),
@@ -129,12 +200,16 @@ MENU = LAYERS | {
     # Moving data
     "cat": lambda d, x: torch.cat(d.shuffled(x, *[d.like(x) for _ in range(d.choice(1, 2))]), d.choice(1, 1, 1, 0, -1)),
     "cat_layer": lambda d, x: torch.cat(d.shuffled(x, d.layer(lambda: same(d, x))(x).relu()), 1),
+    "cat_shuffle": lambda d, x: MENU["channel_shuffle"](d, torch.cat([x, d.like(x)], 1)),
     "stack": lambda d, x: torch.stack([x, d.like(x)], 2).flatten(1, 2),
     "chunk": lambda d, x: x.chunk(2, 1)[d.choice(0, 1)],
     "split": lambda d, x: torch.cat(x.split([1, x.shape[1] - 1], 1)[::-1], 1),
     "gate": lambda d, x: F.glu(x, 1),
     "slice": lambda d, x: x[d.choice((..., slice(1, None)), (..., slice(None, None, 2)), (slice(None), slice(1, None)), slice(0, 1))],
     "select": lambda d, x: x.select(d.choice(2, -1), d.choice(0, -1)),
+    "narrow": lambda d, x: x.narrow(d.dim(x), 1, 2),
+    "unbind": lambda d, x: x.unbind(1)[d.choice(0, -1)].unsqueeze(1),
+    "squeeze": lambda d, x: x.squeeze(d.choice(2, -1)),
     "unsqueeze": lambda d, x: x.unsqueeze(d.choice(2, -1)),
     "transpose": lambda d, x: x.transpose(2, -1),
     "flatten": lambda d, x: x.flatten(2),
@@ -143,8 +218,8 @@ MENU = LAYERS | {
     "flip": lambda d, x: x.flip(d.dim(x)),
     "roll": lambda d, x: x.roll(1, d.dim(x)),
     "channel_shuffle": lambda d, x: x.unflatten(1, (2, x.shape[1] // 2)).transpose(1, 2).contiguous().flatten(1, 2) if d.flag() else F.channel_shuffle(x, 2),
-    "pixel_shuffle": lambda d, x: F.pixel_shuffle(x.flatten(3), 2),
-    "pixel_unshuffle": lambda d, x: F.pixel_unshuffle(x.flatten(3), 2),
+    "pixel_shuffle": lambda d, x: F.pixel_shuffle((torch.cat([x, x, -x, x], 1) if d.flag() else x).flatten(3), 2),
+    "pixel_unshuffle": lambda d, x: F.pixel_unshuffle((x[..., :4, :4] if d.flag() else x).flatten(3), 2),
     "pad": lambda d, x: F.pad(x, [d.choice(0, 1, 2) for _ in range(2 * x.dim() - 4)], d.choice("constant", "reflect", "replicate", "circular")),
     "pad_value": lambda d, x: F.pad(x, [d.choice(-1, 0, 1) for _ in range(d.choice(2, 4))], value=d.choice(0.0, 1.5)),
     "copy": lambda d, x: getattr(x, d.choice("clone", "contiguous", "detach"))(),
@@ -158,9 +233,13 @@ MENU = LAYERS | {
     "max_pool": lambda d, x: by_rank("max_pool{}d", x, F)(x, **pool_options(d)),
     "avg_pool": lambda d, x: by_rank("avg_pool{}d", x, F)(x, **pool_options(d), count_include_pad=d.flag()),
     "adaptive_pool": lambda d, x: by_rank(d.choice("adaptive_avg_pool{}d", "adaptive_avg_pool{}d", "adaptive_max_pool{}d"), x, F)(x, d.choice(1, 1, 3)),
-    "reduce": lambda d, x: getattr(x, d.choice("mean", "mean", "sum", "amax"))(d.choice(spatial(x), (-1,)), keepdim=d.flag()),
+    "reduce": lambda d, x: getattr(x, d.choice("mean", "mean", "sum", "amax", "amin"))(d.choice(spatial(x), spatial(x), (-1,), (1,), (0, 2)), keepdim=d.flag()),
     # Transformers
     "attention": attention,
+    "spelt_attention": spelt_attention,
+    "grouped_attention": grouped_attention,
+    "einsum": lambda d, x: torch.einsum(d.choice("bcn,bdn->bcd", "bcn,bdn->bdc", "bcn,bcn->bc"), x.flatten(2), d.like(x).flatten(2)),
+    "baddbmm": lambda d, x: torch.baddbmm(x.flatten(2)[..., :1], x.flatten(2), tokens(d.like(x)), beta=d.choice(1, 0.5, 0), alpha=d.choice(1, 0.25)),
     "multihead": lambda d, x: d.layer(lambda: nn.MultiheadAttention(x.shape[1], 2, batch_first=True))(*[tokens(x)] * 3, need_weights=d.flag())[0].transpose(1, 2),
     "gram": lambda d, x: x.flatten(2) @ tokens(d.like(x)) / 8,
     "embedding": lambda d, x: x + d.layer(lambda: nn.Embedding(7, x.shape[1]))(torch.arange(x.shape[-1]) % 7).T.reshape(x.shape[1], *[1] * (x.dim() - 3), x.shape[-1]),

@@ -73,7 +73,7 @@ def draw_case(seed):
 def takes(model, call):
     try:
         return all(x.isfinite().all() for x in call.run(model))
-    except (RuntimeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
+    except (RuntimeError, ValueError, IndexError, AttributeError, AssertionError, TypeError, ZeroDivisionError):
         return False
 
 
@@ -153,11 +153,6 @@ def check_dynamic(model, calls, path):
 
 def without_inductor(module, examples, options):
     """Runs the rewritten graph as it is. Inductor would spend seconds on it, and test_compile.py covers that."""
-    # Inductor takes this operator apart, while its kernel refuses some strides.
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.native_group_norm.default):
-        with module.graph.inserting_before(node):
-            node.update_arg(0, module.graph.call_method("contiguous", node.args[:1]))
-    module.recompile()
     return module
 
 
