@@ -173,14 +173,22 @@ def test_backend_hands_values_between_the_runtime_and_inductor(function, dynamic
 
 
 @pytest.mark.slow
-def test_backend_leaves_a_graph_that_steps_cannot_hold_to_inductor():
+@pytest.mark.parametrize("obstacle", ["flex attention", "another device"])
+@torch.no_grad()
+def test_backend_fuses_the_layers_of_a_graph_that_our_runtime_cannot_take(obstacle):
     def function(m, x):
-        return flex_attention(y := m.linear(x), y, y)
+        y = m.linear(m.norm(m.conv(x)).relu())
+        return (flex_attention(y, y, y), x) if obstacle == "flex attention" else (y, m.elsewhere + 1)
 
-    model = Net(function, linear=nn.Linear(16, 16))
-    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 2, 8, 16)
-    assert_matches(compiled, model, x)
-    assert "arm::_stretch" not in operators_run(compiled, x)
+    model = Net(function, conv=conv(4, 4), norm=norm(4), linear=nn.Linear(16, 16))
+    model.register_buffer("elsewhere", torch.ones(2, device="meta"))
+    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 4, 8, 16)
+    for change in (lambda: None, model.conv.weight.neg_, lambda: model.norm.running_var[:1].fill_(-model.norm.eps)):
+        change()
+        torch.testing.assert_close(compiled(x)[0], model(x)[0], rtol=1e-4, atol=1e-4, equal_nan=True)
+        names = set(operators_run(compiled, x))
+        assert {"arm::_convolution", "arm::_gemm_prepared"} <= names
+        assert not names & {"aten::convolution", *PREPARING}
 
 
 @pytest.mark.slow

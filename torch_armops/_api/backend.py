@@ -1,5 +1,6 @@
 """`torch.compile(model, backend="armops")`: our rewrite and runtime, and Inductor for what is left to torch."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +12,7 @@ from .._ops.encoding import require_model_algorithm
 from .._rewrite.encode import UnencodableError
 from .._rewrite.lowering.layers import Target
 from .dynamo.graphs import Graph, copy_of
-from .dynamo.inductor import Inductor
-from .dynamo.operators import is_inference_on_cpu, use_public_operators
+from .dynamo.operators import devices_of, is_inference, use_public_operators
 
 
 def backend(
@@ -24,7 +24,7 @@ def backend(
     require_model_algorithm(algorithm := inductor.pop("algorithm", None))
     _torch.check_inductor_options(inductor)  # A graph may leave Inductor nothing to compile.
     target = Target(fast_math, algorithm=algorithm)
-    is_rewritten = is_inference_on_cpu(module, example_inputs)
+    is_rewritten = is_inference(module) and "cpu" in devices_of(example_inputs)
     use_public_operators(module, convolutions=not is_rewritten, target=target)
     compiled: Callable[..., Any] = (
         _torch.compile_functional(module, example_inputs, functools.partial(_compile, target, inductor))
@@ -37,7 +37,7 @@ def backend(
 def _compile(target: Target, inductor: dict[str, Any], module: GraphModule, example_inputs: Sequence[Any]) -> Any:
     frozen = inductor.get("freezing", _torch.inductor_freezes())
     inductor = inductor | {"freezing": False}  # Dynamo gives one graph to all models of one shape.
-    try:
-        return Graph(copy_of(module), target, frozen=frozen, compiler=functools.partial(Inductor, inductor)).run
-    except UnencodableError:  # Such as flex attention, which takes a dict.
-        return _torch.compile_with_inductor(module, example_inputs, inductor)
+    if devices_of(example_inputs) == {"cpu"}:
+        with contextlib.suppress(UnencodableError):  # Such as flex attention, which takes a dict.
+            return Graph(copy_of(module), target, frozen=frozen, inductor=inductor).run
+    return Graph(module, target, frozen=frozen, inductor=inductor, whole=True).run

@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 from ... import _torch
 from ..._rewrite.lowering.layers import Target
 from ..dynamo.graphs import Graph
-from ..dynamo.operators import is_inference_on_cpu, use_public_operators
+from ..dynamo.operators import devices_of, is_inference, use_public_operators
 from .sizes import watch_sizes
 
 
@@ -29,7 +29,7 @@ class Backend:
 
     def __call__(self, module: GraphModule, example_inputs: list[Any]) -> Any:
         graphs_made.count += 1
-        if not is_inference_on_cpu(module, example_inputs):
+        if not is_inference(module) or devices_of(example_inputs) != {"cpu"}:
             return module.forward
         watch_sizes()  # Dynamo gives its backend a new fake mode.
         target, graph_break = Target(self.fast_math, algorithm=self.algorithm), _torch.graph_break_of(module)

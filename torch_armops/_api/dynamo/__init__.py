@@ -5,4 +5,5 @@ graphs.py     rewrites the functional graph, and runs it on our runtime
 constants.py  computes what the rewrite folds and prepares from the weights
 watch.py      notices that weights have changed
 inductor.py   compiles the work that is left to torch, for the compile backend
+whole.py      has Inductor compile all of a rewritten graph that our runtime cannot take
 """

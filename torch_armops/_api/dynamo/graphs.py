@@ -20,14 +20,12 @@ from ..._rewrite.lowering.layers import Target
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
-from ..._runtime.runner import Bound, Runner
-from ..._runtime.steps import Body, Buffer
+from ..._runtime.runner import Bound, Function, Runner
+from ..._runtime.steps import Buffer
 from .constants import Constant, is_the_models
 from .inductor import Inductor
 from .watch import Watch
-
-# Is given a body, and the fakes of its inputs and buffers.
-Compiler = Callable[[Body, list[Any], dict[str, Tensor]], Inductor]
+from .whole import WholeGraph
 
 _MAX_BINDINGS = 256
 
@@ -55,7 +53,13 @@ class _Lowered:
     """A rewritten graph, and how to get its inputs and constants from the arguments of the original."""
 
     def __init__(
-        self, module: GraphModule, target: Target, folder: Folder, keeps_all: bool, compiler: Compiler | None = None
+        self,
+        module: GraphModule,
+        target: Target,
+        folder: Folder,
+        keeps_all: bool,
+        whole: bool,
+        inductor: dict[str, Any] | None = None,
     ) -> None:
         """Unless it `keeps_all` constants, it keeps only what our rewrite makes, and each call computes the model's."""
         graph = module.graph
@@ -68,22 +72,26 @@ class _Lowered:
         # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
         wanted = {x for x in placeholders if SOURCE not in x.meta and x.users}
         wanted.update(sources_of(x for x in needed if x not in computed))
-        if compiler:
+        if inductor is not None:
             wanted |= {x for x in placeholders if isinstance(value(x), torch.SymInt)}
         inputs = {i: x for i, x in enumerate(placeholders) if x in wanted}
         self.pick_inputs = _picker(list(inputs))
+        self.runner: Runner | WholeGraph
+        if whole:
+            self.runner = WholeGraph(module, [*inputs.values()], [*computed], inductor)
+            return
         body = encode_body(graph, {node: Buffer(node.name) for node in computed}, [*inputs.values()])
         fakes = [*map(value, inputs.values())], {node.name: value(node) for node in computed}
-        self.runner = Runner(body, compiler(body, *fakes).compile if compiler else None)
+        self.runner = Runner(body, None if inductor is None else Inductor(inductor, body, *fakes).compile)
 
-    def bind(self, args: Sequence[Any]) -> Bound:
+    def bind(self, args: Sequence[Any]) -> Function:
         with torch.inference_mode(False):
             buffers = {name: constant.current(args) for name, constant in self.constants.items()}
         return self.runner.bind(buffers)
 
-    def layer_weights(self, args: Sequence[Any]) -> dict[int, Tensor]:
+    def layer_weights(self, runner: Runner, args: Sequence[Any]) -> dict[int, Tensor]:
         found = {}
-        for index, step in enumerate(self.runner.original.steps):
+        for index, step in enumerate(runner.original.steps):
             read = [self.constants[x.name] for x in (*step.args, *step.kwargs.values()) if isinstance(x, Buffer)]
             if read and read[0].positions:
                 found[index] = args[read[0].positions[0]]
@@ -96,7 +104,7 @@ class _Binding(NamedTuple):
     watch: Watch
     state: Any
     lowered: _Lowered
-    run: Bound
+    run: Function
 
 
 class Graph:
@@ -108,19 +116,23 @@ class Graph:
         target: Target,
         graph_break: str = "",
         frozen: bool = False,
-        compiler: Compiler | None = None,
+        inductor: dict[str, Any] | None = None,
+        whole: bool = False,
     ) -> None:
-        """If `frozen`, each set of weights is read once, and never checked."""
+        """If `frozen`, each set of weights is read once, and never checked.
+
+        With `inductor`'s options, that compiles torch's steps, or if `whole` the graph with our operators in it.
+        """
         placeholders = module.graph.find_nodes(op="placeholder")
         for index in set(_torch.weight_positions()) - set(_torch.written_positions()):
             if _is_fixed(value(placeholders[index])):
                 placeholders[index].meta[SOURCE] = placeholders[index].name
-        self._target, self._graph_break, self._frozen = target, graph_break, frozen
+        self._target, self._graph_break, self._frozen, self._whole = target, graph_break, frozen, whole
         # The check can miss a write to a few elements. What Inductor can compute again need not depend on it.
-        self._keeps_all = frozen or compiler is None
+        self._keeps_all = frozen or inductor is None
         self._original = copy_of(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
-        self._lowered = [_Lowered(module, target, Folder(), self._keeps_all, compiler)]
+        self._lowered = [_Lowered(module, target, Folder(), self._keeps_all, whole, inductor)]
         self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
         self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
@@ -135,10 +147,10 @@ class Graph:
         if binding is None or (not self._frozen and binding.watch.state(weights) != binding.state):
             binding = self._bind(args, addresses, binding)
         lowered = binding.lowered
-        if observer.run is None:
-            return binding.run(*lowered.pick_inputs(args))
-        weights_of = lowered.layer_weights(args)
-        return observer.run(Call(lowered.runner, binding.run, lowered.pick_inputs(args), weights_of, self._graph_break))
+        runner, run, inputs = lowered.runner, binding.run, lowered.pick_inputs(args)
+        if observer.run is not None and isinstance(runner, Runner) and isinstance(run, Bound):
+            return observer.run(Call(runner, run, inputs, lowered.layer_weights(runner, args), self._graph_break))
+        return run(*inputs)
 
     def _bind(self, args: Sequence[Any], addresses: tuple[int, ...], stale: _Binding | None) -> _Binding:
         weights = self._pick_weights(args)
@@ -150,7 +162,7 @@ class Graph:
         binding = self._bindings[addresses] = _Binding(watch, state, *self._faithful(args))
         return binding
 
-    def _faithful(self, args: Sequence[Any]) -> tuple[_Lowered, Bound]:
+    def _faithful(self, args: Sequence[Any]) -> tuple[_Lowered, Function]:
         """Some values, such as a divisor of zero, rule a fold out. The graph is then rewritten for these weights.
 
         Dynamo has finished tracing by now, so that graph runs without Inductor.
@@ -164,14 +176,14 @@ class Graph:
         for node in placeholders:
             if node.meta.get(SOURCE) not in weights:  # Nothing would notice that a constant made from it was stale.
                 node.meta.pop(SOURCE, None)
-        lowered = _Lowered(module, self._target, Folder(Constants(weights).value), self._keeps_all)
+        lowered = _Lowered(module, self._target, Folder(Constants(weights).value), self._keeps_all, self._whole)
         self._lowered = [self._lowered[0], lowered]
         return lowered, lowered.bind(args)
 
 
 def _is_fixed(fake: Any) -> bool:
-    """Whether Dynamo's guards fix its place in memory, but for its address."""
-    is_dense = isinstance(fake, _torch.FakeTensor) and fake.layout == torch.strided
+    """Whether it is on the CPU, and Dynamo's guards fix its place in memory, but for its address."""
+    is_dense = isinstance(fake, _torch.FakeTensor) and fake.layout == torch.strided and fake.is_cpu
     return is_dense and all(type(number) is int for number in (*fake.shape, *fake.stride()))
 
 

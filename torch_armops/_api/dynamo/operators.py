@@ -16,11 +16,14 @@ from ...nn._route import why_torch
 from .upsampling import keep_upsampling_whole
 
 
-def is_inference_on_cpu(module: GraphModule, example_inputs: Sequence[Any]) -> bool:
+def is_inference(module: GraphModule) -> bool:
     """Training changes the weights on every step, so it leaves nothing to fold or prepare."""
     results = [_example(node) for node in module.graph.output_node().all_input_nodes]
-    trains = any(isinstance(result, Tensor) and result.requires_grad for result in results)
-    return not trains and all(each.is_cpu for each in example_inputs if isinstance(each, Tensor))
+    return not any(isinstance(result, Tensor) and result.requires_grad for result in results)
+
+
+def devices_of(example_inputs: Sequence[Any]) -> set[str]:
+    return {each.device.type for each in example_inputs if isinstance(each, Tensor)} or {"cpu"}
 
 
 def _example(argument: Any) -> Any:
