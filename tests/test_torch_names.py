@@ -187,6 +187,15 @@ def test_output_padding_for():
     assert list(_torch.output_padding_for(layer, x, [14, 16])) == [0, 2]
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 5, 5), (1, 4, 5, 5, 5), (2, 4, 5, 5, 5)])
+def test_convolution_format(shape):
+    rank = len(shape) - 2
+    weight, geometry = torch.ones(4, 4, *[3] * rank), ([1] * rank, [0] * rank, [1] * rank, False, [0] * rank, 1)
+    for input in (torch.ones(shape), torch.ones(shape).movedim(1, -1).contiguous().movedim(-1, 1)):
+        output = torch.convolution(input, weight, None, *geometry)
+        assert _torch.convolution_format(input, weight, *geometry) == _torch.suggest_memory_format(output)
+
+
 # Symbolic sizes
 
 

@@ -145,6 +145,14 @@ def output_padding_for(convolution: Any, input: Tensor, output_size: list[int] |
     return padding
 
 
+def convolution_format(input: Tensor, weight: Tensor, *geometry: Any) -> torch.memory_format:
+    """That of `torch.convolution(input, weight, None, *geometry)`, which depends on the kernel that torch picks."""
+    kernel = torch._C._select_conv_backend(input, weight, None, *geometry)
+    if input.dim() == 3:
+        input, weight = input.contiguous().unsqueeze(2), weight.unsqueeze(2)
+    return torch._C._conv_determine_backend_memory_format(input, weight, kernel)
+
+
 # Symbolic sizes
 
 fake_mode_of = detect_fake_mode

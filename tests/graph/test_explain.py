@@ -46,6 +46,16 @@ def test_algorithm_is_the_one_that_was_prepared():
     assert for_large.algorithm == armops.explain(armops.convert(model), (large,))[0].algorithm != for_small.algorithm
 
 
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.Conv3d])
+def test_weights_of_one_sign_are_shown_to_run_direct(kind):
+    layer = armops.convert(kind(64, 64, 3, padding=1).eval())
+    x = torch.randn(1, 64, *(3, 48, 48)[-len(layer.kernel_size) :])
+    assert "winograd" in armops.explain(layer, (x,))[0].algorithm
+    nn.init.ones_(layer.weight)
+    for model in (layer, armops.optimize(layer, (x,))):
+        assert armops.explain(model, (x,))[0].algorithm == "direct"
+
+
 def test_instruction_set_is_the_one_that_ran():
     x = torch.randn(2, 4, 5, 5)
     fast = armops.optimize(conv().eval(), (x,))

@@ -1,6 +1,7 @@
 """Conv1d, Conv3d and the transposed convolutions, beside torch's own in float64."""
 
 import copy
+import io
 import pickle
 
 import pytest
@@ -97,8 +98,29 @@ def test_output_layout_is_that_of_torch(name, kernel):
             assert_ours_and_like_stock(layer, each)
 
 
+@pytest.mark.parametrize("name", ["Conv1d", "Conv3d", "ConvTranspose1d", "ConvTranspose3d"])
+@pytest.mark.parametrize("options", [{"kernel": 1}, {"padding": 1}, {"padding": 2, "dilation": 2}])
+@pytest.mark.parametrize("channels", [1, 4])
+def test_output_layout_follows_the_kernel_that_torch_would_pick(name, options, channels):
+    layer, input = layer_and_input(name, channels=(channels, 6), **options)
+    stock = armops.restore(copy.deepcopy(layer))
+    for each in (input, input[:1], input[:1, ..., :1]):
+        last = torch.empty_permuted(each.shape, [0, *range(2, each.dim()), 1]).copy_(each)
+        for laid_out in (each, last):
+            assert significant_strides(layer(laid_out)) == significant_strides(stock(laid_out))
+
+
 @every_class
 class TestDropIn:
+    @pytest.mark.filterwarnings("ignore:.*torch.jit")
+    def test_it_can_be_scripted_and_stays_ours(self, name):
+        layer, input = layer_and_input(name, library=nn, stride=2)
+        model = nn.Sequential(layer, nn.ReLU())
+        expected, file = model(input), io.BytesIO()
+        torch.jit.save(torch.jit.script(armops.convert(model)), file)
+        assert_equal(torch.jit.load(io.BytesIO(file.getvalue()))(input), expected)
+        assert "arm::_convolution" in operators_run(model, input)
+
     def test_state_dict_repr_and_pickle(self, name):
         (ours, input), (stock, _) = layer_and_input(name), layer_and_input(name, library=nn)
         expected = ours(input)

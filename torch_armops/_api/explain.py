@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from .. import _torch
 from .. import nn as our_nn
 from .._native import extension
-from .._ops.encoding import DTYPES, POOL_MAX
-from .._ops.planning import native_plan, plan_layer
+from .._ops.convolution import Convolution
+from .._ops.encoding import DTYPES, POOL_MAX, Layer
+from .._ops.planning import native_plan
 from .._ops.schema import arm, bind
 from .._runtime.frozen import FrozenModule
-from .._runtime.steps import Step, find_operator
+from .._runtime.runner import Runner
+from .._runtime.steps import Body, Buffer, Step, Value, find_operator
 from .._runtime.timing import TimedStep, describe, first_tensor, time_steps
 from .._torch import pytree
 from ..nn import _any_rank
@@ -166,13 +168,25 @@ def _describe_module(row: Row, module: Any, input: Tensor | None) -> None:
         row.reason = reason
     else:
         input, weight = input.to(row.dtype), module.weight.to(row.dtype)  # As autocast does.
-        if isinstance(module, our_nn.Conv2d):
-            plan = plan_layer(input, weight, module._layer(weight, module.padding))
-        elif isinstance(module, _any_rank.AnyRank):
-            plan = _any_rank.plan(module, input, weight)
-        else:
+        if isinstance(module, our_nn.Linear):
             plan = native_plan("gemm", bind(arm.gemm.default, (input, weight.t())).values())
-        row.algorithm, row.isa = plan.algorithm, plan.isa
+            row.algorithm, row.isa = plan.algorithm, plan.isa
+        else:
+            ran = _convolve_as_a_step(module, input, weight)
+            row.algorithm, row.isa = ran.algorithm, ran.isa
+
+
+def _convolve_as_a_step(module: Any, input: Tensor, weight: Tensor) -> Row:
+    """A plan would not do: it reads no values, and weights of one sign rule Winograd out."""
+    if isinstance(module, our_nn.Conv2d):
+        prepared, planar = module._prepared(input, weight, module.padding)
+        layer = Convolution.of_layer(Layer(*planar))
+    else:
+        input, prepared, layer = _any_rank.prepared_call(module, input, weight)
+    args = [Value(0), Buffer("prepared"), None, None, *layer.arguments().values()]
+    runner = Runner(Body(1, [Step("arm._convolution.default", args, {})], [Value(1)]))
+    _, [step] = time_steps(runner, runner.bind({"prepared": prepared}), [input])
+    return row_of(step)
 
 
 def _layers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:

@@ -84,6 +84,14 @@ class Convolution(NamedTuple):
         return outputs
 
 
+def why_no_kernel(torch_weight_shape: Sequence[int], groups: int, transposed: bool) -> str:
+    """The reason that torch keeps such a layer, or else an empty string."""
+    group_inputs = torch_weight_shape[0] // groups if transposed else torch_weight_shape[1]
+    if groups > 1 and group_inputs == 1 and (transposed or len(torch_weight_shape) == 5):
+        return "transposed and 3-D depthwise layers have no kernel of ours"
+    return ""
+
+
 def planar(weight: Tensor, stride: tuple[int, ...], dilation: tuple[int, ...], transposed: bool) -> Tensor:
     """A weight of `Convolution.weight_shape` as that of the ordinary 2-D layer which arm::_prepare_conv2d prepares."""
     if transposed:

@@ -12,15 +12,15 @@ from torch import Tensor
 from .. import _torch
 from .cache import Forms, forms_of
 from .convolution import Convolution, outputs_first, planar
-from .encoding import CHANNELS_LAST, LIKE_INPUT, conv_layer
-from .planning import NativePlan, plan_convolution
+from .encoding import CHANNELS_LAST, CONTIGUOUS
+from .planning import plan_convolution
 from .schema import arm, library
 
 # The overload's C++ entry point. It skips a Python frame, and only plain tensors reach it.
 _run_prepared = _torch.entry_point(arm._convolution.default)
 
 
-def describe(
+def _describe(
     weight: Tensor,
     stride: Sequence[int],
     padding: Sequence[int],
@@ -33,8 +33,6 @@ def describe(
 ) -> Convolution:
     """`weight` is arranged as torch's."""
     first, second, *kernel = map(int, weight.shape)
-    # A channels-last weight makes the output channels-last, which its prepared form no longer shows.
-    is_channels_last = _torch.suggest_memory_format(weight) != torch.contiguous_format
     return Convolution(
         weight_shape=(second * groups, first // groups, *kernel) if transposed else (first, second, *kernel),
         stride=tuple(stride),
@@ -45,7 +43,6 @@ def describe(
         output_padding=tuple(output_padding),
         algorithm=algorithm,
         fast_math=fast_math,
-        layout=CHANNELS_LAST if is_channels_last else LIKE_INPUT,
     )
 
 
@@ -54,20 +51,20 @@ def _planar(weight: Tensor, layer: Convolution) -> Tensor:
     return planar(weight, layer.stride, layer.dilation, layer.transposed)
 
 
-def plan(input: Tensor, layer: Convolution) -> NativePlan:
+def _form(input: Tensor, layer: Convolution) -> int:
     # Only the shape matters, so the taps need not be sorted, which would fail on settings that planning refuses.
     unread = torch.empty(layer.weight_shape, dtype=input.dtype, device="meta")
     flat = unread.flatten(2).unsqueeze(2) if layer.transposed else _planar(unread, layer)
-    return plan_convolution(input, flat, layer)
+    return plan_convolution(input, flat, layer).form
 
 
 def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -> Tensor:
     """Weights take the input's type, for autocast."""
-    form = plan(input, layer).form
+    form = _form(input, layer)
 
     def prepare() -> Tensor:
         flat = _planar(weight.detach().to(input.dtype), layer)
-        prepared: Tensor = arm._prepare_conv2d(flat, conv_layer(flat.shape, groups=layer.groups), form)
+        prepared: Tensor = arm._prepare_conv2d(flat, layer.planar_layer(), form)
         return prepared
 
     # An autoencoder may tie one weight to an ordinary layer and a transposed one.
@@ -75,15 +72,28 @@ def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -
     return forms.get((form, input.dtype, layer.groups, order_of_taps), prepare)
 
 
-def convolve(forms: Forms, input: Tensor, weight: Tensor, bias: Tensor | None, settings: tuple[Any, ...]) -> Tensor:
-    """`input` has a batch. `settings` are the arguments of `describe` after the weight, and can be hashed."""
-    call = (input.shape, input.dtype, settings)
-    arguments = forms.calls.get(call)
+def _with_torchs_layout(layer: Convolution, input: Tensor, weight: Tensor) -> Convolution:
+    """Call it once our own checks have passed. Some of torch's 3-D kernels ignore channels-last, and others keep it."""
+    geometry = (layer.stride, layer.padding[::2], layer.dilation, layer.transposed, layer.output_padding, layer.groups)
+    is_contiguous = _torch.convolution_format(input, weight, *geometry) == torch.contiguous_format
+    return layer._replace(layout=CONTIGUOUS if is_contiguous else CHANNELS_LAST)
+
+
+def prepared_arguments(
+    forms: Forms, input: Tensor, weight: Tensor, settings: tuple[Any, ...]
+) -> tuple[Tensor, Convolution]:
+    """`input` has a batch. `settings` are the arguments of `_describe` after the weight, and can be hashed."""
+    call = (input.shape, input.stride(), input.dtype, torch.get_num_threads(), settings)
+    arguments: tuple[Tensor, Convolution] | None = forms.calls.get(call)
     if arguments is None:
-        layer = describe(weight, *settings)
-        arguments = _prepared(forms, input, weight, layer), layer
+        layer = _describe(weight, *settings)
+        arguments = _prepared(forms, input, weight, layer), _with_torchs_layout(layer, input, weight)
         forms.remember(call, arguments)
-    prepared, layer = arguments
+    return arguments
+
+
+def convolve(forms: Forms, input: Tensor, weight: Tensor, bias: Tensor | None, settings: tuple[Any, ...]) -> Tensor:
+    prepared, layer = prepared_arguments(forms, input, weight, settings)
     output: Tensor = _run_prepared(input, prepared, bias, None, *layer)
     return output
 
@@ -94,8 +104,9 @@ def _convolution_live(input: Tensor, weight: Tensor, bias: Tensor | None, *setti
 
 
 def _convolution_live_fake(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    unread = weight.new_empty(0, dtype=torch.uint8)
-    output: Tensor = arm._convolution(input, unread, bias, None, *describe(weight, *settings))
+    unread, layer = weight.new_empty(0, dtype=torch.uint8), _describe(weight, *settings)
+    arm._convolution(input, unread, bias, None, *layer)  # For its checks.
+    output: Tensor = arm._convolution(input, unread, bias, None, *_with_torchs_layout(layer, input, weight))
     return output
 
 

@@ -1,9 +1,10 @@
 """The convolutions other than Conv2d, written once over rank and transposition.
 
-They have no public operator, so torch runs any call that is differentiated, transformed or exported.
+They have no public operator, so torch runs any call that is differentiated, transformed, exported or scripted.
 """
 
-from collections.abc import Sequence
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +15,8 @@ from torch.nn import Parameter
 from .. import _torch
 from .._ops import cache, live_convolution
 from .._ops.autocast import lowered
+from .._ops.convolution import Convolution, why_no_kernel
 from .._ops.encoding import algorithm_code
-from .._ops.planning import NativePlan
 from .._ops.schema import arm
 from . import _route
 from ._options import ConvolutionOptions
@@ -25,15 +26,9 @@ _TORCH_TRANSPOSED = {1: torch.conv_transpose1d, 2: torch.conv_transpose2d, 3: to
 Module = Any  # One of the classes below. Helpers are not methods, since `convert` joins these with users' classes.
 
 
-def why_torch_keeps(module: Module, weight: Tensor) -> str | None:
-    """The reason that torch runs this layer on every input, if it does."""
-    if not weight.numel():
-        return "its weight is empty"
-    if module.groups > 1 and (module.transposed or weight.dim() == 5):
-        group_inputs = weight.shape[0] // module.groups if module.transposed else weight.shape[1]
-        if group_inputs == 1:
-            return "transposed and 3-D depthwise layers have no kernel of ours"
-    return None
+def why_torch_keeps(module: Module, weight: Tensor) -> str:
+    """The reason that torch runs this layer on every input, or else an empty string."""
+    return why_no_kernel(weight.shape, module.groups, module.transposed) if weight.numel() else "its weight is empty"
 
 
 def _per_axis(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
@@ -88,50 +83,82 @@ def _run(
     return output if input.dim() == weight.dim() else output.squeeze(0)
 
 
-def plan(module: Module, input: Tensor, weight: Tensor) -> NativePlan:
+def prepared_call(module: Module, input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Convolution]:
+    """The input, the prepared weight and the layer that arm::_convolution is given."""
     batch, settings = _operands(module, input, weight, module.output_padding)
-    return live_convolution.plan(batch, live_convolution.describe(weight, *settings))
+    return batch, *live_convolution.prepared_arguments(cache.forms_of(weight), batch, weight, settings)
+
+
+def _run_transposed(module: Module, input: Tensor, output_size: list[int] | None) -> Tensor:
+    if module.padding_mode != "zeros":
+        raise ValueError(f"padding_mode is {module.padding_mode!r}; for a transposed layer it must be 'zeros'")
+    # Read once: a parametrisation such as the spectral norm changes its state on each reading.
+    weight, bias, extra = module.weight, module.bias, _torch.output_padding_for(module, input, output_size)
+    output = _run(module, input, weight, bias, extra)
+    if output is None:
+        output = _TORCH_TRANSPOSED[len(module.kernel_size)](
+            input, weight, bias, module.stride, module.padding, extra, module.groups, module.dilation
+        )
+    return output
+
+
+def _named_stock(method: Any) -> Callable[..., Tensor]:
+    """TorchScript knows a method by its function's name, so torch's own would clash with our override."""
+    renamed = types.FunctionType(method.__code__, method.__globals__, "_stock", method.__defaults__)
+    renamed.__annotations__ = method.__annotations__
+    return renamed
 
 
 class AnyRank(ConvolutionOptions):
-    """What the five classes below are."""
+    """What the five classes below are.
+
+    TorchScript parses their methods, and compiles only the branch that calls `_stock`, which is torch's method.
+    """
+
+    _stock: Callable[..., Tensor]
 
 
 class _Ordinary(AnyRank):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        output = _run(self, input, weight, bias)
-        return super()._conv_forward(input, weight, bias) if output is None else output  # type: ignore[misc]
+        if not torch.jit.is_scripting():
+            output = _run(self, input, weight, bias)
+            if output is not None:
+                return output
+        return self._stock(input, weight, bias)
 
 
 class _Transposed(AnyRank):
-    def forward(self: Module, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        if self.padding_mode != "zeros":
-            raise ValueError(f"padding_mode is {self.padding_mode!r}; for a transposed layer it must be 'zeros'")
-        # Read once: a parametrisation such as the spectral norm changes its state on each reading.
-        weight, bias, extra = self.weight, self.bias, _torch.output_padding_for(self, input, output_size)
-        output = _run(self, input, weight, bias, extra)
-        if output is None:
-            output = _TORCH_TRANSPOSED[len(self.kernel_size)](
-                input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
-            )
-        return output
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if not torch.jit.is_scripting():
+            return _run_transposed(self, input, output_size)
+        return self._stock(input, output_size)
 
 
 class Conv1d(_Ordinary, torch.nn.Conv1d):
     """`torch.nn.Conv1d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
 
+    _stock = _named_stock(torch.nn.Conv1d._conv_forward)
+
 
 class Conv3d(_Ordinary, torch.nn.Conv3d):
     """`torch.nn.Conv3d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
+
+    _stock = _named_stock(torch.nn.Conv3d._conv_forward)
 
 
 class ConvTranspose1d(_Transposed, torch.nn.ConvTranspose1d):
     """`torch.nn.ConvTranspose1d` on our kernels, with the same arguments and state_dict."""
 
+    _stock = _named_stock(torch.nn.ConvTranspose1d.forward)
+
 
 class ConvTranspose2d(_Transposed, torch.nn.ConvTranspose2d):
     """`torch.nn.ConvTranspose2d` on our kernels, with the same arguments and state_dict."""
 
+    _stock = _named_stock(torch.nn.ConvTranspose2d.forward)
+
 
 class ConvTranspose3d(_Transposed, torch.nn.ConvTranspose3d):
     """`torch.nn.ConvTranspose3d` on our kernels, with the same arguments and state_dict."""
+
+    _stock = _named_stock(torch.nn.ConvTranspose3d.forward)

@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from ..._capture.nodes import SOURCE, arguments, aten, become, emit, find, is_constant, note, replace, value
 from ..._ops.activations import Activation
-from ..._ops.convolution import Convolution, outputs_first, planar
+from ..._ops.convolution import Convolution, outputs_first, planar, why_no_kernel
 from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
 from ..._ops.planning import plan_convolution
 from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
@@ -198,8 +198,8 @@ def _recognise_convolution(node: Node, call: Arguments) -> str:
     if reason := _why_not(node, input, weight, bias):
         return reason
     rank, transposed = value(weight).dim() - 2, call.get("transposed", node.target in _TRANSPOSED)
-    if (transposed or rank == 3) and call["groups"] > 1 and value(weight).shape[1] == 1:
-        return "transposed and 3-D depthwise layers have no kernel of ours"
+    if reason := why_no_kernel(value(weight).shape, call["groups"], transposed):
+        return reason
     _name_after_weight(node, weight)
     if transposed:
         weight = emit(node, outputs_first, weight, call["groups"])
