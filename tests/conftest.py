@@ -2,6 +2,9 @@ import pytest
 import torch
 
 from torch_armops._native import extension
+from torch_armops._ops import blas
+
+blas.use(None)  # On macOS it would hide our own kernels. test_blas.py turns it on.
 
 
 @pytest.fixture(params=extension.available_isas())

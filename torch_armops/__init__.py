@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import nn
 from ._native import available_isas
+from ._ops import blas
 from ._ops.fake import register_fakes
 from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepare_gemm, winograd_conv2d
 from ._ops.planning import plan
@@ -49,6 +50,7 @@ def _trace_again(*args: Any) -> Any:
 
 
 Origin.trace_again = _trace_again
+blas.use_default()
 register_fakes(lambda: importlib.import_module("._rewrite.pipeline", __name__))
 
 

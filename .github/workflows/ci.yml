@@ -22,6 +22,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: tools/apt-install libopenblas0-serial
+        if: runner.os == 'Linux'
       - run: make lint test
       - name: Benchmark
         shell: bash

@@ -9,6 +9,7 @@
 #include "core/prepared.h"
 #include "cpu/features.h"
 #include "kernels/select.h"
+#include "ops/product/blas.h"
 
 namespace armops {
 namespace {
@@ -105,6 +106,13 @@ PyObject* select_isa(PyObject* args) {
   checked(PyArg_ParseTuple(args, "s", &name));
   select_kernels(name);
   return Py_BuildValue("");
+}
+
+PyObject* offer_blas(PyObject* args) {
+  unsigned long long address;
+  int always;
+  checked(PyArg_ParseTuple(args, "Kp", &address, &always));
+  return PyBool_FromLong(use_blas(reinterpret_cast<Sgemm*>(address), always));
 }
 
 PyObject* sample(PyObject* args) {
@@ -236,6 +244,7 @@ PyMethodDef methods[] = {
     {"caches", guarded<caches>, METH_NOARGS, "The bytes of L1 and of L2 that one core has."},
     {"current_isa", guarded<current_isa>, METH_NOARGS, "The instruction set in use."},
     {"select_isa", guarded<select_isa>, METH_VARARGS, "select_isa(name)"},
+    {"use_blas", guarded<offer_blas>, METH_VARARGS, "use_blas(address of cblas_sgemm, always) -> whether it is used"},
     {"fingerprint", guarded<sample>, METH_VARARGS, "fingerprint(address, element_size, sizes, strides)"},
     {"describe_prepared", guarded<describe_prepared>, METH_VARARGS, "describe_prepared(address, bytes) -> form"},
     {"plan", guarded<plan>, METH_VARARGS, "plan(name, arguments, threads) -> the fields of NativePlan"},

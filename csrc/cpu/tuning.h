@@ -42,6 +42,13 @@ constexpr Index kStagedRows = 192, kStagedColumns = 256, kStagedDepth = 256;
 // A b with no more elements than this is read where it lies, since packing it would cost more than it saves.
 constexpr Index kUnpackedElements = 8 * kKiB;
 
+// A system BLAS
+
+// It is timed beside our kernel on products with each of these counts of rows, and of columns and depth.
+constexpr Index kBlasRows[] = {12, 24, 48, 192}, kBlasSides[] = {32, 64, 128, 256};
+// It must be this much faster on one thread, since cores may share a matrix unit, and a short measurement is rough.
+constexpr double kBlasMargin = 1.5;
+
 // 8 bits
 
 // A strip's sums stay in L1 until they are requantised.
@@ -56,6 +63,9 @@ constexpr Index kInt8DepthwiseOutputs = 32, kInt8DepthwiseChannels = 192, kInt8D
 inline double winograd_transform_cycles(Index lanes) { return lanes > 8 ? 7 : 3.5; }
 // To start one point's product.
 constexpr double kWinogradCallCycles = 60;
+// The most that an estimate is taken to be wrong by. Forms that seem to cost more than this many of the best are not
+// timed, and one that was timed gives way at a size where it does.
+constexpr double kEstimateError = 3;
 // To prepare one weight.
 constexpr double kPrepareCycles = 1;
 // Starting and storing one output costs as much as this many multiply-adds.

@@ -10,6 +10,7 @@ import torch
 
 from .. import __version__
 from .._native import available_isas, extension
+from .._ops import blas
 
 
 def _cpu_name() -> str:
@@ -40,6 +41,7 @@ def describe() -> dict[str, str]:
         "caches of a core": f"L1 {l1 // 1024} KiB, L2 {l2 // 1024} KiB",
         "kernels": extension.current_isa(),
         "available kernels": " ".join(available_isas()),
+        "BLAS": blas.describe(),
         "threads": str(torch.get_num_threads()),
     }
 

@@ -2,6 +2,7 @@
 #include "ops/convolution/gate.h"
 #include "ops/convolution/request.h"
 #include "ops/convolution/winograd_tiling.h"
+#include "ops/product/blas.h"
 
 namespace armops {
 namespace {
@@ -43,7 +44,7 @@ class ConvolutionOp final : public Op {
 
   Summary summary() const override {
     return {.algorithm = algorithm_name(filter_, use_),
-            .isa = isa_name(kernels_, filter_, use_),
+            .isa = isa(),
             .form = form_.code(),
             .prepared_bytes = prepared_header(filter_, form_).bytes,
             .channels_last = channels_last_,
@@ -89,6 +90,13 @@ class ConvolutionOp final : public Op {
     if (!one_sign) return;
     preferences.algorithm = Algorithm::kDirect;
     choose_with();
+  }
+
+  const char* isa() const {
+    const char* own = isa_name(kernels_, filter_, use_);
+    if (!plan_ || is_8bit(filter_.type) || use_.half || use_.kind == Form::kDepthwise) return own;
+    const Index taps = use_.kind == Form::kDirect ? filter_.height * filter_.width : 1;
+    return product_isa(own, plan_->split(), filter_.group_outputs, taps * filter_.group_inputs);
   }
 
   // Along the outermost dimension that has more than one output.

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "core/scratch.h"
+#include "ops/product/blas.h"
 #include "ops/product/multiply.h"
 
 namespace armops {
@@ -85,7 +86,9 @@ const char* MatmulPlan::algorithm() const {
 }
 
 const char* MatmulPlan::isa() const {
-  return path_ == Path::kInt8 ? kernels_.int8->gemm.isa : kernels_.single->gemm.isa;
+  if (path_ == Path::kInt8) return kernels_.int8->gemm.isa;
+  if (path_ == Path::kVectorTimesMatrix || path_ == Path::kMatrixTimesVector) return kernels_.single->gemm.isa;
+  return product_isa(kernels_.single->gemm.isa, split_, column_block_, depth_block_);
 }
 
 // Some rows of one multi.

@@ -1,6 +1,6 @@
 #include "ops/product/multiply.h"
 
-#include "ops/product/blocks.h"
+#include "ops/product/blas.h"
 
 namespace armops {
 
@@ -16,7 +16,11 @@ void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& 
     epilogue.finish(kernels, {static_cast<std::byte*>(block.c), kernel.sums, block.c_stride, block.rows, block.columns,
                               first_channel + column, residual, whole.addend_stride});
   };
-  multiply_in_blocks(kernel, args, Blocks(kernel, kernels.caches, args), [](GemmArgs&, Index, Index) {}, finish);
+  const bool takes_blas = &kernel == &kernels.single->gemm && blas_takes(args);
+  const GemmKernel& chosen = takes_blas ? kBlasKernel : kernel;
+  multiply_in_blocks(
+      chosen, args, takes_blas ? blas_blocks(args) : Blocks(kernel, kernels.caches, args),
+      [](GemmArgs&, Index, Index) {}, finish);
 }
 
 }  // namespace armops
