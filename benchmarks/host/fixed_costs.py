@@ -1,4 +1,4 @@
-"""What a frozen model costs apart from its arithmetic: for each step, for each new size, and to load."""
+"""What a frozen model costs apart from its arithmetic: for each step, for each new size, to load and to tune."""
 
 import statistics
 import tempfile
@@ -14,6 +14,8 @@ import torch_armops as armops
 from torch_armops._cli.bench import MODEL_TOLERANCE
 from torch_armops._cli.contenders import OURS
 from torch_armops._cli.timing import check, check_all, race, reference
+from torch_armops._runtime.frozen import FrozenModule
+from torch_armops._runtime.tuning import tuned
 
 from ..results import Figures
 from . import footprint
@@ -60,3 +62,18 @@ def time_loading(name: str) -> Figures:
         size, used = path.stat().st_size, footprint.measure(partial(armops.load, path), input)
     memory = {"loaded": used.loaded, "peak": max(used.load_peak, used.loaded + used.call_peak)}
     return {OURS: {"weights": weight_bytes(model), "file": size, "seconds": used.seconds, **memory}}
+
+
+def time_tuning(name: str, seconds: float) -> Figures:
+    model, fast, input = optimized(name)
+    assert isinstance(fast, FrozenModule)
+    start = time.perf_counter()
+    faster = tuned(fast)
+    tuning = time.perf_counter() - start
+    calls = {OURS: partial(faster, input), "estimate": partial(fast, input)}
+    check_all(calls, reference(model, input), MODEL_TOLERANCE)
+    times = race(calls, seconds)
+    rows = zip(armops.explain(fast, (input,)), armops.explain(faster, (input,)), strict=True)
+    changes = [before.algorithm != after.algorithm for before, after in rows if after.tuning]
+    ours = {"seconds": times[OURS], "tuning": tuning, "timed": len(changes), "changed": sum(changes)}
+    return {OURS: ours, "estimate": {"seconds": times["estimate"]}}

@@ -102,6 +102,21 @@ def planning(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def tuning(results: Results, setting: str) -> Scorecard:
+    header = ["Model", "Tuning, s", "Layers timed", "Changed", "Estimated, ms", "Tuned, ms", "Gain"]
+    card = Scorecard(f"`tune=True`: {setting}", header)
+    for name, figures in results.cases("tuning", setting).items():
+        ours, estimated = figures[OURS], figures["estimate"]["seconds"]
+        counts = [f"{ours[each]:.0f}" for each in ("timed", "changed")]
+        times = [f"{each * 1e3:.1f}" for each in (estimated, ours["seconds"])]
+        card.rows.append([name, f"{ours['tuning']:.1f}", *counts, *times, f"{estimated / ours['seconds']:.2f}x"])
+        if ours["changed"]:  # Otherwise both are the same model.
+            card.targets.append(Target(f"`{name}`, over the estimate's choice", estimated / ours["seconds"], 1))
+        if name == "resnet50":
+            card.targets.append(Target(f"`{name}`, time to tune", ours["tuning"], 10, " s", at_most=True))
+    return card
+
+
 def many_threads(results: Results, setting: str) -> Scorecard:
     counts = MANY_THREADS
     header = ["Model", *(f"{count} threads" for count in counts), f"On one thread, of the time with {counts[-1]}"]
@@ -201,6 +216,7 @@ TABLES = {
     "family-memory": family_memory,
     "small-model": small_model,
     "planning": planning,
+    "tuning": tuning,
     "many-threads": many_threads,
     "saving": saving,
     "models": models,

@@ -55,8 +55,9 @@ namespace operators {
 ARMOPS_OPERATORS(ARMOPS_DECLARE)
 #undef ARMOPS_DECLARE
 
-// Python plans this to find the form in which to prepare a convolution's weights. torch does not know it.
-extern const Operator best_form;
+// Python plans these to find the form in which to prepare a convolution's weights, and the others that are worth
+// timing. torch does not know them.
+extern const Operator best_form, runner_up;
 
 }  // namespace operators
 
@@ -68,6 +69,7 @@ inline const Operator& find_operator(std::string_view name) {
   for (const Operator* op : kOperators) {
     if (op->name() == name) return *op;
   }
+  if (name == operators::runner_up.name()) return operators::runner_up;
   require(name == operators::best_form.name(), "name is '", name, "'; it must be one of our operators");
   return operators::best_form;
 }

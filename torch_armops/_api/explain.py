@@ -20,6 +20,7 @@ from .._runtime.frozen import FrozenModule
 from .._runtime.runner import Runner
 from .._runtime.steps import Body, Buffer, Step, Value, find_operator
 from .._runtime.timing import TimedStep, describe, first_tensor, time_steps
+from .._runtime.tuning import prepared_buffer
 from .._torch import pytree
 from ..nn import _any_rank
 from ..nn._convert import has_own_forward, is_ours, stock_class_of
@@ -45,6 +46,7 @@ class Row:
     share: float = 0.0
     reason: str = ""
     in_bands: bool = False  # It took turns with its neighbours, a few rows at a time.
+    tuning: str = ""  # What `tune=True` found, if the layer had several algorithms to time.
 
 
 class Explanation(list[Row]):
@@ -56,9 +58,8 @@ class Explanation(list[Row]):
         for row in self:
             kind = ("x".join(map(str, row.shape)), str(row.dtype or "").removeprefix("torch."))
             how = (row.algorithm + ", in bands" * row.in_bands, "+".join(row.fused), row.isa)
-            table.append(
-                (row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", row.reason)
-            )
+            why = row.reason or (row.tuning and f"tuned: {row.tuning}")
+            table.append((row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", why))
         table.append(("total", *[""] * 6, f"{sum(row.seconds for row in self) * 1e3:.3f}", "", ""))
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         aligns = [">" if title in ("ms", "share") else "<" for title in titles]
@@ -107,7 +108,10 @@ def _run_frozen(module: FrozenModule, path: str, args: tuple[Any, ...], kwargs: 
     program, tensors = module._choose(args, kwargs)
     with torch.autocast("cpu", enabled=False):
         _, steps = time_steps(program.runner, program.bound(module._buffers), tensors)
-    return [row_of(step, path) for step in steps]
+    rows = [row_of(step, path) for step in steps]
+    for row, timed in zip(rows, steps, strict=True):
+        row.tuning = module._tuning.get(prepared_buffer(timed.step) or "", "")
+    return rows
 
 
 def row_of(timed: TimedStep, path: str = "") -> Row:

@@ -6,6 +6,7 @@ from .._capture.capture import freezing
 from .._ops.encoding import require_model_algorithm
 from .._rewrite.build import freeze, traced_and_fused
 from .._runtime.structure import flatten_call
+from .._runtime.tuning import require_flag, tuned
 from .arguments import as_call, require_inference_model
 
 
@@ -16,6 +17,7 @@ def optimize(
     fast_math: bool = False,
     algorithm: str | None = None,
     fixed_size: bool = False,
+    tune: bool = False,
 ) -> nn.Module:
     """A frozen copy of `model` for inference: batch norm folded, layers fused and weights prepared.
 
@@ -23,10 +25,13 @@ def optimize(
     other sizes work too. A graph that torchao's PT2E flow has quantised runs on the 8-bit kernels.
     `algorithm="direct"` rules Winograd out.
     With `fixed_size`, only the example's sizes are traced, which is quicker, and others are refused.
+    With `tune`, each convolution's algorithms are timed on this machine, which takes a few seconds.
     """
+    require_flag(tune)
     require_model_algorithm(algorithm)
     tensors, inputs = flatten_call(*as_call("example_inputs", example_inputs))
     require_inference_model(model, tensors)
     options = {"fast_math": bool(fast_math), "algorithm": algorithm, "fixed_size": bool(fixed_size)}
     with freezing("optimizing"):
-        return freeze(model, inputs, *traced_and_fused(model, inputs, tensors, fixed_size), options)
+        module = freeze(model, inputs, *traced_and_fused(model, inputs, tensors, fixed_size), options)
+        return tuned(module) if tune else module

@@ -91,6 +91,11 @@ def plan_layer(input: Tensor, weight: Tensor, layer: Layer) -> NativePlan:
     return plan_convolution(input, weight, Convolution.of_layer(layer))
 
 
+def plan_runner_up(place: int, input: Tensor, weight: Tensor, layer: Layer) -> NativePlan:
+    """For the form that many places below `plan_layer`'s, or for the last that is worth timing."""
+    return native_plan("runner_up", (place, input, weight, *Convolution.of_layer(layer)))
+
+
 def plan(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Plan:
     """What `function(*args, **kwargs)` would do, from shapes and types alone. Meta tensors are allowed.
 

@@ -81,11 +81,18 @@ class FrozenModule(nn.Module):
 
     _buffers: dict[str, Tensor]  # type: ignore[assignment]
 
-    def __init__(self, programs: Sequence[dict[str, Any]], buffers: dict[str, Tensor], origin: Origin) -> None:
+    def __init__(
+        self,
+        programs: Sequence[dict[str, Any]],
+        buffers: dict[str, Tensor],
+        origin: Origin,
+        tuning: dict[str, str] | None = None,
+    ) -> None:
+        """`tuning` says what the stopwatch found, by the name of each layer's prepared weights."""
         super().__init__()
         self.training = False
         self._programs = _Programs([Program(data) for data in programs])
-        self._origin = origin
+        self._origin, self._tuning = origin, tuning or {}
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)
 
@@ -212,7 +219,7 @@ class FrozenModule(nn.Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModule":
         programs = [program.data for program in self._programs.all]
-        return FrozenModule(programs, copy.deepcopy(dict(self._buffers), memo), self._origin)
+        return FrozenModule(programs, copy.deepcopy(dict(self._buffers), memo), self._origin, self._tuning)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         from .saving import pickles  # It imports this file.

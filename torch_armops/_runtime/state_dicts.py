@@ -27,8 +27,11 @@ def require_same_weights(
     given = {key.removeprefix(prefix): tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
     for name, tensor in buffers.items():
         other = given.get(name, tensor)
-        if other.shape != tensor.shape or not torch.allclose(other, tensor, 0, 0, equal_nan=True):
+        if other.shape == tensor.shape and torch.allclose(other, tensor, 0, 0, equal_nan=True):
+            continue
+        if not (_is_prepared(other) and _is_prepared(tensor) and _same_prepared(other, tensor, rounding=0)):
             raise _refusal(prefix + name)
+        state_dict[prefix + name] = tensor  # Tuning, or another CPU, chose another form.
     if not given or not all(map(_VERSION_1_NAME.fullmatch, given)):
         return
     records, seen = options.get("layers", []), set()
@@ -104,23 +107,24 @@ def _is_uncorrected_bias(record: Any, tensor: Tensor, buffers: Mapping[str, Tens
     return tensor.shape == bias.shape and torch.allclose(tensor.double(), uncorrected, _ROUNDING, 1.01)
 
 
-def _same_values(a: Tensor, b: Tensor) -> bool:
+def _same_values(a: Tensor, b: Tensor, rounding: float = _ROUNDING) -> bool:
     if a.dtype != b.dtype:
         return False
-    if a.dtype == torch.uint8 and _is_prepared(a) and _is_prepared(b):
-        return _same_prepared(a, b)
+    if _is_prepared(a) and _is_prepared(b):
+        return _same_prepared(a, b, rounding)
     if a.numel() != b.numel():
         return False
     a, b = a.flatten().double(), b.flatten().double()
     largest = float(b.nan_to_num(0, 0, 0).abs().max()) if b.numel() else 0
-    return torch.allclose(a, b, rtol=0, atol=_ROUNDING * largest, equal_nan=True)
+    return torch.allclose(a, b, rtol=0, atol=rounding * largest, equal_nan=True)
 
 
 def _is_prepared(tensor: Tensor) -> bool:
-    return tensor.dim() == 1 and len(tensor) >= _HEADER_BYTES and bytes(tensor[:4].tolist()) == b"ARMW"
+    is_bytes = tensor.dtype == torch.uint8 and tensor.dim() == 1
+    return is_bytes and len(tensor) >= _HEADER_BYTES and bytes(tensor[:4].tolist()) == b"ARMW"
 
 
-def _same_prepared(a: Tensor, b: Tensor) -> bool:
+def _same_prepared(a: Tensor, b: Tensor, rounding: float) -> bool:
     """The form may differ, but every float form starts with the plain taps. csrc/core/prepared.h has the header."""
     type_and_shape = slice(12, 56)
     if not torch.equal(a[type_and_shape], b[type_and_shape]):
@@ -129,4 +133,4 @@ def _same_prepared(a: Tensor, b: Tensor) -> bool:
         return torch.equal(a, b)
     groups, outputs, *depth = a[16:56].view(torch.int64).tolist()
     end = min(len(a), len(b), _HEADER_BYTES + 4 * groups * -(-outputs // 16) * 16 * math.prod(depth))
-    return _same_values(a[_HEADER_BYTES:end].view(torch.float32), b[_HEADER_BYTES:end].view(torch.float32))
+    return _same_values(a[_HEADER_BYTES:end].view(torch.float32), b[_HEADER_BYTES:end].view(torch.float32), rounding)

@@ -1,8 +1,9 @@
 #include "ops/convolution/choose.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
+
+#include "ops/convolution/ranking.h"
 
 namespace armops {
 namespace {
@@ -42,12 +43,11 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
     require(f.group_inputs == 1, "weight has ", f.group_inputs, " inputs to a group; a depthwise one must have 1");
     return {Form::kDepthwise, half};
   }
-  std::optional<Form> best;
-  double least = 0;
+  Ranking ranking;
   const auto consider = [&](Form form) {
     double cycles = algorithm_of(form).cycles(kernels, g, f.type, form);
     if (single_use) cycles += tuning::kPrepareCycles * double(prepared_header(f, form).bytes) / 4;
-    if (!best || cycles < least) best = form, least = cycles;
+    ranking.add(form, cycles);
   };
   if (algorithm != Algorithm::kWinograd) consider({});
   for (int tile = 0; tile < kWinogradTileCount && algorithm != Algorithm::kDirect && has_unit_strides(g); ++tile) {
@@ -56,8 +56,8 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
     const bool wanted = preferences.tile == 0 || preferences.tile == shape.outputs;
     if (wanted && form.suits(f) && (preferences.fast_math || !needs_fast_math(shape))) consider(form);
   }
-  if (!best) refuse_winograd(g, f, preferences);
-  return *best;
+  if (ranking.empty()) refuse_winograd(g, f, preferences);
+  return ranking.at(preferences.runner_up);
 }
 
 Form choose_use(const Kernels& kernels, const Geometry& g, Form prepared, const Preferences& preferences) {
@@ -66,7 +66,8 @@ Form choose_use(const Kernels& kernels, const Geometry& g, Form prepared, const 
   if (prepared.kind == Form::kDirect || !has_unit_strides(g) || (prepared.half && !half_is_usable)) return {};
   if (preferences.algorithm == Algorithm::kWinograd) return prepared;
   const auto cycles = [&](Form form) { return algorithm_of(form).cycles(kernels, g, DType::kFloat32, form); };
-  return preferences.algorithm != Algorithm::kDirect && cycles(prepared) < cycles({}) ? prepared : Form{};
+  const double doubt = prepared.timed ? tuning::kEstimateError : 1;
+  return preferences.algorithm != Algorithm::kDirect && cycles(prepared) < doubt * cycles({}) ? prepared : Form{};
 }
 
 }  // namespace armops

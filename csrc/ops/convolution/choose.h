@@ -12,6 +12,8 @@ struct Preferences {
   Algorithm algorithm = Algorithm::kAutomatic;
   bool fast_math = false;
   Index tile = 0;  // The outputs of the Winograd tile to use, or zero for any.
+  // For tuning: this many places down the forms that are worth timing, cheapest first, or the last of them.
+  Index runner_up = 0;
 };
 
 // Refuses an algorithm or a tile that the layer cannot have. With `single_use`, preparing counts towards the cost.

@@ -26,7 +26,7 @@ bool all_of_one_sign(Index outputs, Index depth, Index size, Address address) {
 }  // namespace
 
 Form Form::from_code(Index code, const Filter& f) {
-  const Form form{Kind(code & 3), bool(code & 4), int(code >> 3 & 0xff)};
+  const Form form{Kind(code & 3), bool(code & 4), int(code >> 3 & 0xff), bool(code >> 16 & 1)};
   require(form.code() == code && form.suits(f), "form is ", code, "; it must be one that planning gave for ", f.type,
           " weights with a ", f.height, "x", f.width, " kernel and ", f.group_inputs, " inputs to a group");
   return form;

@@ -16,11 +16,12 @@ struct Filter {
 struct Form {
   enum Kind { kDirect, kDepthwise, kWinograd };
   Kind kind = kDirect;
-  bool half = false;  // Also has weights for half-precision arithmetic.
-  int tile = 0;       // A place in kWinogradTiles.
+  bool half = false;   // Also has weights for half-precision arithmetic.
+  int tile = 0;        // A place in kWinogradTiles.
+  bool timed = false;  // A stopwatch chose it, so a close estimate does not overrule it.
 
   // Prepared weights store the code. from_code refuses one that does not suit the filter.
-  int32_t code() const { return kind | half << 2 | tile << 3; }
+  int32_t code() const { return kind | half << 2 | tile << 3 | timed << 16; }
   static Form from_code(Index code, const Filter& filter);
 
   bool suits(const Filter& filter) const;

@@ -30,7 +30,7 @@ struct Layer {
   Index out_channels = 0, group_channels = 0, groups = 1, rank = 2;
   Sweep z, y, x;
   bool transposed = false, ceil_mode = false;
-  Index algorithm = 0, fast_math = 0, tile = 0, layout = 0;
+  Index algorithm = 0, fast_math = 0, tile = 0, layout = 0, runner_up = 0;
   ActivationCode activation = {};
 
   // From arm::_convolution's arguments. `padding` is before and after each dimension.
@@ -45,7 +45,7 @@ struct Layer {
   // Weights of any rank are prepared as those of an ordinary 2-D layer. torch_armops/_ops/convolution.py arranges them.
   Filter filter(DType type) const;
   void check_weight(const Tensor& weight) const;
-  Preferences preferences() const { return {Algorithm(algorithm), fast_math != 0, tile}; }
+  Preferences preferences() const { return {Algorithm(algorithm), fast_math != 0, tile, runner_up}; }
 
   // Of a transposed layer, only the sizes mean anything.
   Geometry geometry(const ImageShape& input, const std::optional<Locality>& band) const;

@@ -118,13 +118,25 @@ std::unique_ptr<Op> make_convolution(Arguments& arguments, const Context& contex
   return make_layer(request, context);
 }
 
-std::unique_ptr<Op> make_best_form(Arguments& arguments, const Context& context) {
+ConvRequest read_query(Arguments& arguments) {
   ConvRequest request{};
   request.plans_only = true;
   request.input = arguments.tensor();
   request.weight = arguments.tensor();
   request.layer = LayerArguments(arguments).checked();
   request.layer.check_weight(request.weight);
+  return request;
+}
+
+std::unique_ptr<Op> make_best_form(Arguments& arguments, const Context& context) {
+  return make_layer(read_query(arguments), context);
+}
+
+std::unique_ptr<Op> make_runner_up(Arguments& arguments, const Context& context) {
+  const Index place = arguments.integer();
+  ConvRequest request = read_query(arguments);
+  check_range("place", place, 0);
+  request.layer.runner_up = place;
   return make_layer(request, context);
 }
 
@@ -163,5 +175,8 @@ const Operator operators::convolution{
 
 const Operator operators::best_form{"best_form(Tensor input, Tensor weight, " ARMOPS_LAYER ") -> Tensor",
                                     make_best_form};
+
+const Operator operators::runner_up{"runner_up(int place, Tensor input, Tensor weight, " ARMOPS_LAYER ") -> Tensor",
+                                    make_runner_up};
 
 }  // namespace armops

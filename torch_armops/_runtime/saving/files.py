@@ -12,6 +12,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from ..frozen import FrozenModule, Origin
+from ..tuning import require_flag, tuned
 from . import document
 from .errors import MalformedError
 from .pickles import FORMAT_VERSION
@@ -51,9 +52,17 @@ def save(module: nn.Module, path: str | os.PathLike[str]) -> None:
         draft.replace(target)
 
 
-def load(path: str | os.PathLike[str]) -> nn.Module:
-    """Opens a file from `save`, and prepares its weights for this CPU. Nothing in the file is run as code."""
-    name = _checked_path(path)
+def load(path: str | os.PathLike[str], tune: bool = False) -> nn.Module:
+    """Opens a file from `save`, and prepares its weights for this CPU. Nothing in the file is run as code.
+
+    With `tune`, each convolution's algorithms are timed on this machine, which takes a few seconds.
+    """
+    require_flag(tune)
+    module = _open(_checked_path(path))
+    return document.on_a_thread_of_its_own(lambda: tuned(module)) if tune else module
+
+
+def _open(name: str) -> FrozenModule:
     with open(name, "rb") as file:  # Python's errors for a missing or unreadable file are the clearest.
         is_archive = file.read(4) == b"PK\x03\x04"
     if is_archive:

@@ -42,10 +42,19 @@ class Use:
     tuned_for: tuple[int, ...]
 
 
+def type_of(prepared: Tensor) -> torch.dtype:
+    """The type of the weights that it was prepared from."""
+    return DTYPES[_read_header(prepared)[3]]
+
+
+def _read_header(prepared: Tensor) -> tuple[Any, ...]:
+    return _HEADER.unpack(bytes(prepared[: _HEADER.size].tolist()))
+
+
 def unprepare(prepared: Tensor, use: Use) -> tuple[Tensor, dict[str, Any]]:
     """The weights in the shape of torch's `Conv2d` or `Linear`, and the recipe that `prepare` takes."""
     form = extension.describe_prepared(prepared.data_ptr(), prepared.numel())  # It checks the header.
-    _, _, _, type_code, *shape, _ = _HEADER.unpack(bytes(prepared[: _HEADER.size].tolist()))
+    _, _, _, type_code, *shape, _ = _read_header(prepared)
     groups, outputs, inputs, height, width = shape
     dtype, panels = DTYPES[type_code], prepared[_HEADER.size :]
     if form & _FORM_KIND != _DEPTHWISE:
