@@ -2,6 +2,7 @@
 PYTHON ?= $(if $(realpath .venv/bin/python),.venv/bin/python,python3)
 TORCH := torch==2.13.0
 TORCHVISION := torchvision==0.28.0
+ULTRALYTICS := ultralytics==8.4.190 opencv-python-headless
 PY := .venv/bin/python
 PIP := $(PY) -m pip install --quiet
 LIBRARIES_PY := .venv/libraries/bin/python
@@ -136,9 +137,10 @@ clean:
 	$(PIP) $(TORCH)
 	@touch $@
 
-# Beside the CPU torch, PyPI's torchvision fails to import, and transformers with it. So it gets a folder off the path.
+# Beside the CPU torch, PyPI's torchvision fails to import, and transformers with it. So it gets a folder off the path,
+# with Ultralytics, which needs it.
 .venv/done/torchvision: .venv/done/models
-	$(PIP) --no-deps --upgrade --target .venv/torchvision $(TORCHVISION)
+	$(PIP) --no-deps --upgrade --target .venv/torchvision $(TORCHVISION) $(ULTRALYTICS)
 	@touch $@
 
 # Ultralytics and torchvision's detectors need the torch that torchvision was built for: about 6 GB, with its CUDA.

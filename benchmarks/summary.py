@@ -33,10 +33,14 @@ def _ratio_table(first_title: str, costs: Mapping[str, str], columns: Mapping[st
 
 
 def _arm_columns(arm: Results, peers: Results) -> dict[str, dict[str, float]]:
+    cards = {
+        "N1, float32": arm_cards.families(arm, peers, N1),
+        "N1, float16": arm_cards.families_in_16_bits(arm, peers, N1),
+        "V1, bfloat16": arm_cards.families_in_16_bits(arm, peers, V1),
+    }
     return {
-        "N1, over float32": arm_cards.family_speedups(arm, peers, N1, sixteen_bits=False),
-        "N1, over 16 bits": arm_cards.family_speedups(arm, peers, N1, sixteen_bits=True),
-        "V1, over 16 bits": arm_cards.family_speedups(arm, peers, V1, sixteen_bits=True),
+        title: {name: each for name, each in card.speedups.items() if name in arm_cards.FAMILIES}
+        for title, card in cards.items()
     }
 
 
@@ -45,7 +49,9 @@ def arm_families(arm: Results, peers: Results) -> str:
     costs = {name: f"{arm_cards.board(cases[name][OURS]) / 1e6:.1f}" for name in arm_cards.FAMILIES if name in cases}
     columns = {title: ratios for title, ratios in _arm_columns(arm, peers).items() if ratios}
     return (
-        _ratio_table("N1 board cycles, M", costs, columns) if costs else "No figures are stored: run `make bench-arm`."
+        _ratio_table("N1 float32 board cycles, M", costs, columns)
+        if costs
+        else "No figures are stored: run `make bench-arm`."
     )
 
 
@@ -88,9 +94,9 @@ def losses(host: Results, arm: Results, peers: Results) -> str:
 def panels(host: Results, arm: Results, peers: Results) -> dict[str, Series]:
     modelled = _arm_columns(arm, peers)
     drawn: dict[str, Series] = {
-        "Our float32 over the fastest peer, in modelled board cycles of a Neoverse N1": {
-            "peer in float32": modelled["N1, over float32"],
-            "peer in float16": modelled["N1, over 16 bits"],
+        "Over the fastest peer of the same precision, in modelled board cycles of a Neoverse N1": {
+            "float32": modelled["N1, float32"],
+            "float16": modelled["N1, float16"],
         },
         f"Over the faster of ONNX Runtime and OpenVINO, measured on {host.machine.get('CPU')}": dict(
             list(_host_columns(host).items())[:2]

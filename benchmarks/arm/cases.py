@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from torch_armops._cli.workloads import WORKLOADS, Convolution
 
+from ..families import HEADLINE
+
 N1, V1 = "neoverse-n1", "neoverse-v1"
 KINDS = ("winograd", "depthwise", "gemm")
-WHOLE_MODELS = ("families", "models", "int8")
+WHOLE_MODELS = ("families", "families-16", "models", "int8")
 
 FAMILIES = (
     *("resnet18", "mobilenetv2", "mobilenetv3-small", "mobilenetv3-large", "efficientnet-b0", "shufflenet"),
@@ -16,7 +18,7 @@ _V1_CNNS = ("resnet18", "mobilenetv2", "detector")
 # ncnn is the fastest general runtime for CNNs, and ONNX Runtime for attention.
 _FAMILY_PEERS: dict[str, dict[str, Sequence[str]]] = {
     "ncnn-float32": {N1: FAMILIES},
-    "ncnn-float16": {N1: [name for name in FAMILIES if name != "vit-tiny"], V1: _V1_CNNS},
+    "ncnn-float16": {N1: [name for name in FAMILIES if name != "vit-tiny"] + [HEADLINE], V1: _V1_CNNS},
     "ncnn-bfloat16": {V1: _V1_CNNS},
     "onnxruntime-float32": {N1: ["mobilenetv2", "vit-tiny"]},
     "onnxruntime-bfloat16": {V1: ["vit-tiny"]},
@@ -31,7 +33,9 @@ CASES: dict[str, Sequence[str]] = {
     "bfloat16-mode": ["resnet-56", "resnet-14", "pointwise-56", "pointwise-7"],
     "int8-gemm": ["bert-ffn", "pointwise-7"],
     "int8-depthwise": [layer.name for layer in _CONVOLUTIONS if layer.kind == "depthwise" and layer.kernel <= 5],
+    "gemm-16": ["bert-ffn"],
     "families": FAMILIES,
+    "families-16": [*FAMILIES, HEADLINE],
     "models": ["resnet18", "mobilenetv2", "resnet50"],
     "int8": ["resnet50", "mobilenetv2"],
 }
@@ -45,7 +49,7 @@ def family_peers(name: str) -> dict[str, tuple[str, ...]]:
 
 
 def default_cores(suite: str, case: str) -> Sequence[str]:
-    if suite == "families":
+    if suite in ("families", "families-16"):
         return sorted({core for cores in family_peers(case).values() for core in cores})
     return [N1] if suite in ("int8-depthwise", "models", "int8") else [N1, V1]
 

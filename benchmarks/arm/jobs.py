@@ -13,13 +13,13 @@ import torch_armops as armops
 from torch_armops._cli import contenders
 from torch_armops._cli.bench import MODEL_TOLERANCE, TOLERANCE
 from torch_armops._cli.contenders import OURS
-from torch_armops._cli.timing import reference
+from torch_armops._cli.timing import Call, reference
 from torch_armops._cli.workloads import WORKLOADS, Convolution, Gemm
 
 from .. import exports, families
 from . import acl_peer, calls, runtimes
 from .calls import Job
-from .cases import KINDS, V1, family_peers
+from .cases import KINDS, V1, default_cores, family_peers
 
 Jobs = dict[str, Job]  # By contender.
 # In 16 bits the peers are off by up to 0.4 on these random networks, and a wrong graph by 1 or more.
@@ -90,11 +90,35 @@ def _int8_depthwise(name: str, peers: bool) -> Jobs:
     return {OURS: Job(partial(calls.int8_convolution, case), expected, one_step)}
 
 
-def _frozen(module: nn.Module, input: Tensor, expected: Tensor) -> Jobs:
+def _saved(module: nn.Module, input: Tensor) -> Callable[[], Call]:
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.safetensors")
         armops.save(module, path)
-        return {OURS: Job(partial(calls.saved_model, path.read_bytes(), input), expected, MODEL_TOLERANCE)}
+        return partial(calls.saved_model, path.read_bytes(), input)
+
+
+def _frozen(module: nn.Module, input: Tensor, expected: Tensor) -> Jobs:
+    return {OURS: Job(_saved(module, input), expected, MODEL_TOLERANCE)}
+
+
+def _in_16_bits(model: nn.Module, input: Tensor, tolerance: float, on_v1: bool) -> Jobs:
+    """By precision. Each is optimized and saved here, and N1 has no bfloat16."""
+    expected, jobs = reference(model, input), {}
+    for precision in ["float16", *["bfloat16"] * on_v1]:
+        prepare = _saved(armops.optimize(model, (input,), precision=precision, fixed_size=True), input)
+        jobs[precision] = Job(prepare, expected, tolerance, cores=(V1,) if precision == "bfloat16" else ())
+    return jobs
+
+
+def _gemm_in_16_bits(name: str, peers: bool) -> Jobs:
+    layer, input = WORKLOADS[name].build()
+    return {} if peers else _in_16_bits(layer.eval(), input, 2e-2, on_v1=True)
+
+
+def _family_in_16_bits(name: str, peers: bool) -> Jobs:
+    if peers:  # The other families' peers are in their float32 suite.
+        return _family(name, peers) if name == families.HEADLINE else {}
+    return _in_16_bits(*families.load(name), _HALF_MODEL_TOLERANCE, on_v1=V1 in default_cores("families-16", name))
 
 
 def _family(name: str, peers: bool) -> Jobs:
@@ -141,7 +165,9 @@ BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     "int8-gemm": _int8_gemm,
     "int8-depthwise": _int8_depthwise,
     "bfloat16-mode": _bfloat16_mode,
+    "gemm-16": _gemm_in_16_bits,
     "families": _family,
+    "families-16": _family_in_16_bits,
     "models": _float_model,
     "int8": _int8_model,
 }

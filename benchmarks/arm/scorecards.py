@@ -6,12 +6,15 @@ from tools.aarch64.cyclemodel import board_cycles
 from torch_armops._cli.contenders import OURS
 from torch_armops._cli.workloads import TINY, WORKLOADS
 
+from ..families import HEADLINE
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
 from .cases import FAMILIES, KINDS, N1, V1
 
 NAMES = {N1: "Neoverse N1", V1: "Neoverse V1"}
 FAMILY_MEAN_GOAL, FAMILY_WORST_GOAL = 1.3, 1.05
+SIXTEEN_BIT_GOALS = {N1: ("float16", 1.25, 1.0), V1: ("bfloat16", 1.5, 1.05)}  # The precision, the mean and the worst.
+SIXTEEN_BIT_GEMM_GOALS = {(N1, "float16"): 14.5, (V1, "bfloat16"): 54}
 # The goals of layers are in core cycles, and those of whole models in board cycles.
 LAYER_GOALS = {
     N1: {"winograd": 1.1, "depthwise": 1.8, "gemm": 1.05},
@@ -124,15 +127,8 @@ def int8_layers(run: Results, peers: Results, core: str) -> Scorecard:
 
 
 def _family_peers(peers: Results, core: str, name: str, sixteen_bits: bool) -> Figures:
-    figures = peers.cases("families", core).get(name, {})
+    figures = peers.cases("families-16" if name == HEADLINE else "families", core).get(name, {})
     return {who: each for who, each in figures.items() if who.endswith("float16") == sixteen_bits}
-
-
-def family_speedups(run: Results, peers: Results, core: str, sixteen_bits: bool) -> dict[str, float]:
-    """Our float32 over the fastest peer of that width."""
-    cases = _ours(run, "families", core)
-    rivals = {name: _family_peers(peers, core, name, sixteen_bits) for name in FAMILIES if name in cases}
-    return {name: fastest(each)[0] / board(cases[name]) for name, each in rivals.items() if each}
 
 
 def families(run: Results, peers: Results, core: str) -> Scorecard:
@@ -160,6 +156,38 @@ def families(run: Results, peers: Results, core: str) -> Scorecard:
     return card
 
 
+def families_in_16_bits(run: Results, peers: Results, core: str) -> Scorecard:
+    precision, mean_goal, worst_goal = SIXTEEN_BIT_GOALS[core]
+    header = ["Family", "Precision", "Ours", "Core cycles", "Missed MB", "Fastest 16-bit peer", "Speed-up"]
+    card = Scorecard(f"Model families in 16 bits, millions of modelled board cycles: {NAMES[core]}", header)
+    cases = run.cases("families-16", core)
+    for name in filter(cases.__contains__, (*FAMILIES, HEADLINE)):
+        for who, ours in cases[name].items():
+            comparison = ["", ""]
+            if rivals := _family_peers(peers, core, name, sixteen_bits=True):
+                cycles, peer = fastest(rivals)
+                case = name if who == precision else f"{name} in {who}"
+                comparison = [f"{_millions(cycles)} {peer}", card.speedup(case, board(ours), cycles, peer)]
+            costs = [_millions(board(ours)), _millions(ours["cycles"]), _megabytes(ours)]
+            card.rows.append([name, who, *costs, *comparison])
+    judged = {name: each for name, each in card.speedups.items() if name in FAMILIES}
+    card.target_mean(f"{precision} over the fastest 16-bit peer", judged, mean_goal)
+    card.target_worst("Slowest family", judged, worst_goal)
+    return card
+
+
+def gemm_in_16_bits(run: Results, core: str) -> Scorecard:
+    title = f"A linear layer with `precision`, thousands of modelled core cycles: {NAMES[core]}"
+    card = Scorecard(title, ["Layer", "Precision", "Ours", "MACs a cycle"])
+    for name, figures in run.cases("gemm-16", core).items():
+        for precision, ours in figures.items():
+            rate = WORKLOADS[name].macs / ours["cycles"]
+            card.rows.append([name, precision, _thousands(ours["cycles"]), f"{rate:.1f}"])
+            if goal := SIXTEEN_BIT_GEMM_GOALS.get((core, precision)):
+                card.targets.append(Target(f"`{name}` in {precision}", rate, goal, " MACs a cycle"))
+    return card
+
+
 def models(run: Results, stored: Results, peers: Results, core: str) -> Scorecard:
     title = f"Other models, millions of modelled board cycles: {NAMES[core]}"
     card = Scorecard(title, ["Model", "Ours", "Compared with", "Its cycles", "Speed-up", "Missed MB"])
@@ -182,9 +210,11 @@ def scorecards(run: Results, stored: Results, peers: Results) -> list[Scorecard]
     """Tables of `run`. Where it is compared with our own float32, those figures come from `stored`."""
     return [
         *(families(run, peers, core) for core in NAMES),
+        *(families_in_16_bits(run, peers, core) for core in NAMES),
         *(models(run, stored, peers, core) for core in NAMES),
         *(layers(run, peers, core) for core in NAMES),
         bfloat16_mode(run, peers, V1),
         *(float16(run, stored, core) for core in NAMES),
+        *(gemm_in_16_bits(run, core) for core in NAMES),
         *(int8_layers(run, peers, core) for core in NAMES),
     ]

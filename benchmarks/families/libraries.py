@@ -1,7 +1,8 @@
-"""The families that torchvision and transformers define. Each library is slow to import, so that waits for its use."""
+"""The families that other libraries define. Each is slow to import, so that waits for its use."""
 
 import importlib
 import importlib.metadata
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -43,6 +44,15 @@ def classifier(name: str) -> nn.Module:
 
 def segmenter() -> nn.Module:
     return Pick(_torchvision_models().segmentation.lraspp_mobilenet_v3_large(weights_backbone=None), "out")
+
+
+def yolo11n() -> nn.Module:
+    _torchvision_models()  # Ultralytics needs it, and lies beside it.
+    os.environ["YOLO_OFFLINE"] = "1"
+    model: Any = importlib.import_module("ultralytics.nn.tasks").DetectionModel("yolo11n.yaml", verbose=False)
+    model.model[-1].export = True  # The head then gives only the decoded boxes, as it does for ncnn.
+    detector: nn.Module = model
+    return detector
 
 
 def vocoder() -> nn.Module:

@@ -37,6 +37,7 @@ CASES: dict[str, Sequence[str]] = {
     "saving": ["resnet50"] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
     "convert": ["resnet50"],
+    "precision": ["resnet50", "mobilenetv2", "mobilenetv3-small", "detector", "minilm", "decoder-1", "decoder-16"],
     "int8": ["resnet50"],
     "int8-accuracy": ["resnet50", "efficientnet-lite0", "dinov2-small"],
 }
@@ -74,7 +75,7 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
     # These imports take longer than a few layers do.
-    from . import accuracy, fixed_costs, many_threads, model_families, whole_models
+    from . import accuracy, fixed_costs, many_threads, model_families, precision, whole_models
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
@@ -87,6 +88,7 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "saving": lambda: fixed_costs.time_loading(case),
         "models": lambda: whole_models.time_float(case, seconds, peers),
         "convert": lambda: whole_models.time_converted(case, seconds),
+        "precision": lambda: precision.time_precisions(case, seconds),
         "int8": lambda: whole_models.time_int8(case, seconds, peers),
         "int8-accuracy": lambda: accuracy.judge_int8(case, peers),
     }

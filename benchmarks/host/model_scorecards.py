@@ -163,6 +163,20 @@ def converted(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def precision(results: Results, setting: str) -> Scorecard:
+    header = ["Model", "Precision", "Time, ms", "Over our float32", "File over the float32 weights"]
+    card = Scorecard(f"Models with a `precision`: {setting}", header)
+    ratios, sizes = {}, {}
+    for name, figures in results.cases("precision", setting).items():
+        for who in ("float16", "bfloat16"):
+            case, ours = f"{name} in {who}", figures[who]
+            ratios[case], sizes[case] = figures["float32"]["seconds"] / ours["seconds"], ours["size"]
+            card.rows.append([name, who, f"{ours['seconds'] * 1e3:.1f}", f"{ratios[case]:.2f}x", f"{sizes[case]:.3f}x"])
+    card.target_worst("Slowest", ratios, 0.95)
+    card.target_worst("Largest file", sizes, 0.55, at_most=True)
+    return card
+
+
 def int8(results: Results, setting: str) -> Scorecard:
     labels = {OURS: "quantize", "float32": "our float32", "onnxruntime": "ONNX Runtime int8"}
     header = ["Model", "Run by", "Time, ms", "Cosine of logits", "Saved size"]
@@ -221,6 +235,7 @@ TABLES = {
     "saving": saving,
     "models": models,
     "convert": converted,
+    "precision": precision,
     "int8": int8,
     "int8-accuracy": int8_accuracy,
     "libraries": libraries,

@@ -10,6 +10,7 @@
 #include "cpu/features.h"
 #include "kernels/select.h"
 #include "ops/product/blas.h"
+#include "ops/product/mixed.h"
 
 namespace armops {
 namespace {
@@ -139,6 +140,13 @@ PyObject* describe_prepared(PyObject* args) {
   return PyLong_FromLong(read_header(reinterpret_cast<const std::byte*>(address), bytes).form);
 }
 
+PyObject* matrix_form(PyObject* args) {
+  int type, fast_math;
+  long long rows;
+  checked(PyArg_ParseTuple(args, "iLp", &type, &rows, &fast_math));
+  return PyLong_FromLong(long(choose_packing(current_kernels(), DType(type), fast_math, rows)));
+}
+
 PyObject* plan(PyObject* args) {
   const char* name;
   PyObject* tuple;
@@ -219,9 +227,9 @@ PyObject* timed_tasks(PyObject*) {
     PyObject* split = integer_tuple(Dims{s.split.rows, s.split.units, s.split.row_parts, s.split.unit_parts});
     PyTuple_SetItem(
         tasks, i,
-        Py_BuildValue("nssiNddnN", Py_ssize_t(step.number), s.algorithm.c_str(), s.isa, int(step.operands[0].type),
-                      PyBool_FromLong(task.op != step.op.get()), timing.seconds[i], s.cycles,
-                      Py_ssize_t(task.op ? task.op->needs.threads : 1), split));
+        Py_BuildValue("nssiNddnN", Py_ssize_t(step.number), s.algorithm.c_str(), s.isa,
+                      int(s.arithmetic.value_or(step.operands[0].type)), PyBool_FromLong(task.op != step.op.get()),
+                      timing.seconds[i], s.cycles, Py_ssize_t(task.op ? task.op->needs.threads : 1), split));
   }
   return Py_BuildValue("NN", results, tasks);
 }
@@ -247,6 +255,7 @@ PyMethodDef methods[] = {
     {"use_blas", guarded<offer_blas>, METH_VARARGS, "use_blas(address of cblas_sgemm, always) -> whether it is used"},
     {"fingerprint", guarded<sample>, METH_VARARGS, "fingerprint(address, element_size, sizes, strides)"},
     {"describe_prepared", guarded<describe_prepared>, METH_VARARGS, "describe_prepared(address, bytes) -> form"},
+    {"matrix_form", guarded<matrix_form>, METH_VARARGS, "matrix_form(type code, rows, fast_math) -> form"},
     {"plan", guarded<plan>, METH_VARARGS, "plan(name, arguments, threads) -> the fields of NativePlan"},
     {"operators", guarded<operator_names>, METH_NOARGS, "The names of the operators that C++ defines."},
     {"define_stretch", guarded<define>, METH_VARARGS, "define_stretch(inputs, constants, nodes, outputs) -> handle"},

@@ -5,7 +5,8 @@
 
 namespace armops {
 
-// The form of a matrix from arm::_prepare_gemm. ops/convolution/form.h has the convolutions' forms.
+// The form of a matrix from arm::_prepare_gemm is this, less its Packing. ops/convolution/form.h has the convolutions'
+// forms.
 constexpr int32_t kMatrixForm = -1;
 
 struct PreparedHeader {

@@ -39,15 +39,16 @@ uint32_t cpu_features() {
     return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value;
   };
   return kNeon | when(has("hw.optional.arm.FEAT_FP16"), kFp16) | when(has("hw.optional.arm.FEAT_DotProd"), kDotprod) |
-         when(has("hw.optional.arm.FEAT_I8MM"), kI8mm);
+         when(has("hw.optional.arm.FEAT_I8MM"), kI8mm) | when(has("hw.optional.arm.FEAT_BF16"), kBf16);
 }
 
 #elif defined(__aarch64__)
 
 uint32_t cpu_features() {
-  // Linux's HWCAP_ASIMDHP, HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name.
+  // Linux's HWCAP_ASIMDHP, HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_BF16, which older C libraries do not name.
   const unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
-  return kNeon | when(first >> 10 & 1, kFp16) | when(first >> 20 & 1, kDotprod) | when(second >> 13 & 1, kI8mm);
+  return kNeon | when(first >> 10 & 1, kFp16) | when(first >> 20 & 1, kDotprod) | when(second >> 13 & 1, kI8mm) |
+         when(second >> 14 & 1, kBf16);
 }
 
 #else
@@ -57,8 +58,8 @@ uint32_t cpu_features() { return 0; }
 #endif
 
 std::vector<const char*> feature_names(uint32_t features) {
-  constexpr const char* kNamesByBit[] = {"avx2",     "fma",        "f16c", "avx512f", "avx512bw", "avx512vl",
-                                         "avx512dq", "avx512vnni", "neon", "fp16",    "dotprod",  "i8mm"};
+  constexpr const char* kNamesByBit[] = {"avx2",       "fma",  "f16c", "avx512f", "avx512bw", "avx512vl", "avx512dq",
+                                         "avx512vnni", "neon", "fp16", "dotprod", "i8mm",     "bf16"};
   std::vector<const char*> names;
   for (size_t bit = 0; bit < std::size(kNamesByBit); ++bit) {
     if (features >> bit & 1) names.push_back(kNamesByBit[bit]);

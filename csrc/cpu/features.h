@@ -19,6 +19,7 @@ enum Feature : uint32_t {
   kFp16 = 1 << 9,
   kDotprod = 1 << 10,
   kI8mm = 1 << 11,
+  kBf16 = 1 << 12,
 };
 
 // A mask of those that this CPU has.

@@ -49,6 +49,20 @@ constexpr Index kBlasRows[] = {12, 24, 48, 192}, kBlasSides[] = {32, 64, 128, 25
 // It must be this much faster on one thread, since cores may share a matrix unit, and a short measurement is rough.
 constexpr double kBlasMargin = 1.5;
 
+// 16 bits
+
+// With no more rows than this, a layer waits for its weights, so it repays widening them from 16 bits on each call.
+constexpr Index kWidenedRows = 16;
+// The block that is widened at a time. For those few rows it stays in L1, and for more in L2.
+constexpr Index kWidenedColumns = 128, kWidenedDepth = 32, kDeepWidenedDepth = 256;
+// Sums that are not yet of the output's type take this many columns at a time.
+constexpr Index kStagedSumColumns = 128;
+// Rows that are rounded or rearranged for the kernel stay in L2 while every column passes, but are no fewer than this.
+inline Index staged_rows_bytes(const Caches& caches) { return caches.l2 / 2; }
+constexpr Index kMinStagedRows = 24;
+// Pairing one input for BFMMLA costs as much as this many multiply-adds.
+constexpr double kPairingMacs = 6;
+
 // 8 bits
 
 // A strip's sums stay in L1 until they are requantised.
@@ -73,7 +87,7 @@ constexpr double kOutputMacs = 8;
 // Summing its four lanes costs the narrow kernel this many more.
 constexpr double kNarrowOutputMacs = 12;
 // A tile one vector wide waits for loads and for its own sums, unless its multiplies take a lane, as NEON's do.
-inline double one_vector_slowdown(Index lanes) { return lanes > 4 ? 1.6 : 1; }
+inline double one_vector_slowdown(Index vector_bytes) { return vector_bytes > 16 ? 1.6 : 1; }
 // Bounds a thread's scratch, however large the weights.
 constexpr Index kMaxWinogradBlockBytes = 2304 * kKiB, kMaxPatchBytes = 1536 * kKiB;
 // A staged patch stays in L2 beside the algorithm's own blocks.

@@ -4,6 +4,7 @@
 #include "cpu/caches.h"
 #include "kernels/depthwise/contract.h"
 #include "kernels/int8/contract.h"
+#include "kernels/precision/contract.h"
 #include "kernels/winograd/contract.h"
 
 namespace armops {
@@ -21,7 +22,8 @@ struct Kernels {
   const char* name;
   Vectors vectors;  // Of float32.
   const Arithmetic* single;
-  const Arithmetic* half;  // Null without half-precision arithmetic.
+  const Arithmetic* half;           // Null without half-precision arithmetic.
+  const BFloat16Kernels* bfloat16;  // Null without BFMMLA.
   const Movement* movement;
   const Int8Kernels* int8;
   Caches caches;
@@ -37,6 +39,15 @@ const Table& table_for([[maybe_unused]] Vectors vectors) {
   if (vectors == Vectors::kNeon) return exported_table<Table, Vectors::kNeon>();
 #endif
   return exported_table<Table, Vectors::kPortable>();
+}
+
+// The half-precision table of an `arithmetic.cpp` or a `half.cpp`, or null on a CPU that cannot run it.
+template <class Table>
+const Table* half_table_for([[maybe_unused]] const Kernels& kernels) {
+#if defined(__aarch64__)
+  if (kernels.half) return &exported_table<Table, Vectors::kNeonHalf>();
+#endif
+  return nullptr;
 }
 
 }  // namespace armops

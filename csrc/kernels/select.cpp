@@ -25,12 +25,13 @@ struct Candidate {
   const Arithmetic* (*single)();
   const Arithmetic* (*half)();
   const Int8Kernels* int8;
+  const BFloat16Kernels* bfloat16;  // For a CPU that also has kBf16.
 };
 
 template <Vectors Kind>
 constexpr Candidate candidate(const char* name, uint32_t features, const Int8Kernels* int8,
-                              const Arithmetic* (*half)() = nullptr) {
-  return {name, features, Kind, arithmetic<Kind>, half, int8};
+                              const Arithmetic* (*half)() = nullptr, const BFloat16Kernels* bfloat16 = nullptr) {
+  return {name, features, Kind, arithmetic<Kind>, half, int8, bfloat16};
 }
 
 constexpr Candidate kPortableSet = candidate<Vectors::kPortable>("portable", 0, &kPortableInt8);
@@ -53,11 +54,11 @@ constexpr uint32_t kDotprodFeatures = kNeon | kFp16 | kDotprod;
 constexpr Candidate kNeonSet = candidate<Vectors::kNeon>("neon", kNeon, &kNeonInt8);
 constexpr Candidate kDotprodSet =
     candidate<Vectors::kNeon>("neon_dotprod", kDotprodFeatures, &kDotprodInt8, arithmetic<Vectors::kNeonHalf>);
-constexpr Candidate kI8mmSet =
-    candidate<Vectors::kNeon>("neon_i8mm", kDotprodFeatures | kI8mm, &kI8mmInt8, arithmetic<Vectors::kNeonHalf>);
+constexpr Candidate kI8mmSet = candidate<Vectors::kNeon>("neon_i8mm", kDotprodFeatures | kI8mm, &kI8mmInt8,
+                                                         arithmetic<Vectors::kNeonHalf>, &kNeonBFloat16);
 
 #ifdef __APPLE__
-// SMMLA is reported to be slower than SDOT on Apple's cores.
+// On Apple's cores SMMLA is reported to be slower than SDOT, and BFMMLA than float32.
 constexpr Candidate kCandidates[] = {kDotprodSet, kI8mmSet, kNeonSet, kPortableSet};
 #else
 constexpr Candidate kCandidates[] = {kI8mmSet, kDotprodSet, kNeonSet, kPortableSet};
@@ -81,7 +82,8 @@ const std::vector<Kernels>& available_kernels() {
     for (const Candidate& each : kCandidates) {
       if (each.features & ~present) continue;
       usable.push_back({each.name, each.vectors, each.single(), each.half ? each.half() : nullptr,
-                        &table_for<Movement>(each.vectors), each.int8, caches});
+                        present & kBf16 ? each.bfloat16 : nullptr, &table_for<Movement>(each.vectors), each.int8,
+                        caches});
     }
     return usable;
   }();

@@ -1,6 +1,8 @@
 // What every algorithm does with its sums, once they have their bias.
 #pragma once
 
+#include <optional>
+
 #include "kernels/kernels.h"
 
 namespace armops {
@@ -8,10 +10,11 @@ namespace armops {
 // Some pixels or rows of an output, by some channels, while they are in cache.
 struct OutputBlock {
   std::byte* data;
-  DType type;  // float32 or float16, and the residual's too.
+  DType type;
   Index stride, rows, columns, first_channel;
   const std::byte* residual = nullptr;
   Index residual_stride = 0;
+  std::optional<DType> residual_type = {};  // If it may differ.
 };
 
 // output = activation(alpha * sums + beta * residual), or with `residual_last`, activation(alpha * sums) + residual.

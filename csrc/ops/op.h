@@ -66,6 +66,20 @@ struct Piece {
   Dims strides;
 };
 
+// The bits of a mask of slots.
+constexpr uint64_t kEverySlot = ~uint64_t{0};
+constexpr uint64_t bit_of(Slot slot) { return slot >= 0 && slot < 64 ? uint64_t{1} << slot : 0; }
+
+// What an op can do with values that are float32 in the program, should a stretch store them in 16 bits.
+struct Storage {
+  uint64_t reads = 0;           // The operands that may be stored so,
+  uint64_t rounds = 0;          // and those of them that it rounds to `only` in any case.
+  bool writes = false;          // It takes the context's output type,
+  bool writes_rounded = false;  // and its results have no more bits than `only`.
+  bool moves = false;  // Instead, it only selects among its operands' values, and writes whichever type they all have.
+  std::optional<DType> only = {};  // Otherwise it takes either 16-bit type.
+};
+
 struct Context {
   const Kernels& kernels;
   Index threads;
@@ -76,6 +90,8 @@ struct Context {
   Integers wanted_strides = {};
   // For an op with a locality that is given a band of its operands: the same dimension, and the rows to use there.
   std::optional<Locality> band = {};
+  // Set if some of the op's values are stored in 16 bits. Their types in the program have then been checked already.
+  std::optional<DType> output_type = {};
 
   // How many threads repay their cost, for work of that many cycles.
   Index useful_threads(double cycles) const;
@@ -124,8 +140,9 @@ struct Summary {
   const char* isa = "";
   Index form = 0, prepared_bytes = 0;
   bool channels_last = false;
-  Split split = {};   // The tasks that the threads share.
-  double cycles = 0;  // Estimated, on one thread.
+  Split split = {};                      // The tasks that the threads share.
+  double cycles = 0;                     // Estimated, on one thread.
+  std::optional<DType> arithmetic = {};  // Of a product in 16 bits.
 };
 
 class Op {
@@ -139,6 +156,7 @@ class Op {
 
   virtual Summary summary() const = 0;
   virtual std::optional<Locality> locality() const { return {}; }
+  virtual Storage storage() const { return {}; }
   // One for each operand, if the op only moves them. Such an op takes any wanted strides.
   virtual std::vector<Piece> pieces() const { return {}; }
 

@@ -45,6 +45,12 @@ class Builder {
     return value;
   }
 
+  Value store(const Op& op) {
+    const Value value = store(op.type, op.sizes, op.strides);
+    graph_.stored[number()]->storage = op.storage();
+    return value;
+  }
+
   // Copies each operand that was not written straight into its piece.
   void move(const Node& node, std::vector<Value> operands, const Value& output) {
     if (placements_) {
@@ -83,14 +89,14 @@ class Builder {
     std::unique_ptr<Op> op =
         setting_.make_op(node, operands, placement() ? Integers(placement()->strides) : Integers());
     if (op->pieces().empty()) {
-      const Value output = store(op->type, op->sizes, op->strides);
+      const Value output = store(*op);
       if (placements_ && !op->is_empty())
         graph_.steps.push_back({number(), &node, std::move(operands), output, std::move(op)});
       return output;
     }
     if (placements_ && !placement() && are_side_by_side(node, operands))
       return {op->type, op->sizes, operands[0].place};
-    const Value output = store(op->type, op->sizes, op->strides);
+    const Value output = store(*op);
     move(node, std::move(operands), output);
     return output;
   }
@@ -130,6 +136,7 @@ std::unique_ptr<Op> Setting::make_op(const Node& node, std::span<const Value> op
   Context own = context;
   own.wanted_strides = wanted_strides;
   own.band = band;
+  if (const auto found = output_types.find(&node); found != output_types.end()) own.output_type = found->second;
   return node.op->make(arguments, own);
 }
 

@@ -1,6 +1,8 @@
 // A program with sizes: where each value lies, and an op for each step that has work to do.
 #pragma once
 
+#include <map>
+
 #include "runtime/program.h"
 
 namespace armops {
@@ -23,12 +25,16 @@ struct Value {
   }
 };
 
+// For each op that has a value which is stored in 16 bits.
+using OutputTypes = std::map<const Node*, DType>;
+
 // All that a plan depends on.
 struct Setting {
   const Program& program;
   std::span<const Tensor> given;  // The inputs, without data, and then the constants.
   Integers sizes;
   Context context;
+  OutputTypes output_types = {};
 
   bool is_constant(Index buffer) const { return buffer >= program.inputs && buffer < program.first_node(); }
   std::vector<Tensor> tensors(std::span<const Value> values) const;
@@ -48,6 +54,7 @@ struct Step {
 struct Stored {
   Value value;
   std::vector<Value> moved;  // Its operands, if it only moves them.
+  Storage storage = {};      // Of its op.
 };
 
 // For each node, where it should write.

@@ -6,12 +6,17 @@
 
 #include "core/scratch.h"
 #include "runtime/placement.h"
+#include "runtime/storage.h"
 
 namespace armops {
 namespace {
 
-Graph placed_graph(const Setting& setting) {
-  const Placements placements = choose_placements(setting, build_graph(setting, nullptr));
+// Also gives the setting its output types.
+Graph placed_graph(Setting& setting) {
+  Graph draft = build_graph(setting, nullptr);
+  setting.output_types = choose_storage(setting, draft);
+  if (!setting.output_types.empty()) draft = build_graph(setting, nullptr);
+  const Placements placements = choose_placements(setting, draft);
   return build_graph(setting, &placements);
 }
 
@@ -31,7 +36,7 @@ std::vector<Lifetime> lifetimes_of(const Schedule& schedule) {
 
 }  // namespace
 
-Plan::Plan(const Setting& setting, const FindTables& find_tables)
+Plan::Plan(Setting setting, const FindTables& find_tables)
     : graph_(placed_graph(setting)), schedule_(make_schedule(setting, graph_)) {
   const Program& program = setting.program;
   std::vector<Lifetime> lifetimes = lifetimes_of(schedule_);

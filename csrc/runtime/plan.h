@@ -24,7 +24,7 @@ class Plan {
   // Gives tables that outlast the plan, and calls fill(their address) if they are new.
   using FindTables = std::function<std::byte*(const Task& task, const std::function<void(std::byte*)>& fill)>;
 
-  Plan(const Setting& setting, const FindTables& find_tables);
+  Plan(Setting setting, const FindTables& find_tables);
 
   const Graph& graph() const { return graph_; }
   const Schedule& schedule() const { return schedule_; }

@@ -42,7 +42,7 @@ struct Case {
     return list({groups * outputs, inputs}, [&](int i) { return axes[i].kernel; });
   }
 
-  ArgumentList description(Algorithm algorithm) const {
+  ArgumentList description(Algorithm algorithm, bool fast_math) const {
     Shape padding;
     for (int axis = 3 - int(rank); axis < 3; ++axis)
       padding.insert(padding.end(), {axes[axis].before, axes[axis].after});
@@ -54,7 +54,7 @@ struct Case {
             transposed,
             list({}, [&](int i) { return extra[i]; }),
             Index(algorithm),
-            false,
+            fast_math,
             between(0, 2)};
   }
 
@@ -140,10 +140,12 @@ Case random_case(bool transposed) {
 }
 
 void check(const Case& c) {
-  const DType type = one_of({DType::kFloat32, DType::kFloat32, DType::kFloat32, DType::kFloat16, DType::kBFloat16});
+  const DType precision = one_of({DType::kFloat32, DType::kFloat32, DType::kFloat16, DType::kBFloat16});
+  const DType type = one_in(3) ? precision : DType::kFloat32;
+  const bool is_reduced = type != precision, fast_math = is_reduced || (type == DType::kFloat16 && one_in(2));
   const Index channels = c.groups * c.outputs;
-  const Array input = Array::random(type, c.input_shape());
-  const Array weight = Array::random(type, c.weight_shape(), 1 / std::sqrt(c.inputs * c.taps())),
+  const Array input = Array::random(precision, c.input_shape()).as(type);
+  const Array weight = Array::random(precision, c.weight_shape(), 1 / std::sqrt(c.inputs * c.taps())),
               planar = c.planar(weight);
   const Array bias = one_in(4) ? Array{} : Array::random(DType::kFloat32, {channels});
   const Array residual = c.transposed || one_in(2) ? Array{} : Array::random(type, c.output_shape());
@@ -170,7 +172,8 @@ void check(const Case& c) {
 
   const bool is_3x3 = !c.transposed && c.axes[2].kernel == 3 && (c.rank == 1 || c.axes[1].kernel == 3) &&
                       c.axes[1].stride * c.axes[2].stride == 1;
-  const ArgumentList description = c.description(is_3x3 && one_in(2) ? Algorithm::kWinograd : Algorithm::kAutomatic);
+  const ArgumentList description =
+      c.description(is_3x3 && one_in(2) ? Algorithm::kWinograd : Algorithm::kAutomatic, fast_math);
   ArgumentList query{input, planar};
   query.insert(query.end(), description.begin(), description.end());
   const Machine preparer = any_machine();
@@ -182,7 +185,10 @@ void check(const Case& c) {
   arguments.insert(arguments.end(), {Index(f.kind), double(f.a), double(f.b), slopes, residual_last, gate, Values{},
                                      Shape(3), Array{}, false});
   for (const Machine& machine : every_machine()) {
-    expect_activated(machine.run(operators::convolution, arguments), expected, ends_with_activation ? f : Activation{});
+    const Array result = machine.run(operators::convolution, arguments);
+    const Activation last = ends_with_activation ? f : Activation{};
+    is_reduced ? expect_reduced(result, expected, last, precision)
+               : expect_activated(result, expected, last, fast_math);
   }
 }
 

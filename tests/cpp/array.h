@@ -27,6 +27,9 @@ struct Array {
   // Floats are normal with that deviation, 8-bit values cover their range, and int32 values are biases.
   static Array random(DType type, const Shape& sizes, double deviation = 1);
 
+  // The same values in another type.
+  Array as(DType other) const { return *this ? of(other, sizes, values()) : Array{}; }
+
   explicit operator bool() const { return bool(memory); }
   Tensor tensor() const { return {bool(memory), memory ? memory->data() : nullptr, type, sizes, strides}; }
   Values values() const;

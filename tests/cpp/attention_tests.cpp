@@ -60,9 +60,10 @@ const Suite kAttention("attention", [] {
   const Index width = one_in(2) ? depth : size_up_to(20, 70);
   const Index queries = one_in(4) ? 1 : size_up_to(30, 150), keys = size_up_to(40, 600);
   const Index key_batch = one_in(4) ? 1 : batch;
-  const Array query = Array::random(DType::kFloat32, {batch, heads, queries, depth}),
-              key = Array::random(DType::kFloat32, {key_batch, shared, keys, depth}),
-              value = Array::random(DType::kFloat32, {batch, shared, keys, width});
+  const DType precision = one_of({DType::kFloat32, DType::kFloat32, DType::kFloat16, DType::kBFloat16});
+  const auto random = [&](const Shape& shape) { return Array::random(precision, shape).as(DType::kFloat32); };
+  const Array query = random({batch, heads, queries, depth}), key = random({key_batch, shared, keys, depth}),
+              value = random({batch, shared, keys, width});
   const Shape scores_shape{batch, heads, queries, keys};
   Array mask = random_mask(scores_shape);
   const Values masks = mask ? broadcast(mask.values(), mask.sizes, scores_shape) : Values(count_of(scores_shape));
@@ -93,9 +94,13 @@ const Suite kAttention("attention", [] {
   }
   const bool by_depth = one_in(2);
   const double given_scale = by_depth ? scale * std::sqrt(double(depth)) : scale;
-  const ArgumentList arguments{query, key, value, mask, given_scale, fill, causal, true_hides, zeroes, by_depth};
-  for (const Machine& machine : every_machine())
-    expect_activated(machine.run(operators::attention, arguments), expected, {});
+  const ArgumentList arguments{query,  key,        value,  mask,     given_scale,     fill,
+                               causal, true_hides, zeroes, by_depth, Index(precision)};
+  for (const Machine& machine : every_machine()) {
+    const Array result = machine.run(operators::attention, arguments);
+    precision == DType::kFloat32 ? expect_activated(result, expected, {})
+                                 : expect_reduced(result, expected, {}, precision);
+  }
 });
 
 const Suite kEmbedding("embedding", [] {
@@ -111,11 +116,12 @@ const Suite kEmbedding("embedding", [] {
     expected.insert(expected.end(), table.begin() + entry * width, table.begin() + (entry + 1) * width);
   }
   const Machine machine = any_machine();
-  expect_equal(machine.run(operators::embedding, {weight, Array::of(DType::kInt32, shape, indices)}), expected);
+  expect_equal(machine.run(operators::embedding, {weight, Array::of(DType::kInt32, shape, indices), one_in(2)}),
+               expected);
 
   indices[between(0, indices.size() - 1)] = double(one_of<Index>({-1, entries, INT32_MAX, INT32_MIN}));
   try {
-    machine.run(operators::embedding, {weight, Array::of(DType::kInt32, shape, indices)});
+    machine.run(operators::embedding, {weight, Array::of(DType::kInt32, shape, indices), false});
   } catch (const std::out_of_range&) {
     return;
   }

@@ -63,8 +63,12 @@ const Suite kChosen("conv2d", [] {
 });
 
 const Suite kDirect("direct", [] {
-  const FloatCase test(LayerCase::random(Algorithm::kDirect));
-  one_in(3) ? test.check_conv2d() : test.check_prepared({});
+  FloatCase test(LayerCase::random(Algorithm::kDirect));
+  test.layer.fast_math = test.input.type == DType::kFloat16 && !one_in(3);
+  const Packing packing = Packing(between(0, 2));
+  if (one_in(3) || !can_pack(test.input.type, Index(packing)))
+    return one_in(3) ? test.check_conv2d() : test.check_prepared({});
+  test.check_prepared({.packing = packing});
 });
 
 const Suite kDepthwise("depthwise", [] {
@@ -103,7 +107,8 @@ const Suite kWinograd("winograd", [] {
   if (layer.groups == 1 && layer.dilation() == Shape{1, 1} && one_in(2)) {
     return test.check_public(operators::winograd_conv2d, {layer.padding()}, {layer.fast_math, Index(tile.outputs)});
   }
-  test.check_prepared({Form::kWinograd, test.allows_half() && side_of(tile) <= kMaxHalfSide, place});
+  const bool half = test.allows_half() && side_of(tile) <= kMaxHalfSide;
+  test.check_prepared({Form::kWinograd, half, place, half && one_in(2) ? Packing::kOwnType : Packing::kFloat32});
 });
 
 }  // namespace

@@ -90,7 +90,7 @@ Values real_values(const Array& array, const Encoding& encoding) {
   return values;
 }
 
-void expect_activated(const Array& result, const Values& sums, const Activation& activation, bool fast_math) {
+static void expect_near(const Array& result, const Values& sums, const Activation& activation, double bound) {
   // Operands are scaled so that a typical sum is 1. That is the floor, since a few outputs may all have cancelled.
   double largest = 1;
   Values expected;
@@ -98,7 +98,15 @@ void expect_activated(const Array& result, const Values& sums, const Activation&
     expected.push_back(activate(activation, sum));
     if (std::isfinite(sum)) largest = std::max({largest, std::abs(sum), std::abs(expected.back())});
   }
-  expect_within(result, expected, tolerance(result.type, fast_math) * largest);
+  expect_within(result, expected, bound * largest);
+}
+
+void expect_activated(const Array& result, const Values& sums, const Activation& activation, bool fast_math) {
+  expect_near(result, sums, activation, tolerance(result.type, fast_math));
+}
+
+void expect_reduced(const Array& result, const Values& sums, const Activation& activation, DType precision) {
+  expect_near(result, sums, activation, tolerance(precision, true));
 }
 
 void expect_equal(const Array& result, const Values& expected) { expect_within(result, expected, 0); }

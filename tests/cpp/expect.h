@@ -16,6 +16,8 @@ Values real_values(const Array& array, const Encoding& encoding);
 
 // The result is activation(sums), and is NaN or infinite just where that is.
 void expect_activated(const Array& result, const Values& sums, const Activation& activation, bool fast_math = false);
+// The same for a float32 result of products that may be in that type, on values which it holds exactly.
+void expect_reduced(const Array& result, const Values& sums, const Activation& activation, DType precision);
 void expect_equal(const Array& result, const Values& expected);
 // The result is activation(real), as float32 or as the nearest 8-bit value.
 void expect_encoded(const Array& result, const Values& real, const Activation& activation, const Encoding& encoding);

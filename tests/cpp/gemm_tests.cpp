@@ -1,8 +1,12 @@
 #include <cmath>
+#include <numeric>
 
+#include "core/scratch.h"
 #include "expect.h"
 #include "harness.h"
 #include "invoke.h"
+#include "kernels/select.h"
+#include "ops/epilogue.h"
 
 namespace armops::test {
 namespace {
@@ -60,14 +64,19 @@ struct Product {
 };
 
 // Weights prepared on one instruction set must serve the others.
-Array prepared(const Array& b) { return any_machine().run(operators::prepare_gemm, {b}); }
+Array prepared(const Array& b) {
+  const Index packings = b.type == DType::kBFloat16 ? 3 : b.type == DType::kFloat16 ? 2 : 1;
+  return any_machine().run(operators::prepare_gemm, {b, one_in(2) ? packings - 1 : between(0, packings - 1)});
+}
 
 Array gemm(const Machine& machine, const Array& a, const Array& b, bool prepares, const Array& c = {},
-           const Array& residual = {}, double alpha = 1, double beta = 1, const Activation& f = {}) {
-  if (!prepares) return machine.run(operators::gemm, {a, b, c, alpha, beta, Index(f.kind), double(f.a), double(f.b)});
+           const Array& residual = {}, double alpha = 1, double beta = 1, const Activation& f = {},
+           bool fast_math = false) {
+  if (!prepares)
+    return machine.run(operators::gemm, {a, b, c, alpha, beta, Index(f.kind), double(f.a), double(f.b), fast_math});
   const Shape operand = joined({Index(b.type)}, b.sizes);
-  return machine.run(operators::gemm_prepared,
-                     {a, prepared(b), operand, c, residual, alpha, beta, Index(f.kind), double(f.a), double(f.b)});
+  return machine.run(operators::gemm_prepared, {a, prepared(b), operand, c, residual, alpha, beta, Index(f.kind),
+                                                double(f.a), double(f.b), fast_math});
 }
 
 const Suite kFloat("gemm", [] {
@@ -83,10 +92,55 @@ const Suite kFloat("gemm", [] {
   for (double& sum : sums) sum *= alpha;
   product.add(sums, c, beta);
   product.add(sums, residual, 1);
+  const bool fast_math = type == DType::kFloat16 && !one_in(3),
+             widens = type != DType::kFloat32 && prepares && one_in(2);
+  const auto given = [&](const Array& array) { return widens ? array.as(DType::kFloat32) : array; };
   for (const Machine& machine : every_machine()) {
-    expect_activated(gemm(machine, a, b, prepares, c, residual, alpha, beta, activation), sums, activation);
+    const Array result =
+        gemm(machine, given(a), b, prepares, given(c), given(residual), alpha, beta, activation, fast_math);
+    widens&& fast_math ? expect_reduced(result, sums, activation, type)
+                       : expect_activated(result, sums, activation, fast_math);
   }
 });
+
+// In half precision alone, a sum of 2,048 equal terms stops growing.
+const Suite kDeep(
+    "gemm_deep",
+    [] {
+      const Index depth = 300'000;
+      const Array a = Array::of(DType::kFloat16, {2, depth}, Values(2 * depth, 0.0625)),
+                  b = Array::of(DType::kFloat16, {depth, 1}, Values(depth, 0.046875));
+      const Array panels = any_machine().run(operators::prepare_gemm, {b, Index(1)});
+      const ArgumentList arguments{a,  panels, Shape{Index(b.type), depth, 1}, Array{}, Array{}, 1., 1., Index(0), 0.,
+                                   0., true};
+      const Array result = Machine{&available_kernels()[0], 1}.run(operators::gemm_prepared, arguments);
+      expect_activated(result, Values(2, depth * 0.0625 * 0.046875), {}, true);
+    },
+    Suite::kOnce);
+
+// Every float16, through each activation that has a half-precision form.
+const Suite kHalfActivations(
+    "half_activations",
+    [] {
+      using enum ActivationKind;
+      for (const ActivationKind kind : {kLeakyRelu, kHardsigmoid, kHardswish, kSilu, kGelu, kGeluTanh}) {
+        const Array values = Array::allocate(DType::kFloat16, {1 << 16}, {1});
+        std::iota(buffer_at<uint16_t>(values.memory->data(), 0), buffer_at<uint16_t>(values.memory->data(), 2 << 16),
+                  0);
+        const Values before = values.values();
+        const Activation f{kind, 0.1f, 0};
+        Epilogue{f}.apply(available_kernels()[0], {values.memory->data(), values.type, 0, 1, 1 << 16, 0});
+        const Values after = values.values();
+        for (size_t i = 0; i < before.size(); ++i) {
+          if (std::isinf(before[i])) continue;
+          const double exact = activate(f, before[i]),
+                       allowed = 1.5e-3 * std::max(std::abs(exact), std::min(std::abs(before[i]), 1.)) + 1e-7;
+          require(std::isnan(exact) ? std::isnan(after[i]) : std::abs(after[i] - exact) <= allowed, "activation ",
+                  Index(kind), " of ", before[i], " is ", after[i], ", not ", exact);
+        }
+      }
+    },
+    Suite::kOnce);
 
 const Suite kEightBit("gemm_8bit", [] {
   const Product product;

@@ -1,9 +1,12 @@
 #include "invoke.h"
 
+#include <algorithm>
+#include <cmath>
 #include <latch>
 #include <list>
 #include <thread>
 
+#include "expect.h"
 #include "harness.h"
 #include "kernels/select.h"
 
@@ -88,8 +91,44 @@ Summary Machine::plan(const Operator& op, const ArgumentList& arguments) const {
 }
 
 Array Machine::run(const Operator& op, const ArgumentList& arguments) const {
+  if (one_in(4)) check_storage(op, arguments);
+  return run_as(op, arguments, {});
+}
+
+void Machine::check_storage(const Operator& op, const ArgumentList& arguments) const {
+  ListReader reader(arguments);
+  const std::unique_ptr<Op> planned = op.make(reader, {*kernels, threads, thread_costs});
+  const Storage storage = planned->storage();
+  if (planned->type != DType::kFloat32 || !(storage.moves || storage.reads)) return;
+  const DType narrow = storage.only.value_or(one_of({DType::kFloat16, DType::kBFloat16}));
+  ArgumentList stored = arguments;
+  Slot slot = 0;
+  const auto store = [&](Array& array) {
+    if (array && ((storage.reads & bit_of(slot++) && !one_in(3)) || storage.moves)) array = array.as(narrow);
+  };
+  const auto for_each_array = [](ArgumentList& list, auto visit) {
+    for (Argument& argument : list) {
+      if (Array* array = std::get_if<Array>(&argument)) visit(*array);
+      if (auto* arrays = std::get_if<std::vector<Array>>(&argument))
+        std::for_each(arrays->begin(), arrays->end(), visit);
+    }
+  };
+  for_each_array(stored, store);
+  ArgumentList widened = stored;
+  for_each_array(widened, [&](Array& array) { array = array.type == narrow ? array.as(DType::kFloat32) : array; });
+  const DType output = storage.moves || (storage.writes && !one_in(3)) ? narrow : DType::kFloat32;
+  const Values expected = run_as(op, widened, {}).values();
+  const auto overflows = [](double value) { return std::isfinite(value) && std::abs(value) > 6e4; };
+  if (std::any_of(expected.begin(), expected.end(), overflows)) return;
+  const Array result = run_as(op, stored, output);
+  require(result.type == output, "the output is ", result.type, ", not ", output);
+  if (storage.moves) return expect_equal(result, expected);
+  storage.rounds ? expect_reduced(result, expected, {}, narrow) : expect_activated(result, expected, {});
+}
+
+Array Machine::run_as(const Operator& op, const ArgumentList& arguments, std::optional<DType> output_type) const {
   describe(*this, arguments);
-  Context context{*kernels, threads, thread_costs};
+  Context context{.kernels = *kernels, .threads = threads, .thread_costs = thread_costs, .output_type = output_type};
   ListReader reader(arguments);
   std::unique_ptr<Op> planned = op.make(reader, context);
   if (planned->sizes.size() && planned->pieces().empty() && one_in(2)) {

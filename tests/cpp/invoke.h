@@ -20,7 +20,12 @@ struct Machine {
   Summary plan(const Operator& op, const ArgumentList& arguments) const;
   // The result is read-only, since it may be the next call's prepared weights.
   // Some runs ask for an output with gaps between its rows, as a piece of a concatenation has.
+  // Some are also made with float32 values stored in 16 bits, as in a stretch, and must then agree.
   Array run(const Operator& op, const ArgumentList& arguments) const;
+
+ private:
+  Array run_as(const Operator& op, const ArgumentList& arguments, std::optional<DType> output_type) const;
+  void check_storage(const Operator& op, const ArgumentList& arguments) const;
 };
 
 // One for each instruction set. Some have several threads, which they use even for small cases, and tiny caches.

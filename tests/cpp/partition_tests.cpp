@@ -45,7 +45,7 @@ void expect_even_layer(Index inputs, Index outputs, Index size, Index kernel, In
 }
 
 void expect_even_product(const Shape& a, const Shape& b) {
-  expect_even(operators::gemm, {shaped(a), shaped(b), Array{}, 1., 1., Index(0), 0., 0.});
+  expect_even(operators::gemm, {shaped(a), shaped(b), Array{}, 1., 1., Index(0), 0., 0., false});
 }
 
 // Each has enough work to repay waking all the threads.

@@ -108,19 +108,25 @@ class Network {
 
   Recorder r;
   std::vector<Index> images{0};
+  DType precision = DType::kFloat32;
   bool is_planar = false;  // The next layer's output.
 
   Index convolve(Index input, Algorithm algorithm, Index outputs, const Extent& y, const Extent& x) {
     const Shape shape = r[input].sizes;
     const bool is_depthwise = algorithm == Algorithm::kDepthwise;
     const LayerCase layer{
-        shape[0], is_depthwise ? shape[1] : 1, is_depthwise ? 1 : shape[1], is_depthwise ? 1 : outputs, y, x,
-        algorithm};
+        shape[0],  is_depthwise ? shape[1] : 1, is_depthwise ? 1 : shape[1], is_depthwise ? 1 : outputs, y, x,
+        algorithm, precision != DType::kFloat32};
     const Activation f = random_clamp();
-    const Form form = algorithm == Algorithm::kWinograd ? Form{Form::kWinograd, false, int(between(0, 1))}
-                                                        : Form{is_depthwise ? Form::kDepthwise : Form::kDirect};
+    const bool half = precision == DType::kFloat16;
+    const Packing packing = half                            ? Packing::kOwnType
+                            : precision == DType::kBFloat16 ? Packing::kFours
+                                                            : Packing::kFloat32;
+    const Form form = algorithm == Algorithm::kWinograd ? Form{Form::kWinograd, half, int(between(0, 1))}
+                      : is_depthwise                    ? Form{Form::kDepthwise, half}
+                                                        : Form{.packing = packing};
     const Shape integers = layer.integers(Index(is_planar ? Layout::kContiguous : Layout::kChannelsLast), f.kind);
-    const Array weight = Array::random(DType::kFloat32, layer.weight(), 1 / std::sqrt(layer.depth()));
+    const Array weight = Array::random(precision, layer.weight(), 1 / std::sqrt(layer.depth()));
     const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
     const std::vector<Index> alike = with_shape(layer.output(), -1);
     const Array residual = alike.empty() || one_in(2) ? Array{} : r[alike[between(0, alike.size() - 1)]];
@@ -281,6 +287,7 @@ void launch_in_turn(Index workers, Work work, void* context) {
 
 const Suite kRandomPrograms("stretch", [] {
   Network network({size_up_to(2, 6), between(1, 12), size_up_to(24, 60), between(1, 24)});
+  network.precision = one_of({DType::kFloat32, DType::kFloat32, DType::kFloat16, DType::kBFloat16});
   for (Index steps = between(1, 9); steps > 0 && count_of(network.r[network.images.back()].sizes) < 60'000; --steps)
     network.add_step();
   std::vector<Index> outputs{network.images.back()};
@@ -296,6 +303,10 @@ const Suite kRandomPrograms("stretch", [] {
     require(result.sizes == expected.sizes, "output ", i, " has shape ", Integers(result.sizes));
     const Values got = result.values(), wanted = expected.values();
     // Values are of the order of 1, and pass through at most nine layers with an error of 1e-5 each.
+    if (network.precision != DType::kFloat32) {
+      expect_reduced(result, wanted, {}, network.precision);
+      continue;
+    }
     for (size_t j = 0; j < got.size(); ++j)
       require(std::abs(got[j] - wanted[j]) < 2e-4, "element ", j, " of output ", i, " is ", got[j], ", not ",
               wanted[j]);
@@ -345,6 +356,32 @@ const Suite kNoCopies(
       Runner runner(network.r, {layer(network.join(features, 1), 3)});
       for (const Task& task : runner.plan(available_kernels()[0], 1).schedule().tasks)
         require(task.op->summary().algorithm != "copy", "step ", task.step->number, " copies");
+    },
+    Suite::kOnce);
+
+const Suite kStorage(
+    "stretch_in_16_bits",
+    [] {
+      for (const DType precision : {DType::kFloat16, DType::kBFloat16}) {
+        Network network({1, 4, 6, 5});
+        network.precision = precision;
+        Index outputs = 4;  // All differ, so that no layer takes a residual.
+        const auto layer = [&](Index input) {
+          return network.convolve(input, Algorithm::kDirect, ++outputs, {6, 1}, {5, 1});
+        };
+        const Index first = layer(0), joined = network.join({network.slice(first, 1, 0, 2), layer(first)}, 1);
+        const Index returned = layer(joined);
+        Runner runner(network.r, {returned, layer(returned)});
+        for (const Kernels& kernels : available_kernels()) {
+          const bool has_arithmetic = precision == DType::kFloat16 ? bool(kernels.half) : bool(kernels.bfloat16);
+          const Graph& graph = runner.plan(kernels, 1).graph();
+          for (size_t node = 0; node < graph.stored.size(); ++node) {
+            const DType expected = has_arithmetic && node + 2 < graph.stored.size() ? precision : DType::kFloat32;
+            const DType found = graph.values[graph.values.size() - graph.stored.size() + node].type;
+            require(found == expected, "on ", kernels.name, " node ", node, " is ", found, ", not ", expected);
+          }
+        }
+      }
     },
     Suite::kOnce);
 

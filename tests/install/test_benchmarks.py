@@ -61,7 +61,8 @@ def test_a_family_is_judged_in_board_cycles_against_float32_peers():
     theirs = {"ncnn-float32": cycles(80, 800), "onnxruntime-float32": cycles(140, 80), "ncnn-float16": cycles(40, 80)}
     peers = Results({}, {key: theirs})
     assert arm.families(ours, peers, arm.N1).speedups == {"detector": 1.5}
-    assert arm.family_speedups(ours, peers, arm.N1, sixteen_bits=True) == {"detector": 0.5}
+    half = Results({}, {("families-16", *key[1:]): {"float16": cycles(15, 80)}})
+    assert arm.families_in_16_bits(half, peers, arm.N1).speedups == {"detector": 2}
 
 
 def test_the_stored_arm_figures_share_todays_pricing_and_cover_every_familys_peers():

@@ -11,27 +11,29 @@ from ..nn import _stand_ins
 from ..nn._convert import convert
 from .accelerated.captures import Captures, has_weights
 from .accelerated.entries import Entry
-from .arguments import require_module
+from .arguments import require_module, require_precision
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def accelerate(model: Model, *, precision: None = None, fast_math: bool = False, algorithm: str | None = None) -> Model:
+def accelerate(
+    model: Model, *, precision: str | None = None, fast_math: bool = False, algorithm: str | None = None
+) -> Model:
     """Makes the calls of `model` that need no gradient run fused on our kernels, in place, and returns `model`.
 
     It keeps its class, methods, hooks and state_dict, and still trains. Its first call takes some seconds, and so does
     the first at a second size. `algorithm="direct"` rules Winograd out. `restore` undoes it.
+    `precision="float16"` or `"bfloat16"` gives those calls 16-bit weights, and 16-bit arithmetic on CPUs that have it.
     """
     require_module(model)
-    if precision is not None:
-        raise ValueError(f"precision is {precision!r}; it must be None, which computes in the model's own type")
+    require_precision(precision, model.named_parameters())
     if isinstance(model, FrozenModule):
         raise TypeError("model is frozen, so it already runs fused; pass the original model")
     if isinstance(model, torch.jit.ScriptModule) or _torch.is_compiled(model):
         raise TypeError("model is compiled or a TorchScript module, which cannot be captured; pass the original model")
     convert(model, bool(fast_math), algorithm)
     _stand_ins.remove_stand_ins(model)
-    captures = Captures(bool(fast_math), algorithm)
+    captures = Captures(bool(fast_math), algorithm, precision)
     for module in model.modules():
         if module is model or _is_worth_capturing(module):
             for name in _entry_names(module):

@@ -1,11 +1,12 @@
 """Checks on what users pass to `optimize`, `quantize` and `explain`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._ops.encoding import precision_type
 from .._ops.schema import Operator, bind
 
 
@@ -35,6 +36,16 @@ def require_inference_model(model: nn.Module, tensors: list[Tensor]) -> None:
     for name, tensor in (*model.named_parameters(), *[("an example input", tensor) for tensor in tensors]):
         if not tensor.is_cpu:
             raise ValueError(f"{name} is on {tensor.device}; the model and its inputs must be on the CPU")
+
+
+def require_precision(precision: str | None, weights: Iterable[tuple[str, Tensor]]) -> None:
+    dtype = precision_type(precision)
+    for name, weight in weights if dtype else ():
+        if weight.is_floating_point() and weight.dtype not in (torch.float32, dtype):
+            raise ValueError(
+                f"precision is {precision!r}, but the model's {name} is {weight.dtype}; "
+                "pass the float32 model, or leave precision out"
+            )
 
 
 def _require_eval(module: nn.Module, path: str) -> None:

@@ -16,9 +16,10 @@ from torch import Tensor
 
 from .. import _torch
 from .._capture.export import plain_inference
-from .._ops.schema import Operator, arm, bind
+from .._ops.schema import Operator, bind
 from .._runtime.frozen import FrozenModule
 from .._runtime.program import compile_body
+from .._runtime.saving.weights import type_of
 from .._runtime.steps import Body, Step, find_operator
 from .similarity import Batch, as_vector, measured
 
@@ -28,7 +29,7 @@ _RESHAPES = ("aten.reshape.default", "aten.squeeze.dim", "operator:getitem")
 @dataclasses.dataclass
 class LayerError:
     step: Step  # The reference's.
-    dtype: torch.dtype | None = None  # Of the module's arithmetic, or None if it has no such layer.
+    dtype: torch.dtype | None = None  # Of the module's weights, or None if it has no such layer.
     reason: str = ""
     error: float = 0.0  # Squared, relative to the outputs, and a mean over the batches.
 
@@ -106,7 +107,7 @@ def _add_batch(errors: dict[Any, LayerError], reference: _Stepper, module: _Step
     def record(index: int, operator: Any, args: Any, kwargs: Any) -> Any:
         output = operator(*args, **kwargs)
         if index in layer_at:
-            layer_at[index].dtype = torch.int8 if operator is arm._linear_dynamic.default else args[0].dtype
+            layer_at[index].dtype = type_of(args[1]) if args[0].is_floating_point() else args[0].dtype
             layer_at[index].reason = module.body.steps[index].note.reason
         if index in place_of and (value := _unrounded(operator, args, kwargs, output)) is not None:
             values[place_of[index]] = value

@@ -5,12 +5,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch import nn
 from torch.fx import GraphModule
 
 from .. import _torch
-from .._ops.encoding import require_model_algorithm
+from .._ops.encoding import precision_type, require_model_algorithm
 from .._rewrite.encode import UnencodableError
 from .._rewrite.lowering.layers import Target
+from .arguments import require_precision
 from .dynamo.graphs import Graph, copy_of
 from .dynamo.operators import devices_of, is_inference, use_public_operators
 
@@ -18,12 +20,14 @@ from .dynamo.operators import devices_of, is_inference, use_public_operators
 def backend(
     module: GraphModule, example_inputs: list[Any], mode: str | None = None, options: dict[str, Any] | None = None
 ) -> Callable[..., Any]:
-    """`options` may hold `fast_math` and `algorithm`. The rest of them, and `mode`, are Inductor's."""
+    """`options` may hold `precision`, `fast_math` and `algorithm`. The rest of them, and `mode`, are Inductor's."""
     inductor = {**_torch.inductor_options(mode or "default"), **(options or {})}
     fast_math = bool(inductor.pop("fast_math", False))
     require_model_algorithm(algorithm := inductor.pop("algorithm", None))
+    precision = inductor.pop("precision", None)
+    require_precision(precision, [("weight", each) for each in example_inputs if isinstance(each, nn.Parameter)])
     _torch.check_inductor_options(inductor)  # A graph may leave Inductor nothing to compile.
-    target = Target(fast_math, algorithm=algorithm)
+    target = Target(fast_math, algorithm=algorithm, precision=precision_type(precision))
     is_rewritten = is_inference(module) and "cpu" in devices_of(example_inputs)
     use_public_operators(module, convolutions=not is_rewritten, target=target)
     compiled: Callable[..., Any] = (

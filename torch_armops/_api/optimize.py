@@ -7,7 +7,7 @@ from .._ops.encoding import require_model_algorithm
 from .._rewrite.build import freeze, traced_and_fused
 from .._runtime.structure import flatten_call
 from .._runtime.tuning import require_flag, tuned
-from .arguments import as_call, require_inference_model
+from .arguments import as_call, require_inference_model, require_precision
 
 
 def optimize(
@@ -15,6 +15,7 @@ def optimize(
     example_inputs: Any,
     *,
     fast_math: bool = False,
+    precision: str | None = None,
     algorithm: str | None = None,
     fixed_size: bool = False,
     tune: bool = False,
@@ -23,6 +24,8 @@ def optimize(
 
     `example_inputs` is a tuple of arguments, or a dict of keyword arguments. Algorithms are chosen for its sizes, and
     other sizes work too. A graph that torchao's PT2E flow has quantised runs on the 8-bit kernels.
+    `precision="float16"` or `"bfloat16"` gives a float32 model 16-bit weights, and 16-bit arithmetic on CPUs that have
+    it. Its inputs and outputs stay float32. Layers that come near float16's limits on the example stay float32.
     `algorithm="direct"` rules Winograd out.
     With `fixed_size`, only the example's sizes are traced, which is quicker, and others are refused.
     With `tune`, each convolution's algorithms are timed on this machine, which takes a few seconds.
@@ -31,7 +34,13 @@ def optimize(
     require_model_algorithm(algorithm)
     tensors, inputs = flatten_call(*as_call("example_inputs", example_inputs))
     require_inference_model(model, tensors)
-    options = {"fast_math": bool(fast_math), "algorithm": algorithm, "fixed_size": bool(fixed_size)}
+    require_precision(precision, model.named_parameters())
+    options = {
+        "precision": precision,
+        "fast_math": bool(fast_math),
+        "algorithm": algorithm,
+        "fixed_size": bool(fixed_size),
+    }
     with freezing("optimizing"):
-        module = freeze(model, inputs, *traced_and_fused(model, inputs, tensors, fixed_size), options)
+        module = freeze(model, inputs, *traced_and_fused(model, inputs, tensors, fixed_size), options, tensors)
         return tuned(module) if tune else module

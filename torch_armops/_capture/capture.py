@@ -12,11 +12,11 @@ from .._runtime import forks
 from .._runtime.acceptance import require_separate
 from .._runtime.frozen import depth_of_the_call
 from .._runtime.structure import Structure
-from .comparison import compare, map_once, record_orders, run_model
+from .comparison import compare, interpret, map_once, run_model
 from .copies import named_weights, private_copy
 from .export import FreeSizes, export, plain_inference
 from .failures import WAYS_OUT, explained, raise_if_out_of_memory
-from .layouts import memory_order, pin_output, sees_strides
+from .layouts import OrderRecorder, memory_order, pin_output, sees_strides
 from .nodes import example_size, value
 from .progress import progress
 from .state import Snapshot, Values
@@ -212,6 +212,6 @@ def _use_real_strides(traced: Trace, tensors: Sequence[Tensor], expected: Sequen
     strided = [(i, real) for i, real in zip(indices, expected, strict=True) if real.layout == torch.strided]
     if not _reads_strides(traced) and all([*map(example_size, fakes[i].stride())] == [*x.stride()] for i, x in strided):
         return
-    results = record_orders(traced, tensors)
+    results = interpret(traced, tensors, OrderRecorder)
     for index, tensor in strided:
         pin_output(traced.graph, index, results[index], tensor)

@@ -14,7 +14,7 @@ from .._ops.schema import Operator, bind
 from .._runtime.structure import Structure, flatten, unflatten
 from .export import call_flat, never_rewinding, plain_inference, quiet, same_layout
 from .failures import raise_if_out_of_memory, summary
-from .layouts import OrderRecorder
+from .layouts import Runner
 from .nodes import is_random
 from .state import Snapshot
 from .trace import Trace
@@ -143,9 +143,9 @@ def run_graph(traced: Trace, tensors: Sequence[Tensor], seed: int = 0, precise: 
     return _run(call, traced, tensors, seed, precise)
 
 
-def record_orders(traced: Trace, tensors: Sequence[Tensor]) -> list[Any]:
-    """Runs the graph with an `OrderRecorder`, and returns all of its results."""
-    return _run(lambda copies: (traced.run(copies, OrderRecorder), None), traced, tensors, 0, False).results
+def interpret(traced: Trace, tensors: Sequence[Tensor], interpreter: type[Runner]) -> list[Any]:
+    """Runs the graph with that, and returns all of its results."""
+    return _run(lambda copies: (traced.run(copies, interpreter), None), traced, tensors, 0, False).results
 
 
 def _gap(a: Tensor, b: Tensor) -> float:

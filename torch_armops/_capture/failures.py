@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from .._ops.encoding import PRECISIONS
 from .._runtime.structure import Structure, UnsupportedValueError, unflatten
 from .export import plain_inference, quiet
 from .state import Snapshot
@@ -54,6 +55,13 @@ def _why_the_call_fails(model: nn.Module, inputs: Structure, tensors: list[Tenso
         return None
     cause = f"the model itself fails on the example inputs, with {type(error).__name__}: {summary(error)}"
     args, kwargs = unflatten(inputs, iter(tensors))
+    halves = {weight.dtype for weight in model.parameters()} & set(PRECISIONS.values())
+    if len(halves) == 1 and any(tensor.dtype == torch.float32 for tensor in tensors):
+        name = str(halves.pop()).removeprefix("torch.")
+        return (
+            f"{cause}\nThe model is {name}, but an example input is float32. Cast the example too, "
+            f"or pass the float32 model with precision={name!r}, whose inputs and outputs stay float32"
+        )
     if len(args) > 1 and failure(-1) is None:
         return (
             f"{cause}\nIt runs without the last of them. If those are labels, as a DataLoader yields, "

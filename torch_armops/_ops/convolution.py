@@ -52,7 +52,7 @@ class Convolution(NamedTuple):
         """The ordinary 2-D layer whose weights, from `planar`, are prepared for this one."""
         outputs, inputs, *kernel = self.weight_shape
         if self.transposed:
-            return Layer(outputs, inputs, 1, math.prod(kernel), groups=self.groups)
+            return Layer(outputs, inputs, 1, math.prod(kernel), groups=self.groups, fast_math=int(self.fast_math))
         depth, height, width = (1, 1, *kernel)[-3:]
         top, bottom, left, right = (0, 0, *self.padding)[-4:]
         sweep = (*(1, *self.stride)[-2:], left, right, top, bottom, *(1, *self.dilation)[-2:])
@@ -61,6 +61,8 @@ class Convolution(NamedTuple):
 
     def planar_input(self, shape: Sequence[int]) -> tuple[int, ...]:
         """For a batch of that shape, the batch on which the planar layer does the same work."""
+        if self.transposed:
+            return (*shape[:2], 1, math.prod(shape[2:]))
         if self.rank < 3:
             return (*shape[:2], *(1, *shape[2:])[-2:])
         return (shape[0] * self.output_sizes(tuple(shape[2:]))[0], shape[1] * self.weight_shape[2], *shape[3:])

@@ -1,10 +1,14 @@
 """The integers that operators take in place of names. They appear in saved programs, so none may change."""
 
+import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+
+from .._native import extension
 
 Pair = int | Sequence[int]
 Padding = int | str | Sequence[int]
@@ -30,6 +34,8 @@ DTYPE_CODES = {
 DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 
 ALGORITHMS = (None, "direct", "winograd", "depthwise")
+
+PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 # Layer.layout: the memory format of the output.
 LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS = range(3)
@@ -70,6 +76,19 @@ def require_model_algorithm(algorithm: str | None) -> None:
     """The others suit only some layers, so a whole model cannot ask for them."""
     if algorithm not in (None, "direct"):
         raise ValueError(f"algorithm is {algorithm!r}; for a whole model it must be None or 'direct'")
+
+
+def precision_type(precision: str | None) -> torch.dtype | None:
+    if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
+        raise ValueError(f"precision is {precision!r}; it must be None, 'float16' or 'bfloat16'")
+    return None if precision is None else PRECISIONS[precision]
+
+
+def matrix_form(dtype: torch.dtype, input_shape: Sequence[int] | None, fast_math: bool) -> int:
+    """The form in which to prepare a matrix on this CPU, for inputs of that shape, or of any."""
+    rows = sys.maxsize if input_shape is None else min(math.prod(input_shape[:-1]), sys.maxsize)
+    form: int = extension.matrix_form(DTYPE_CODES.get(dtype, -1), rows, fast_math)
+    return form
 
 
 def _integers(name: str, value: Pair, lengths: tuple[int, ...]) -> list[int]:

@@ -117,7 +117,7 @@ def _gemm(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
         b_dtype, b_shape = DTYPES[call["operand"][0]], call["operand"][1:]
     columns = b_shape[-1:] if len(b_shape) > 1 else ()
     shape = (*torch.broadcast_shapes(a.shape[:-2], b_shape[:-2]), *a.shape[-2:-1], *columns)
-    return a.new_empty(shape, dtype={torch.uint8: torch.uint32, torch.int8: torch.int32}.get(b_dtype, b_dtype))
+    return a.new_empty(shape, dtype={torch.uint8: torch.uint32, torch.int8: torch.int32}.get(b_dtype, a.dtype))
 
 
 @_fake(arm._linear_dynamic.default)

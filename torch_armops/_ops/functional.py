@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from .. import _torch
 from . import activations
 from .activations import ActivationLike
-from .encoding import DTYPE_CODES, Padding, Pair, algorithm_code, four_paddings, pair
+from .encoding import DTYPE_CODES, Padding, Pair, algorithm_code, four_paddings, matrix_form, pair
 from .schema import Operator, arm
 
 Call = tuple[Operator, tuple[Any, ...]]
@@ -80,10 +80,16 @@ def _run(call: Call) -> Tensor:
 
 
 def _gemm_call(
-    a: Tensor, b: Tensor | PreparedMatrix, c: Tensor | None, alpha: float, beta: float, activation: ActivationLike
+    a: Tensor,
+    b: Tensor | PreparedMatrix,
+    c: Tensor | None,
+    alpha: float,
+    beta: float,
+    activation: ActivationLike,
+    fast_math: bool,
 ) -> Call:
     _require_optional_tensor("c", c)
-    epilogue = (alpha, beta, *activations.parse(activation))
+    epilogue = (alpha, beta, *activations.parse(activation), fast_math)
     if isinstance(b, PreparedMatrix):
         _require_tensors(a=a)
         if torch.is_grad_enabled() and (a.requires_grad or (c is not None and c.requires_grad)):
@@ -101,18 +107,24 @@ def gemm(
     alpha: float = 1.0,
     beta: float = 1.0,
     activation: ActivationLike = None,
+    fast_math: bool = False,
 ) -> Tensor:
     """`activation(alpha * a @ b + beta * c)`, broadcast as in `torch.matmul` and `torch.addmm`.
 
     8-bit operands give exact 32-bit sums, and take no alpha, beta or activation.
+    `fast_math` allows half-precision arithmetic on float16 operands.
     """
-    return _run(_gemm_call(a, b, c, alpha, beta, activation))
+    return _run(_gemm_call(a, b, c, alpha, beta, activation, fast_math))
 
 
-def prepare_gemm(b: Tensor) -> PreparedMatrix:
-    """A snapshot of `b` in the kernels' layout, which `gemm` takes in its place."""
+def prepare_gemm(b: Tensor, *, fast_math: bool = False) -> PreparedMatrix:
+    """A snapshot of `b` in the kernels' layout, which `gemm` takes in its place.
+
+    `gemm` can use its `fast_math` only on a snapshot that was made with it too.
+    """
     _require_tensors(b=b)
-    return PreparedMatrix(arm._prepare_gemm.default(b.detach()), tuple(b.shape), b.dtype)
+    form = matrix_form(b.dtype, None, fast_math)
+    return PreparedMatrix(arm._prepare_gemm.default(b.detach(), form), tuple(b.shape), b.dtype)
 
 
 def _conv2d_call(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _torch
 from .cache import Forms, forms_of
-from .encoding import CHANNELS_LAST, DTYPE_CODES, LIKE_INPUT, Layer
+from .encoding import CHANNELS_LAST, DTYPE_CODES, LIKE_INPUT, Layer, matrix_form
 from .planning import plan_layer
 from .schema import arm, library
 
@@ -34,13 +34,17 @@ def prepared_conv2d(forms: Forms, input: Tensor, weight: Tensor, layer: Layer) -
     return prepared, list(_with_weight_layout(layer, weight))
 
 
-def prepared_linear(forms: Forms, dtype: torch.dtype, weight: Tensor) -> tuple[Tensor, list[int]]:
+def prepared_linear(
+    forms: Forms, dtype: torch.dtype, weight: Tensor, input_shape: torch.Size | None, fast_math: bool
+) -> tuple[Tensor, list[int]]:
     """The `prepared` and `operand` arguments of arm::_gemm_prepared."""
-    arguments: tuple[Tensor, list[int]] | None = forms.calls.get(dtype)
+    call = dtype if dtype is torch.float32 else (dtype, matrix_form(dtype, input_shape, fast_math))
+    arguments: tuple[Tensor, list[int]] | None = forms.calls.get(call)
     if arguments is None:
-        prepared = forms.get(dtype, lambda: arm._prepare_gemm(weight.detach().to(dtype).t()))
+        form = matrix_form(dtype, input_shape, fast_math)
+        prepared = forms.get(call, lambda: arm._prepare_gemm(weight.detach().to(dtype).t(), form))
         arguments = prepared, [DTYPE_CODES.get(dtype, -1), *reversed(weight.shape)]
-        forms.remember(dtype, arguments)
+        forms.remember(call, arguments)
     return arguments
 
 
@@ -54,8 +58,9 @@ def _conv2d_live(input: Tensor, weight: Tensor, layer: Sequence[int], bias: Tens
     return output
 
 
-def linear_live(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    output: Tensor = _gemm_prepared(input, *prepared_linear(forms_of(weight), input.dtype, weight), bias)
+def linear_live(input: Tensor, weight: Tensor, bias: Tensor | None = None, fast_math: bool = False) -> Tensor:
+    operands = input, *prepared_linear(forms_of(weight), input.dtype, weight, input.shape, fast_math), bias
+    output: Tensor = _gemm_prepared(*operands, fast_math=True) if fast_math else _gemm_prepared(*operands)
     return output
 
 
@@ -71,7 +76,7 @@ def _conv2d_live_fake(input: Tensor, weight: Tensor, layer: Sequence[int], bias:
     return output
 
 
-def _linear_live_fake(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _linear_live_fake(input: Tensor, weight: Tensor, bias: Tensor | None = None, fast_math: bool = False) -> Tensor:
     output: Tensor = arm.gemm(input, weight.to(input.dtype).t(), bias)
     return output
 
@@ -80,6 +85,6 @@ library.define("_conv2d_live(Tensor input, Tensor weight, int[] layer, Tensor? b
 library.impl("_conv2d_live", _conv2d_live, "CPU")
 torch.library.register_fake("arm::_conv2d_live", _conv2d_live_fake, lib=library)
 
-library.define("_linear_live(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor")
+library.define("_linear_live(Tensor input, Tensor weight, Tensor? bias=None, bool fast_math=False) -> Tensor")
 library.impl("_linear_live", linear_live, "CPU")
 torch.library.register_fake("arm::_linear_live", _linear_live_fake, lib=library)

@@ -12,6 +12,7 @@ from .._capture.capture import capture, trace_hollow
 from .._capture.copies import hollow_copy, plain_attributes
 from .._capture.nodes import Note, find
 from .._capture.trace import Trace
+from .._ops.encoding import precision_type
 from .._runtime.frozen import FrozenModule, Origin
 from .._runtime.state_dicts import CALIBRATION
 from .._runtime.steps import Buffer
@@ -22,6 +23,9 @@ from .lineage import OPERAND, Lineage
 from .lowering.layers import Target
 from .passes.folds import Folder
 from .pipeline import fuse_graph, lower_graph
+from .precision.lower import lower_precision
+from .precision.ranges import measure_ranges
+from .precision.steps import key_of
 from .quantization.arithmetic import Policy, choose_arithmetic
 from .quantization.grids import Grid, quantize
 from .quantization.sites import apply_quantization
@@ -56,10 +60,19 @@ def _quantize(traced: Trace, options: dict[str, Any], records: Records | None = 
         apply_quantization(traced.graph, choices, policy, options["grids"] or {})
 
 
-def _lower(traced: Trace, constants: Constants, options: dict[str, Any]) -> None:
-    target = Target(options["fast_math"], traced.example_size, options.get("algorithm"))
+def _lower(
+    traced: Trace, constants: Constants, options: dict[str, Any], example: Sequence[Tensor] | None = None
+) -> dict[str, Any]:
+    """Returns the options, with what it has found out from the first trace's `example`."""
+    precision = precision_type(options.get("precision"))
+    target = Target(options["fast_math"], traced.example_size, options.get("algorithm"), precision)
     lower_graph(traced.graph, target, constants.read)
+    if precision == torch.float16 and example is not None:
+        options = options | {"ranges": measure_ranges(traced, example, constants.value)}
+    unmeasured = "float32: it did not run on the example"
+    lower_precision(traced.graph, target, lambda node: options["ranges"].get(key_of(node), unmeasured))
     traced.write_inputs_back()
+    return options
 
 
 def _operands(traced: Trace) -> list[torch.fx.Node]:
@@ -75,12 +88,20 @@ def _program(traced: Trace, references: Mapping[torch.fx.Node, Any]) -> dict[str
 
 
 def freeze(
-    model: nn.Module, inputs: Structure, traced: Trace, constants: Constants, options: dict[str, Any]
+    model: nn.Module,
+    inputs: Structure,
+    traced: Trace,
+    constants: Constants,
+    options: dict[str, Any],
+    example: Sequence[Tensor] = (),
 ) -> FrozenModule:
-    """`options` has `fast_math` and `algorithm`, and for an 8-bit module `grids` and what a `Policy` is made of."""
+    """`options` has `fast_math` and `algorithm`, and for an 8-bit module `grids` and what a `Policy` is made of.
+
+    A `precision` among them needs the `example`.
+    """
     _quantize(traced, options)
     grids = [number for node in find(traced.graph, quantize) for number in Grid.of(node)[:2]]
-    _lower(traced, constants, options)
+    options = _lower(traced, constants, options, example)
     records, constants.operand_names = record_operands(_operands(traced), constants.value)
     names = {node: constants.name(node) for node in needed_constants(traced.graph)}
     borrowed = {x.untyped_storage().data_ptr() for x in traced.weights.values() if x.layout == torch.strided}

@@ -94,7 +94,7 @@ class Lineage:
     refused: list[str] | None = None  # The paths in a fold that would have changed its values.
     offsets: torch.Tensor | None = None  # What was taken from the bias to make up for rounding the weight.
     # Lowering sets these.
-    arithmetic: str = "float"  # Or "int8", or "dynamic" for 8 bits with a scale for each row.
+    arithmetic: str = "float"  # Or a `precision`, or "int8", or "dynamic" for 8 bits with a scale for each row.
     input_scale: float | None = None
 
     def identity(self) -> dict[str, Any]:

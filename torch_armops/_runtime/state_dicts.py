@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .saving.weights import plain_taps
+
 CALIBRATION = "calibration"  # A buffer with an 8-bit module's scales and zero points, so that its state_dict has them.
 
 VERSION_1_KINDS = ("conv1d", "conv2d", "linear", "scale")  # It left any other layer's weight as it was.
@@ -125,12 +127,8 @@ def _is_prepared(tensor: Tensor) -> bool:
 
 
 def _same_prepared(a: Tensor, b: Tensor, rounding: float) -> bool:
-    """The form may differ, but every float form starts with the plain taps. csrc/core/prepared.h has the header."""
-    type_and_shape = slice(12, 56)
-    if not torch.equal(a[type_and_shape], b[type_and_shape]):
-        return False
-    if int(a[12]) <= 1:  # 8-bit.
+    """The form may differ, but every one starts with the plain taps."""
+    first, second = plain_taps(a)[0], plain_taps(b)[0]
+    if first.shape != second.shape or not first.is_floating_point():
         return torch.equal(a, b)
-    groups, outputs, *depth = a[16:56].view(torch.int64).tolist()
-    end = min(len(a), len(b), _HEADER_BYTES + 4 * groups * -(-outputs // 16) * 16 * math.prod(depth))
-    return _same_values(a[_HEADER_BYTES:end].view(torch.float32), b[_HEADER_BYTES:end].view(torch.float32), rounding)
+    return _same_values(first, second, rounding)

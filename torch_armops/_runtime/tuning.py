@@ -87,7 +87,8 @@ def prepared_buffer(step: Step) -> str | None:
     """The name of a convolution's prepared weights, if their form was chosen for a known size."""
     if not step.tuned_for:
         return None
-    prepared = bind(find_operator(step.operator), step.args, step.kwargs).get("prepared")
+    call = bind(find_operator(step.operator), step.args, step.kwargs)
+    prepared = None if call.get("transposed") else call.get("prepared")  # That has only one algorithm.
     return prepared.name if isinstance(prepared, Buffer) else None
 
 

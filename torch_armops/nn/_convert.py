@@ -43,7 +43,7 @@ def convert(model: Model, fast_math: bool = False, algorithm: str | None = None)
                 _change_class(module, ours)
         if _takes_options(module):
             vars(module)["fast_math"] = fast_math
-            if algorithm is not None:
+            if algorithm is not None and stock_class_of(module) is not nn.Linear:
                 vars(module)["algorithm"] = algorithm
     return model
 
@@ -82,8 +82,8 @@ def is_ours(module: nn.Module) -> bool:
 
 
 def _takes_options(module: nn.Module) -> bool:
-    """Whether it is one of our convolutions, or is lazy and will become one."""
-    return issubclass(vars(module).get("cls_to_become") or type(module), ConvolutionOptions)
+    """Whether it is one of our layers, or is lazy and will become one."""
+    return issubclass(vars(module).get("cls_to_become") or type(module), (ConvolutionOptions, Linear))
 
 
 def has_own_forward(module: nn.Module, stock: type[nn.Module]) -> bool:

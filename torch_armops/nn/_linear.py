@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,14 +11,26 @@ from . import _route
 
 
 class Linear(torch.nn.Linear):
-    """`torch.nn.Linear` on our kernels, with the same arguments and state_dict."""
+    """`torch.nn.Linear` on our kernels, with the same arguments and state_dict.
+
+    `fast_math` allows half-precision arithmetic on float16 tensors.
+    """
+
+    fast_math: bool = False
+
+    def __init__(self, *args: Any, fast_math: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fast_math = fast_math
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ", fast_math=True" * bool(self.fast_math)
 
     def prepare(self) -> None:
         """Refreshes the prepared weights. Needed only after writing a few elements through `.data`."""
         weight = self.weight
         cache.forget(weight)
         if type(weight) is torch.nn.Parameter and not _route.why_torch(weight, weight):
-            live.prepared_linear(cache.forms_of(weight), weight.dtype, weight)
+            live.prepared_linear(cache.forms_of(weight), weight.dtype, weight, None, bool(self.fast_math))
 
     def forward(self, input: Tensor) -> Tensor:
         weight: Tensor | None
@@ -27,13 +41,16 @@ class Linear(torch.nn.Linear):
             weight, bias = self.weight, self.bias
         assert weight is not None
         if _route.is_plain_inference(input, weight, bias):
-            return live.linear_live(input, weight, bias)
-        if _route.is_rewritten() or _route.why_torch(input, weight):
+            return live.linear_live(input, weight, bias, self.fast_math)
+        fast_math = bool(self.fast_math)
+        if (_route.is_rewritten() and not (fast_math and weight.dtype == torch.float16)) or _route.why_torch(
+            input, weight
+        ):
             return F.linear(input, weight, bias)
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):
                 input, bias = lowered(input), lowered(bias)
-            output: Tensor = arm._linear_live(input, weight.detach(), bias)
+            output: Tensor = arm._linear_live(input, weight.detach(), bias, fast_math)
         else:
-            output = arm.gemm(input, weight.t(), bias)
+            output = arm.gemm(input, weight.t(), bias, fast_math=fast_math)
         return output

@@ -155,7 +155,8 @@ inline void copy(const Matrix& from, const Matrix& to, Index rows, Index columns
     return from.type == DType::kFloat16 || to.type == DType::kFloat16 ? converted(Float16{}) : converted(BFloat16{});
   }
   if (from.type == DType::kFloat32) return Copy<Float32, Float32>::run(from, to, rows, columns);
-  Copy<Unconverted<U16>, Unconverted<U16>>::run(from, to, rows, columns);
+  using Shorts = uint16_t __attribute__((vector_size(greater(16, sizeof(U16)))));
+  Copy<Unconverted<Shorts>, Unconverted<Shorts>>::run(from, to, rows, columns);
 }
 
 template <class T>

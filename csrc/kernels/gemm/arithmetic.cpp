@@ -7,7 +7,7 @@ namespace {
 
 constexpr bool kIsHalf = kRealType == DType::kFloat16;
 // In float32, the least exact Winograd tile just meets its bound at this depth.
-constexpr Index kMaxDepth = kIsHalf ? 64 : 576;
+constexpr Index kMaxDepth = kIsHalf ? 128 : 576;
 
 void multiply(const GemmArgs& args) {
   if constexpr (!kIsHalf) {

@@ -75,6 +75,7 @@ ARMOPS_INLINE F16 multiply_add_lane(F16 a, F16 b, F16 sum) {
 
 ARMOPS_INLINE F16 at_least(F16 x, F16 low) { return vmaxq_f16(x, low); }
 ARMOPS_INLINE F16 at_most(F16 x, F16 high) { return vminq_f16(x, high); }
+ARMOPS_INLINE F16 maximum(F16 a, F16 b) { return vmaxq_f16(a, b); }
 #endif
 
 ARMOPS_INLINE F32 load_repeated_four(const float* address) { return load<F32>(address); }

@@ -35,8 +35,8 @@ struct WinogradTransforms {
 
 struct WinogradKernels {
   WinogradTransforms tiles[kWinogradTileCount];
-  // From taps[tap][count] to points[point * point_stride][count]. The count is a multiple of kPanel.
-  void (*weights)(WinogradTile, const float* taps, Index tap_stride, Index count, const Matrix& points);
+  // From a row for each tap to a row for each point, in float32 or float16. The count is a multiple of kPanel.
+  void (*weights)(WinogradTile, const Matrix& taps, Index count, const Matrix& points);
 };
 
 }  // namespace armops

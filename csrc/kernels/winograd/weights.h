@@ -6,8 +6,7 @@
 namespace armops {
 namespace {
 
-inline void winograd_weights(WinogradTile tile, const float* taps, Index tap_stride, Index count,
-                             const Matrix& points) {
+inline void winograd_weights(WinogradTile tile, const Matrix& taps, Index count, const Matrix& points) {
   const int side = side_of(tile), tap_rows = tile.axes == 2 ? tile.taps : 1, point_rows = tile.axes == 2 ? side : 1;
   float matrix[kMaxWinogradSide][kMaxWinogradSide];
   for (int point = 0; point < side; ++point) {
@@ -19,7 +18,9 @@ inline void winograd_weights(WinogradTile tile, const float* taps, Index tap_str
       for (int y = 0; y < tap_rows; ++y) {
         F32 sum{};
         for (int t = 0; t < tile.taps; ++t) {
-          sum = multiply_add(load<F32>(taps + (y * tile.taps + t) * tap_stride + i), splat<F32>(matrix[x][t]), sum);
+          const std::byte* place = offset(taps, y * tile.taps + t, i).data;
+          const F32 tap = taps.type == DType::kFloat32 ? load<F32>(place) : from_half(load<U16>(place));
+          sum = multiply_add(tap, splat<F32>(matrix[x][t]), sum);
         }
         across[y] = sum;
       }

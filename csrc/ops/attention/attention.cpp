@@ -8,9 +8,9 @@
 #include "ops/attention/kernels.h"
 #include "ops/attention/request.h"
 #include "ops/copy/staged.h"
+#include "ops/copy/widened.h"
 #include "ops/list.h"
-#include "ops/product/multiply.h"
-#include "ops/product/panels.h"
+#include "ops/product/mixed.h"
 #include "ops/rows.h"
 
 namespace armops {
@@ -53,8 +53,8 @@ class AttentionOp final : public Op {
         causal_(r.causal),
         true_hides_(r.true_hides),
         zeroes_masked_rows_(r.zeroes_masked_rows) {
-    type = r.query.type;
-    sizes = r.checked_output_sizes();
+    type = context.output_type.value_or(r.query.type);
+    sizes = r.checked_output_sizes(context);
     const Index rank = sizes.size();
     Dims order = sizes;
     for (Index dim = 0; dim < rank; ++dim) order[dim] = dim;
@@ -69,14 +69,20 @@ class AttentionOp final : public Op {
     value_depth_ = sizes[rank - 1];
     if (r.scales_by_depth && depth_ > 0) scale_ = float(r.scale / std::sqrt(double(depth_)));
     const double scores = double(element_count(sizes) / value_depth_) * double(keys_) * (causal_ ? 0.5 : 1);
-    const GemmKernel& gemm = kernels_.single->gemm;
-    cycles_ =
-        scores * (double(depth_ + value_depth_) / gemm.macs_per_cycle + tuning::kSoftmaxCycles / double(gemm.lanes));
+    // A few queries would not repay rounding the keys and values.
+    if (sizes[rank - 2] >= tuning::kAttentionStripRows) precision_ = DType(r.precision);
+    packing_ = choose_packing(kernels_, precision_, true, INT64_MAX);
+    cycles_ = scores * (double(depth_ + value_depth_) / gemm().macs_per_cycle +
+                        tuning::kSoftmaxCycles / double(kernels_.single->gemm.lanes));
+    storage_ = storage_for(gemm(), r.query.slot, kNoSlot);
+    if (is_reduced()) storage_.reads = storage_.rounds |= bit_of(key_slot_) | bit_of(value_slot_);
+    storage_.writes_rounded = false;
     needs.threads = context.useful_threads(cycles_);
 
-    const bool copies = r.query.strides[rank - 1] != 1 && depth_ > 1;
+    query_type_ = row_type(gemm(), r.query.type), key_type_ = r.key.type, value_type_ = r.value.type;
+    const bool copies = depth_ > 0 && (query_type_ != r.query.type || (r.query.strides[rank - 1] != 1 && depth_ > 1));
     const Dims query_strides = copies ? contiguous_strides(r.query.sizes) : Dims(r.query.strides);
-    staged_query_ = StagedInput(context, r.query, copies, type, query_strides, needs);
+    staged_query_ = StagedInput(context, r.query, copies, query_type_, query_strides, needs);
     query_ = {r.query.sizes, query_strides, sizes};
     key_ = {r.key.sizes, r.key.strides, sizes};
     value_ = {r.value.sizes, r.value.strides, sizes};
@@ -87,11 +93,16 @@ class AttentionOp final : public Op {
   }
 
   Summary summary() const override {
-    return {.algorithm = "blocked", .isa = kernels_.single->gemm.isa, .split = split_, .cycles = cycles_};
+    return {.algorithm = std::string("blocked") + arithmetic_suffix(gemm(), packing_),
+            .isa = gemm().isa,
+            .split = split_,
+            .cycles = cycles_,
+            .arithmetic = reduced_arithmetic(gemm())};
   }
+  Storage storage() const override { return storage_; }
 
   void run(const Operands& operands, const Team& team) const override {
-    const float* query = floats_at(staged_query_.fetch(operands, team), 0);
+    const std::byte* query = staged_query_.fetch(operands, team);
     team.run(split_.units * split_.row_parts, [&](Index task, std::byte* scratch) {
       Task(*this, operands, query, task / split_.row_parts, scratch)
           .run(share(split_.rows, split_.row_parts, task % split_.row_parts));
@@ -99,6 +110,13 @@ class AttentionOp final : public Op {
   }
 
  private:
+  const GemmKernel& gemm() const { return float_kernel(kernels_, precision_, packing_, true); }
+  bool is_reduced() const { return packing_ != Packing::kFloat32; }
+  bool is_half() const { return packing_ == Packing::kOwnType; }
+  PanelLayout panels(Index rows, Index columns) const {
+    return PanelLayout::of(1, columns, rows, precision_, packing_);
+  }
+  Index padded(Index depth) const { return packing_ == Packing::kFours ? round_up(depth, kFour) : depth; }
   bool gathers_mask() const { return mask_slot_ != kNoSlot && mask_.column_stride != 1 && keys_ > 1; }
 
   void divide_work(Index rows, Index units) {
@@ -116,7 +134,7 @@ class AttentionOp final : public Op {
     const Index most_keys =
         within(round_down(fitting, tuning::kMinBlockColumns), tuning::kMinBlockColumns, tuning::kAttentionKeys);
     key_block_ = round_up(even_block(keys_, most_keys), tuning::kMinBlockColumns);
-    const bool has_few_rows = task_rows <= tuning::kUnpackedAttentionRows;
+    const bool has_few_rows = !is_reduced() && task_rows <= tuning::kUnpackedAttentionRows;
     packs_keys_ = !has_few_rows || key_.column_stride != 1;
     packs_values_ = !has_few_rows || value_.column_stride != 1 || value_depth_ % kernels_.single->gemm.lanes;
     keeps_sums_ = keys_ > key_block_;
@@ -125,32 +143,44 @@ class AttentionOp final : public Op {
     strip_rows_ = within(round_down(fitting_rows, kTileRows), tuning::kAttentionStripRows, kMaxStripRows);
     const Index strip = lesser(task_rows, strip_rows_), kept = keeps_sums_ ? task_rows : strip;
     Offsets own;
-    key_panels_ = own.take(packs_keys_ ? key_block_ * depth_ * float_bytes : 0);
-    value_panels_ = own.take(packs_values_ ? key_block_ * round_up(value_depth_, kPanel) * float_bytes : 0);
+    key_panels_ = own.take(packs_keys_ ? panels(depth_, key_block_).bytes() : 0);
+    value_panels_ = own.take(packs_values_ ? panels(key_block_, value_depth_).bytes() : 0);
     scores_ = own.take(strip * key_block_ * float_bytes);
     sums_ = own.take(kept * value_depth_ * float_bytes);
     softmaxes_ = own.take(kept * sizeof(RunningSoftmax));
     masks_ = own.take(gathers_mask() ? strip * key_block_ * mask_size_ : 0);
+    halves_ = own.take(is_half() ? strip * key_block_ * size_of(precision_) : 0);
+    if (is_reduced()) {
+      scoring_.emplace(kernels_, gemm(), panels(depth_, key_block_), query_type_, DType::kFloat32, std::nullopt);
+      mixing_.emplace(kernels_, gemm(), panels(key_block_, value_depth_), gemm().sums, DType::kFloat32,
+                      DType::kFloat32);
+      product_ = own.take(greater(scoring_->scratch_bytes(strip), mixing_->scratch_bytes(strip)));
+    }
     needs.thread_bytes = own.total();
   }
 
   class Task {
    public:
-    Task(const AttentionOp& op, const Operands& operands, const float* query, Index unit, std::byte* scratch)
+    Task(const AttentionOp& op, const Operands& operands, const std::byte* query, Index unit, std::byte* scratch)
         : op_(op), kernels_(table_for<AttentionKernels>(op.kernels_.vectors)), scratch_(scratch) {
       const Index batch = unit * op.group_ / op.heads_, head = unit * op.group_ % op.heads_;
-      query_ = query + op.query_.offset(batch, head);
-      key_ = floats_at(operands[op.key_slot_], op.key_.offset(batch, head));
-      value_ = floats_at(operands[op.value_slot_], op.value_.offset(batch, head));
+      const auto matrix = [&](std::byte* data, DType type, const Heads& tensor) {
+        return Matrix{data + tensor.offset(batch, head) * size_of(type), type, tensor.row_stride, tensor.column_stride};
+      };
+      query_ = query + op.query_.offset(batch, head) * size_of(op.query_type_);
+      key_ = matrix(operands[op.key_slot_], op.key_type_, op.key_);
+      value_ = matrix(operands[op.value_slot_], op.value_type_, op.value_);
       mask_ =
           op.mask_slot_ == kNoSlot ? nullptr : operands[op.mask_slot_] + op.mask_.offset(batch, head) * op.mask_size_;
-      output_ = floats_at(operands.output, op.output_.offset(batch, head));
+      output_ = operands.output + op.output_.offset(batch, head) * size_of(op.type);
     }
 
     void run(Range rows) const {
       if (op_.keys_ == 0)
         return for_each_row(rows, [&](Index, Index query, Index head) {
-          std::fill_n(output_ + query * op_.output_.row_stride + head * op_.output_.head_stride, op_.value_depth_, 0.f);
+          const Index size = size_of(op_.type);
+          std::memset(output_ + (query * op_.output_.row_stride + head * op_.output_.head_stride) * size, 0,
+                      op_.value_depth_ * size);
         });
       for (Index first = 0; first < keys_seen(rows); first += op_.key_block_) {
         const Range block{first, lesser(keys_seen(rows), first + op_.key_block_)};
@@ -181,25 +211,21 @@ class AttentionOp final : public Op {
       return op_.causal_ ? lesser(op_.keys_, (rows.end - 1) / op_.group_ + 1) : op_.keys_;
     }
 
-    void pack_matrix(float* data, Index row_stride, Index column_stride, Index rows, Index columns, Index place) const {
-      const PanelLayout layout{1, columns, rows, DType::kFloat32};
-      const Matrix matrix{reinterpret_cast<std::byte*>(data), op_.type, row_stride, column_stride};
+    void pack_matrix(const Matrix& matrix, Index rows, Index columns, Index place) const {
+      const PanelLayout layout = op_.panels(rows, columns);
       for (Index panel = 0; panel < layout.panels(); ++panel)
         pack_panel(op_.kernels_, {matrix, rows}, layout, panel, scratch_ + place);
     }
 
     void pack(Range keys) const {
-      const Heads &key = op_.key_, &value = op_.value_;
-      if (op_.packs_keys_) {
-        pack_matrix(key_ + keys.begin * key.row_stride, key.column_stride, key.row_stride, op_.depth_, length(keys),
-                    op_.key_panels_);
-      }
-      if (op_.packs_values_ && value.column_stride == 1) {
-        kernels_.pack_values(value_ + keys.begin * value.row_stride, value.row_stride, length(keys), op_.value_depth_,
+      const Matrix key = offset(key_, keys.begin, 0), value = offset(value_, keys.begin, 0);
+      if (op_.packs_keys_)
+        pack_matrix({key.data, key.type, key.column_stride, key.row_stride}, op_.depth_, length(keys), op_.key_panels_);
+      if (op_.packs_values_ && value.column_stride == 1 && !op_.is_reduced()) {
+        kernels_.pack_values(floats_at(value.data, 0), value.row_stride, length(keys), op_.value_depth_,
                              buffer_at<float>(scratch_, op_.value_panels_));
       } else if (op_.packs_values_) {
-        pack_matrix(value_ + keys.begin * value.row_stride, value.row_stride, value.column_stride, length(keys),
-                    op_.value_depth_, op_.value_panels_);
+        pack_matrix(value, length(keys), op_.value_depth_, op_.value_panels_);
       }
     }
 
@@ -236,7 +262,8 @@ class AttentionOp final : public Op {
     }
 
     // The products are so small that cutting them into blocks would take a tenth of their time.
-    void take_product(const GemmArgs& args) const {
+    void take_product(const std::optional<MixedProduct>& reduced, const GemmArgs& args) const {
+      if (reduced) return reduced->run(args, {}, 0, scratch_ + op_.product_);
       const GemmKernel& gemm = op_.kernels_.single->gemm;
       args.depth > 0 && args.depth <= gemm.max_depth ? gemm.multiply(args) : multiply(op_.kernels_, gemm, args, {});
     }
@@ -250,8 +277,10 @@ class AttentionOp final : public Op {
       RunningSoftmax* softmaxes = buffer_at<RunningSoftmax>(scratch_, op.softmaxes_) + kept;
       const void *queries[kMaxStripRows], *weights[kMaxStripRows];
       ScoreRow score_rows[kMaxStripRows];
-      point_at_rows(strip, query_, op.query_, sizeof(float), queries);
-      for (Index i = 0; i < length(strip); ++i) weights[i] = scores + i * stride;
+      point_at_rows(strip, query_, op.query_, size_of(op.query_type_), queries);
+      uint16_t* halves = op.is_half() ? buffer_at<uint16_t>(scratch_, op.halves_) : nullptr;
+      for (Index i = 0; i < length(strip); ++i)
+        weights[i] = halves ? static_cast<void*>(halves + i * stride) : scores + i * stride;
       describe_scores(strip, keys, score_rows);
 
       GemmArgs args{};
@@ -262,22 +291,23 @@ class AttentionOp final : public Op {
       if (op.packs_keys_) {
         args.a = queries;
         // Whole vectors are faster to write, and the panels are padded.
-        args.columns = round_up(length(keys), op.kernels_.single->gemm.lanes);
+        args.columns = round_up(length(keys), op.gemm().lanes);
         args.depth = op.depth_;
         args.b = scratch_ + op.key_panels_;
-        args.panel_stride = op.depth_ * kPanel;
+        args.panel_stride = op.padded(op.depth_) * kPanel;
         args.c = scores;
         args.c_stride = stride;
-        take_product(args);
+        take_product(op.scoring_, args);
       } else {
         for (Index i = 0; i < length(strip); ++i) {
-          op.kernels_.movement->dots(static_cast<const float*>(queries[i]), key_ + keys.begin * op.key_.row_stride,
-                                     op.key_.row_stride, length(keys), op.depth_, scores + i * stride, 1);
+          op.kernels_.movement->dots(static_cast<const float*>(queries[i]),
+                                     floats_at(offset(key_, keys.begin, 0).data, 0), op.key_.row_stride, length(keys),
+                                     op.depth_, scores + i * stride, 1);
         }
       }
       float* earlier = keys.begin ? sums : nullptr;
       kernels_.weigh({scores, stride, length(strip), length(keys), score_rows, op.scale_, op.fill_, op.mask_size_ == 1,
-                      op.true_hides_, softmaxes, earlier, op.value_depth_, op.value_depth_});
+                      op.true_hides_, softmaxes, earlier, op.value_depth_, op.value_depth_, halves});
       args.a = weights;
       args.columns = args.c_stride = args.addend_stride = op.value_depth_;
       args.depth = length(keys);
@@ -285,27 +315,40 @@ class AttentionOp final : public Op {
       args.addend = earlier;
       if (op.packs_values_) {
         args.b = scratch_ + op.value_panels_;
-        args.panel_stride = packed_keys * kPanel;
+        args.panel_stride = op.padded(packed_keys) * kPanel;
       } else {
-        args.b = value_ + keys.begin * op.value_.row_stride;
+        args.b = offset(value_, keys.begin, 0).data;
         args.b_row_stride = op.value_.row_stride;
         args.panel_stride = kPanel;
       }
-      take_product(args);
+      take_product(op.mixing_, args);
 
       if (keys.end < keys_seen(strip)) return;
-      float* outputs[kMaxStripRows];
-      point_at_rows(strip, output_, op.output_, sizeof(float), outputs);
-      kernels_.write_rows(sums, softmaxes, length(strip), op.value_depth_, op.zeroes_masked_rows_, outputs);
+      write_outputs(strip, sums, softmaxes);
+    }
+
+    // 16-bit outputs are first finished where the sums lie.
+    void write_outputs(Range strip, float* sums, const RunningSoftmax* softmaxes) const {
+      const Index columns = op_.value_depth_;
+      const bool rounds = op_.type != DType::kFloat32;
+      std::byte* outputs[kMaxStripRows];
+      float* finished[kMaxStripRows];
+      point_at_rows(strip, output_, op_.output_, size_of(op_.type), outputs);
+      for (Index i = 0; i < length(strip); ++i) finished[i] = rounds ? sums + i * columns : floats_at(outputs[i], 0);
+      kernels_.write_rows(sums, softmaxes, length(strip), columns, op_.zeroes_masked_rows_, finished);
+      for (Index i = 0; rounds && i < length(strip); ++i) {
+        round_rows(op_.kernels_, {reinterpret_cast<std::byte*>(finished[i]), DType::kFloat32, columns, 1},
+                   {outputs[i], op_.type, columns, 1}, 1, columns);
+      }
     }
 
     const AttentionOp& op_;
     const AttentionKernels& kernels_;
     std::byte* scratch_;
     // At the unit's first head.
-    const float* query_;
-    float *key_, *value_, *output_;
-    const std::byte* mask_;
+    const std::byte *query_, *mask_;
+    Matrix key_, value_;
+    std::byte* output_;
   };
 
   const Kernels& kernels_;
@@ -317,8 +360,12 @@ class AttentionOp final : public Op {
   Heads query_, key_, value_, mask_, output_;
   Index heads_, group_, keys_, depth_, value_depth_, key_block_, strip_rows_;
   bool packs_keys_, packs_values_;
-  bool keeps_sums_;                                                      // From one block of keys to the next.
-  Index key_panels_, value_panels_, scores_, sums_, softmaxes_, masks_;  // In a thread's scratch.
+  bool keeps_sums_;  // From one block of keys to the next.
+  Index key_panels_, value_panels_, scores_, sums_, softmaxes_, masks_, halves_, product_;  // In a thread's scratch.
+  DType precision_ = DType::kFloat32, query_type_, key_type_, value_type_;
+  Packing packing_ = Packing::kFloat32;           // Of the keys and values.
+  std::optional<MixedProduct> scoring_, mixing_;  // The two products, if they are in 16 bits.
+  Storage storage_;
   Split split_ = {};
   double cycles_ = 0;
 };
@@ -333,10 +380,10 @@ std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {
 // may share a key's or a value's. A bool mask replaces a score by `fill` where it is false, or with `true_hides` where
 // it is true. With `causal`, query i sees keys up to i. A query that sees none gives zeros, or else NaN. From four
 // dimensions up, the output lies as [..., length, heads, depth]. `scales_by_depth` divides the scale by the root of the
-// depth.
+// depth. `precision` is the code of a type in which both products may be taken.
 const Operator operators::attention{
     "_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, float scale, float fill, bool causal=False, "
-    "bool true_hides=False, bool zeroes_masked_rows=True, bool scales_by_depth=False) -> Tensor",
+    "bool true_hides=False, bool zeroes_masked_rows=True, bool scales_by_depth=False, int precision=6) -> Tensor",
     make};
 
 }  // namespace armops

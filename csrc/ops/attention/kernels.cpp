@@ -86,10 +86,11 @@ void write_rows(const float* sums, const RunningSoftmax* softmaxes, Index rows, 
   });
 }
 
-template <int Rows>
+template <int Rows, bool Halves>
 ARMOPS_INLINE void weigh_rows(const WeighArgs& args, Index row) {
   const Index stride = args.stride, keys = args.keys;
   float* products = args.products + row * stride;
+  [[maybe_unused]] uint16_t* halves = Halves ? args.halves + row * stride : nullptr;
   RunningSoftmax* softmaxes = args.softmaxes + row;
   F32 lane_peaks[Rows];
   _Pragma("GCC unroll 1") for (int r = 0; r < Rows; ++r) {
@@ -108,8 +109,13 @@ ARMOPS_INLINE void weigh_rows(const WeighArgs& args, Index row) {
     ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) weights[r] =
         weight_of(load<F32>(products + r * stride + i) - shifts[r]);
     ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+      if constexpr (Halves) {
+        weights[r] *= 1 / (16 * kWeightScale);
+        store(halves + r * stride + i, to_half(weights[r]));
+      } else {
+        store(products + r * stride + i, weights[r]);
+      }
       sums[r] += weights[r];
-      store(products + r * stride + i, weights[r]);
     }
   }
   const F32 totals = sum_rows(sums);
@@ -130,7 +136,9 @@ ARMOPS_INLINE void weigh_rows(const WeighArgs& args, Index row) {
 }
 
 void weigh(const WeighArgs& args) {
-  for_each_row_group(args.rows, [&](Index row, auto rows) ARMOPS_LAMBDA { weigh_rows<rows>(args, row); });
+  for_each_row_group(args.rows, [&](Index row, auto rows) ARMOPS_LAMBDA {
+    args.halves ? weigh_rows<rows, true>(args, row) : weigh_rows<rows, false>(args, row);
+  });
 }
 
 }  // namespace

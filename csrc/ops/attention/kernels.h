@@ -26,6 +26,7 @@ struct WeighArgs {
   RunningSoftmax* softmaxes;
   float* sums;  // Null for the first block.
   Index sums_stride, sums_columns;
+  uint16_t* halves;  // Null, or where the weights go instead, as float16 with the same stride. None is over 1/16.
 };
 
 struct AttentionKernels {

@@ -6,13 +6,13 @@
 
 namespace armops {
 
-Dims AttentionRequest::checked_output_sizes() const {
+Dims AttentionRequest::checked_output_sizes(const Context& context) const {
   const Index rank = query.rank(), heads = rank - 3, rows = rank - 2, columns = rank - 1;
   require(rank >= 3, "query has shape ", query.sizes, "; it must be [..., heads, length, depth]");
   const std::pair<const char*, const Tensor&> operands[] = {{"query", query}, {"key", key}, {"value", value}};
   Dims sizes = query.sizes;
   for (const auto& [name, tensor] : operands) {
-    check_type(name, tensor, DType::kFloat32);
+    if (!context.output_type) check_type(name, tensor, DType::kFloat32);
     require(tensor.rank() == rank, name, " has shape ", tensor.sizes, "; it must have ", rank,
             " dimensions, as query has");
     checked_product(name, tensor.sizes);
@@ -28,6 +28,8 @@ Dims AttentionRequest::checked_output_sizes() const {
           query.sizes[columns]);
   require(value.sizes[rows] == key.sizes[rows], "value has shape ", value.sizes, "; its length must be key's, ",
           key.sizes[rows]);
+  require(precision == int32_t(precision) && is_float(DType(precision)), "precision is ", precision,
+          "; it must be the code of float32, float16 or bfloat16");
   require(!std::isnan(scale), "scale is ", scale, "; it must be a number");
   require(!std::isnan(fill), "fill is ", fill, "; it must be a number");
 

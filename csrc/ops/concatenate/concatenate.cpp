@@ -42,6 +42,7 @@ class ConcatenateOp final : public Op {
   }
 
   Summary summary() const override { return {"copy", isa_}; }
+  Storage storage() const override { return {.moves = true}; }
   std::vector<Piece> pieces() const override { return pieces_; }
 
   void run(const Operands& operands, const Team& team) const override {

@@ -34,6 +34,10 @@ double with_weight_traffic(const Caches& caches, double cycles, double weight_by
   return std::max(cycles, memory) + tuning::kUnhiddenShare * std::min(cycles, memory);
 }
 
+Form direct_form(const Kernels& kernels, DType weights, Packing packing, bool fast_math) {
+  return {Form::kDirect, float_kernel(kernels, weights, packing, fast_math).operands == DType::kFloat16, 0, packing};
+}
+
 Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, const Preferences& preferences,
                  bool single_use) {
   const Algorithm algorithm = preferences.algorithm;
@@ -49,10 +53,15 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
     if (single_use) cycles += tuning::kPrepareCycles * double(prepared_header(f, form).bytes) / 4;
     ranking.add(form, cycles);
   };
-  if (algorithm != Algorithm::kWinograd) consider({});
+  if (algorithm != Algorithm::kWinograd) {
+    const Packing packing = choose_packing(kernels, f.type, preferences.fast_math, g.pixels());
+    consider(direct_form(kernels, f.type, packing, preferences.fast_math));
+    if (packing == Packing::kFours) consider({});  // A group of very few outputs does not repay pairing its rows.
+  }
   for (int tile = 0; tile < kWinogradTileCount && algorithm != Algorithm::kDirect && has_unit_strides(g); ++tile) {
     const WinogradTile shape = kWinogradTiles[tile];
-    const Form form{Form::kWinograd, half && side_of(shape) <= kMaxHalfSide, tile};
+    const bool is_half = half && side_of(shape) <= kMaxHalfSide;
+    const Form form{Form::kWinograd, is_half, tile, is_half ? Packing::kOwnType : Packing::kFloat32};
     const bool wanted = preferences.tile == 0 || preferences.tile == shape.outputs;
     if (wanted && form.suits(f) && (preferences.fast_math || !needs_fast_math(shape))) consider(form);
   }
@@ -60,14 +69,16 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
   return ranking.at(preferences.runner_up);
 }
 
-Form choose_use(const Kernels& kernels, const Geometry& g, Form prepared, const Preferences& preferences) {
+Form choose_use(const Kernels& kernels, const Geometry& g, DType weights, Form prepared,
+                const Preferences& preferences) {
   const bool half_is_usable = kernels.half && preferences.fast_math;
   if (prepared.kind == Form::kDepthwise) return {Form::kDepthwise, prepared.half && half_is_usable};
-  if (prepared.kind == Form::kDirect || !has_unit_strides(g) || (prepared.half && !half_is_usable)) return {};
+  const Form direct = direct_form(kernels, weights, prepared.packing, preferences.fast_math);
+  if (prepared.kind == Form::kDirect || !has_unit_strides(g) || (prepared.half && !half_is_usable)) return direct;
   if (preferences.algorithm == Algorithm::kWinograd) return prepared;
-  const auto cycles = [&](Form form) { return algorithm_of(form).cycles(kernels, g, DType::kFloat32, form); };
+  const auto cycles = [&](Form form) { return algorithm_of(form).cycles(kernels, g, weights, form); };
   const double doubt = prepared.timed ? tuning::kEstimateError : 1;
-  return preferences.algorithm != Algorithm::kDirect && cycles(prepared) < doubt * cycles({}) ? prepared : Form{};
+  return preferences.algorithm != Algorithm::kDirect && cycles(prepared) < doubt * cycles(direct) ? prepared : direct;
 }
 
 }  // namespace armops

@@ -21,7 +21,11 @@ struct Preferences {
 Form choose_form(const Kernels& kernels, const Geometry& geometry, const Filter& filter, const Preferences& preferences,
                  bool single_use);
 
+// A direct convolution on taps that are packed so.
+Form direct_form(const Kernels& kernels, DType weights, Packing packing, bool fast_math);
+
 // The best way to use weights that were prepared for another size, or on another CPU.
-Form choose_use(const Kernels& kernels, const Geometry& geometry, Form prepared, const Preferences& preferences);
+Form choose_use(const Kernels& kernels, const Geometry& geometry, DType weights, Form prepared,
+                const Preferences& preferences);
 
 }  // namespace armops

@@ -3,12 +3,14 @@
 
 #include "ops/convolution/form.h"
 #include "ops/convolution/geometry.h"
+#include "ops/product/mixed.h"
 #include "ops/product/multiply_int8.h"
 
 namespace armops {
 
-// The algorithms take images with adjacent channels, all of the type that they compute in. patches.h brings any others
-// into that shape. A plan keeps one of these without its addresses.
+// The algorithms take images with adjacent channels, of the type that they compute in. patches.h brings any others into
+// that shape. A direct convolution in 16 bits takes an output and a residual of any type. A plan keeps one of these
+// without its addresses.
 struct Convolution {
   Geometry geometry;
   Form use;
@@ -31,10 +33,10 @@ struct Convolution {
     const Index period = lesser(output.even_pixels(geometry), (has_residual ? residual : output).even_pixels(geometry));
     for (Index begin = pixels.begin, end; begin < pixels.end; begin = end) {
       end = pixels.end <= period ? pixels.end : lesser(pixels.end, round_down(begin, period) + period);
-      visit(Range{begin, end},
-            OutputBlock{output.at_pixel(geometry, begin, channels.begin), output.type, output.x, end - begin,
-                        length(channels), channels.begin,
-                        has_residual ? residual.at_pixel(geometry, begin, channels.begin) : nullptr, residual.x});
+      visit(Range{begin, end}, OutputBlock{output.at_pixel(geometry, begin, channels.begin), output.type, output.x,
+                                           end - begin, length(channels), channels.begin,
+                                           has_residual ? residual.at_pixel(geometry, begin, channels.begin) : nullptr,
+                                           residual.x, residual.type});
     }
   }
 };
@@ -67,6 +69,17 @@ inline constexpr const ConvAlgorithm* kAlgorithms[] = {&kDirectAlgorithm, &kDept
 inline const ConvAlgorithm& algorithm_of(Form form) { return *kAlgorithms[form.kind]; }
 inline const Arithmetic& arithmetic_of(const Kernels& kernels, Form form) {
   return form.half ? *kernels.half : *kernels.single;
+}
+
+// The kernel that takes a layer's products.
+inline const GemmKernel& gemm_of(const Kernels& kernels, DType weights, Form form) {
+  if (is_8bit(weights)) return kernels.int8->gemm;
+  return form.half ? kernels.half->gemm : float_kernel(kernels, weights, form.packing, false);
+}
+
+// How many times as long that kernel takes over a group of so few outputs.
+inline double slowdown_of(const GemmKernel& kernel, Index outputs) {
+  return outputs <= kernel.lanes ? tuning::one_vector_slowdown(kernel.lanes * size_of(kernel.sums)) : 1;
 }
 
 // The time of arithmetic that streams weights of that size that many times.

@@ -113,7 +113,9 @@ class Task {
   const Clamp clamp_;
 };
 
-bool suits(const Filter& f, Form form) { return form.tile == 0 && f.group_inputs == 1; }
+bool suits(const Filter& f, Form form) {
+  return form.tile == 0 && f.group_inputs == 1 && form.packing == Packing::kFloat32;
+}
 
 double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   return double(g.pixels()) * double(g.outputs()) * (double(g.taps()) + tuning::kOutputMacs) /

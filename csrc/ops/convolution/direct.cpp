@@ -5,20 +5,26 @@
 
 #include "core/scratch.h"
 #include "ops/convolution/narrow.h"
-#include "ops/product/multiply.h"
 
 namespace armops {
 namespace {
+
+MixedProduct product_of(const Kernels& kernels, const Convolution& conv) {
+  const GemmKernel& kernel = conv.narrow ? narrow_kernel(kernels) : gemm_of(kernels, conv.layout.type, conv.use);
+  return {kernels,         kernel,           conv.layout,
+          conv.input.type, conv.output.type, conv.has_residual ? std::optional(conv.residual.type) : std::nullopt};
+}
 
 Index max_pixels(const Kernels& kernels, const Convolution& conv) {
   const Geometry& g = conv.geometry;
   const Index in_table = round_down(tuning::kMaxTableEntries / (g.taps() * g.z.kernel), kTileRows);
   const Index fitting = within(in_table, 2 * kTileRows, tuning::kConvolutionRows);
-  return is_8bit(conv.input.type) ? lesser(fitting, int8_block_rows(kernels, g.taps() * g.group_inputs)) : fitting;
+  return is_8bit(conv.input.type) ? lesser(fitting, int8_block_rows(kernels, g.taps() * g.group_inputs))
+                                  : product_of(kernels, conv).max_rows(fitting);
 }
 
 struct Buffers {
-  Index padding, padding_bytes, table, int8, total;
+  Index padding, padding_bytes, table, product, total;
 
   Buffers(const Kernels& kernels, const Convolution& conv, Index pixels) {
     const Geometry& g = conv.geometry;
@@ -27,7 +33,8 @@ struct Buffers {
     Offsets offsets;
     padding = offsets.take(padding_bytes);
     table = offsets.take(pixels * g.taps() * g.z.kernel * sizeof(void*));
-    int8 = offsets.take(is_8bit(conv.input.type) ? int8_scratch_bytes(kernels, pixels, g.taps() * g.group_inputs) : 0);
+    product = offsets.take(is_8bit(conv.input.type) ? int8_scratch_bytes(kernels, pixels, g.taps() * g.group_inputs)
+                                                    : product_of(kernels, conv).scratch_bytes(pixels));
     total = offsets.total();
   }
 };
@@ -65,17 +72,18 @@ void point_at_taps(const Convolution& conv, Range pixels, Index row_taps, const 
   }
 }
 
-bool suits(const Filter&, Form form) { return form.tile == 0 && !form.half; }
+bool suits(const Filter&, Form form) { return form.tile == 0 && (!form.half || form.packing == Packing::kOwnType); }
 
-double cycles(const Kernels& kernels, const Geometry& g, DType type, Form) {
-  const GemmKernel& kernel = is_8bit(type) ? kernels.int8->gemm : kernels.single->gemm;
+double cycles(const Kernels& kernels, const Geometry& g, DType type, Form form) {
+  const GemmKernel& kernel = gemm_of(kernels, type, form);
   const double pixels = double(g.pixels()), outputs = double(g.groups * round_up(g.group_outputs, kernel.lanes));
   const double weights = outputs * double(g.taps()) * double(g.group_inputs);
-  const double slowdown = g.group_outputs <= kernel.lanes ? tuning::one_vector_slowdown(kernel.lanes) : 1;
-  const double narrow = double(g.groups) * narrow_macs(kernels, g, type);
-  const double macs = (narrow ? narrow : slowdown * weights) + tuning::kOutputMacs * outputs;
+  const bool is_plain = form.packing == Packing::kFloat32;
+  const double narrow = is_plain ? double(g.groups) * narrow_macs(kernels, g, type) : 0;
+  double macs = (narrow ? narrow : slowdown_of(kernel, g.group_outputs) * weights) + tuning::kOutputMacs * outputs;
+  if (kernel.operands == DType::kBFloat16) macs += tuning::kPairingMacs * double(g.taps() * g.inputs());
   return with_weight_traffic(kernels.caches, pixels * macs / kernel.macs_per_cycle,
-                             weights * double(size_of(kernel.operands)),
+                             weights * double(size_of(is_plain ? kernel.operands : type)),
                              std::max(1., pixels / tuning::kConvolutionRows));
 }
 
@@ -97,6 +105,10 @@ bool run(const Kernels& kernels, const Convolution& conv, const Split& split, co
 }
 
 }  // namespace
+
+DType direct_bias_type(const Kernels& kernels, const Convolution& conv) {
+  return product_of(kernels, conv).bias_type();
+}
 
 void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pixels, Range panels, std::byte* scratch) {
   const Geometry& g = conv.geometry;
@@ -127,20 +139,20 @@ void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pix
         args.b = conv.panels;
         const Int8Output output{conv.requantization, panel * kPanel,      out.data, out.stride,
                                 out.residual,        out.residual_stride, nullptr,  conv.epilogue.activation};
-        return multiply_int8(kernels, args, conv.sums, output, scratch + buffers.int8);
+        return multiply_int8(kernels, args, conv.sums, output, scratch + buffers.product);
       }
       args.b = conv.panels + panel * conv.layout.panel_bytes();
-      args.bias = conv.bias + panel * kPanel * sizeof(float);
+      const MixedProduct product = product_of(kernels, conv);
+      args.bias = conv.bias + panel * kPanel * size_of(product.bias_type());
       args.c = out.data;
       args.c_stride = out.stride;
       args.addend = out.residual;
       args.addend_stride = out.residual_stride;
-      const GemmKernel& kernel = conv.narrow ? narrow_kernel(kernels) : kernels.single->gemm;
       if (conv.narrow) {
         args.b = conv.narrow + group * narrow_group_bytes(kernels, conv.layout);
-        args.b_row_stride = round_up(args.columns, kernel.lanes);
+        args.b_row_stride = round_up(args.columns, narrow_kernel(kernels).lanes);
       }
-      multiply(kernels, kernel, args, conv.epilogue, channel);
+      product.run(args, conv.epilogue, channel, scratch + buffers.product);
     });
   });
 }

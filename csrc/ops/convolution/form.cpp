@@ -26,14 +26,14 @@ bool all_of_one_sign(Index outputs, Index depth, Index size, Address address) {
 }  // namespace
 
 Form Form::from_code(Index code, const Filter& f) {
-  const Form form{Kind(code & 3), bool(code & 4), int(code >> 3 & 0xff), bool(code >> 16 & 1)};
+  const Form form{Kind(code & 3), bool(code & 4), int(code >> 3 & 0xff), Packing(code >> 11 & 3), bool(code >> 16 & 1)};
   require(form.code() == code && form.suits(f), "form is ", code, "; it must be one that planning gave for ", f.type,
           " weights with a ", f.height, "x", f.width, " kernel and ", f.group_inputs, " inputs to a group");
   return form;
 }
 
 bool Form::suits(const Filter& f) const {
-  if (half && f.type != DType::kFloat16) return false;
+  if ((half && f.type != DType::kFloat16) || !can_pack(f.type, Index(packing))) return false;
   return size_t(kind) < std::size(kAlgorithms) && algorithm_of(*this).suits(f, *this);
 }
 
@@ -43,12 +43,12 @@ PanelLayout panel_layout(const Filter& f, Form form) {
     return PanelLayout::of(1, f.groups * f.group_outputs, rows * f.width, f.type);
   }
   const Index depth = checked_product("the weight", {f.group_inputs, f.height, f.width});
-  return PanelLayout::of(f.groups, f.group_outputs, depth, f.type);
+  return PanelLayout::of(f.groups, f.group_outputs, depth, f.type, form.packing);
 }
 
 PreparedHeader prepared_header(const Filter& f, Form form) {
   const PanelLayout layout = panel_layout(f, form);
-  Index transformed_depth = form.half ? layout.depth : 0;
+  Index transformed_depth = form.half && form.kind == Form::kDepthwise ? layout.depth : 0;
   if (form.kind == Form::kWinograd) transformed_depth = points_of(kWinogradTiles[form.tile]) * f.group_inputs;
   return {.form = form.code(),
           .type = f.type,
@@ -75,7 +75,7 @@ void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& 
                     weight.strides[3],
                     form.kind == Form::kDepthwise && is_8bit(f.type)};
     pack_panel(kernels, taps, layout, panel, panels);
-    const Matrix plain{panels + panel * layout.panel_bytes(), DType::kFloat32, kPanel, 1};
+    const Matrix plain{panels + panel * layout.panel_bytes(), layout.type, kPanel, 1};
     if (const auto prepare = algorithm_of(form).prepare)
       prepare(kernels, {f, form, layout, panel, plain, panels + layout.bytes()});
   });
@@ -91,8 +91,9 @@ bool has_one_sign(const Tensor& weight) {
 }
 
 bool has_one_sign(const std::byte* prepared, const PanelLayout& layout) {
-  return all_of_one_sign(layout.padded_outputs(), layout.depth, 4, [&](Index output, Index i) {
-    return prepared + kHeaderBytes + output / kPanel * layout.panel_bytes() + (i * kPanel + output % kPanel) * 4;
+  const Index size = size_of(layout.type);
+  return all_of_one_sign(layout.padded_outputs(), layout.depth, size, [&](Index output, Index i) {
+    return prepared + kHeaderBytes + output / kPanel * layout.panel_bytes() + (i * kPanel + output % kPanel) * size;
   });
 }
 

@@ -12,16 +12,17 @@ struct Filter {
   DType type;
 };
 
-// A float form starts with the plain taps in float32, so it is right on any CPU and at any size.
+// A form starts with the plain taps, so it is right on any CPU and at any size.
 struct Form {
   enum Kind { kDirect, kDepthwise, kWinograd };
   Kind kind = kDirect;
-  bool half = false;   // Also has weights for half-precision arithmetic.
-  int tile = 0;        // A place in kWinogradTiles.
-  bool timed = false;  // A stopwatch chose it, so a close estimate does not overrule it.
+  bool half = false;                    // Has weights for half-precision arithmetic.
+  int tile = 0;                         // A place in kWinogradTiles.
+  Packing packing = Packing::kFloat32;  // Of the plain taps.
+  bool timed = false;                   // A stopwatch chose it, so a close estimate does not overrule it.
 
   // Prepared weights store the code. from_code refuses one that does not suit the filter.
-  int32_t code() const { return kind | half << 2 | tile << 3 | timed << 16; }
+  int32_t code() const { return kind | half << 2 | tile << 3 | int(packing) << 11 | timed << 16; }
   static Form from_code(Index code, const Filter& filter);
 
   bool suits(const Filter& filter) const;

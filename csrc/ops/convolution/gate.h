@@ -8,7 +8,9 @@ namespace armops {
 
 class Gate {
  public:
-  Gate(const Context& context, const Tensor& gate, const Convolution& conv);
+  Gate(const Context& context, const Tensor& gate, const Convolution& conv, const Filter& filter);
+
+  Slot slot() const { return slot_; }
 
   // What to plan. It runs once for each pass.
   const Convolution& layer() const { return layer_; }
@@ -19,9 +21,10 @@ class Gate {
 
  private:
   // Copies them to the start of the shared scratch, as dense rows.
-  const float* factors(const Operands& operands) const;
+  Matrix factors(const Operands& operands) const;
 
   const Kernels& kernels_;
+  DType type_;  // Of the factors, and of what they scale.
   Slot slot_;
   Matrix gate_;
   Image input_;

@@ -4,11 +4,12 @@
 
 namespace armops {
 
+// All values are of the type that the layer computes in. `to` may be `from`.
 struct GateKernels {
   // to[row][i] = from[row * stride + i] * factors[i], with dense rows of `channels`.
-  void (*scale_columns)(const float* from, Index stride, const float* factors, Index rows, Index channels, float* to);
+  void (*scale_columns)(const void* from, Index stride, const void* factors, Index rows, Index channels, void* to);
   // to[row][i] = from[row][i] * factors[row], with rows of kPanel.
-  void (*scale_panel)(const float* from, const float* factors, Index rows, float* to);
+  void (*scale_panel)(const void* from, const void* factors, Index rows, void* to);
 };
 
 }  // namespace armops

@@ -11,7 +11,7 @@ double narrow_macs(const Kernels& kernels, const Geometry& g, DType type) {
   if (is_8bit(type) || g.group_outputs > narrow.tile_columns || g.plane_inputs() % kNarrowFold) return 0;
   const double depth = double(g.taps() * g.group_inputs), columns = double(round_up(g.group_outputs, narrow.lanes));
   const double macs = columns * (depth + tuning::kNarrowOutputMacs);
-  return macs < double(usual.lanes) * depth * tuning::one_vector_slowdown(usual.lanes) ? macs : 0;
+  return macs < double(usual.lanes) * depth * slowdown_of(usual, usual.lanes) ? macs : 0;
 }
 
 Index narrow_group_bytes(const Kernels& kernels, const PanelLayout& layout) {

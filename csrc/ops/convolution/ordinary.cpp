@@ -29,7 +29,7 @@ class ConvolutionOp final : public Op {
     if (conv.geometry.batch == 0) return;
 
     conv.use = use_;
-    if (request.gate.defined) gate_.emplace(context, request.gate, conv);
+    if (request.gate.defined) gate_.emplace(context, request.gate, conv, filter_);
     needs = plan_.emplace(context, gate_ ? gate_->layer() : conv, filter_, !gate_).needs();
     if (gate_) needs.shared_bytes = gate_->shared_bytes();
     if (request.weight.defined && !request.plans_only) {
@@ -43,14 +43,16 @@ class ConvolutionOp final : public Op {
   }
 
   Summary summary() const override {
-    return {.algorithm = algorithm_name(filter_, use_),
+    return {.algorithm = algorithm_name(kernels_, filter_, use_),
             .isa = isa(),
             .form = form_.code(),
             .prepared_bytes = prepared_header(filter_, form_).bytes,
             .channels_last = channels_last_,
             .split = plan_ ? plan_->split() : Split{},
-            .cycles = plan_ ? plan_->cycles() * double(gate_ ? gate_->passes() : 1) : 0};
+            .cycles = plan_ ? plan_->cycles() * double(gate_ ? gate_->passes() : 1) : 0,
+            .arithmetic = reduced_arithmetic(gemm())};
   }
+  Storage storage() const override { return storage_for(gemm(), input_, residual_, gate_ ? bit_of(gate_->slot()) : 0); }
   std::optional<Locality> locality() const override { return locality_; }
 
   void fill_tables(const Operands& operands, const Team& team) const override {
@@ -72,6 +74,8 @@ class ConvolutionOp final : public Op {
   }
 
  private:
+  const GemmKernel& gemm() const { return gemm_of(kernels_, filter_.type, use_); }
+
   void choose(const ConvRequest& request, const CheckedRequest& checked) {
     const Geometry& g = checked.conv.geometry;
     Preferences preferences = request.layer.preferences();
@@ -79,22 +83,23 @@ class ConvolutionOp final : public Op {
       const bool single_use = request.weight.defined && !request.plans_only;
       form_ =
           checked.prepared_form ? *checked.prepared_form : choose_form(kernels_, g, filter_, preferences, single_use);
-      use_ = checked.prepared_form ? choose_use(kernels_, g, form_, preferences) : form_;
+      use_ = checked.prepared_form ? choose_use(kernels_, g, filter_.type, form_, preferences) : form_;
     };
     choose_with();
     if (use_.kind != Form::kWinograd || preferences.algorithm != Algorithm::kAutomatic || request.plans_only) return;
     // Where such weights meet only zeros the sum is exactly zero, and Winograd would leave noise of either sign.
-    const bool one_sign = request.weight.data
-                              ? has_one_sign(request.weight)
-                              : request.prepared.data && has_one_sign(request.prepared.data, panel_layout(filter_, {}));
+    const bool one_sign = request.weight.data ? has_one_sign(request.weight)
+                                              : request.prepared.data &&
+                                                    has_one_sign(request.prepared.data, panel_layout(filter_, form_));
     if (!one_sign) return;
     preferences.algorithm = Algorithm::kDirect;
     choose_with();
   }
 
   const char* isa() const {
-    const char* own = isa_name(kernels_, filter_, use_);
-    if (!plan_ || is_8bit(filter_.type) || use_.half || use_.kind == Form::kDepthwise) return own;
+    const char* own = gemm().isa;
+    const bool is_float32 = gemm().operands == DType::kFloat32 && use_.packing == Packing::kFloat32;
+    if (!plan_ || !is_float32 || use_.kind == Form::kDepthwise) return own;
     const Index taps = use_.kind == Form::kDirect ? filter_.height * filter_.width : 1;
     return product_isa(own, plan_->split(), filter_.group_outputs, taps * filter_.group_inputs);
   }

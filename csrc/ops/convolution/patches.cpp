@@ -32,18 +32,36 @@ struct Rectangle {
 bool copy_streams(const Kernels& kernels, const Rectangle& from, const Rectangle& to, Index rows, Index columns,
                   Index channels) {
   const Matrix &source = from.first_row, &target = to.first_row;
-  if (channels < 2 || channels > kMaxStreams || source.type != DType::kFloat32 || target.type != source.type)
-    return false;
+  if (channels < 2 || channels > kMaxStreams || is_8bit(source.type)) return false;
   const auto has_pixels = [&](const Matrix& m) { return m.column_stride == 1 && m.row_stride == channels; };
   const bool interleaves = source.row_stride == 1 && has_pixels(target);
   if (!interleaves && !(target.row_stride == 1 && has_pixels(source))) return false;
-  StreamArgs args{{}, {}, target.data, to.row_stride, rows, channels, columns, target.column_stride};
-  for (Index i = 0; i < channels; ++i) {
-    args.from[i] = offset(source, 0, i).data;
-    args.from_layer_strides[i] = from.row_stride;
-  }
   const StreamKernels& streams = table_for<StreamKernels>(kernels.vectors);
-  (interleaves ? streams.interleave : streams.deinterleave)(args);
+  const auto rearrange = [&](const Matrix& first, Index layers, Index count, const Matrix& place,
+                             Index from_layer_stride) {
+    StreamArgs args{{},       {},    place.data,          to.row_stride,      layers,
+                    channels, count, place.column_stride, size_of(place.type)};
+    for (Index i = 0; i < channels; ++i) {
+      args.from[i] = offset(first, 0, i).data;
+      args.from_layer_strides[i] = from_layer_stride;
+    }
+    (interleaves ? streams.interleave : streams.deinterleave)(args);
+  };
+  if (source.type == target.type) {
+    rearrange(source, rows, columns, target, from.row_stride);
+    return true;
+  }
+  // The values change their type first, in the order that they have.
+  constexpr Index kPixels = 256;
+  alignas(kCacheLine) std::byte line[kPixels * kMaxStreams * sizeof(float)];
+  const Matrix converted{line, target.type, source.row_stride, interleaves ? kPixels : 1};
+  for (Index y = 0; y < rows; ++y) {
+    for (Index x = 0; x < columns; x += kPixels) {
+      const Index count = lesser(kPixels, columns - x);
+      kernels.movement->copy(offset(from.row(y), x, 0), converted, count, channels);
+      rearrange(converted, 1, count, offset(to.row(y), x, 0), 0);
+    }
+  }
   return true;
 }
 

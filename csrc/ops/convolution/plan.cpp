@@ -1,6 +1,7 @@
 #include "ops/convolution/plan.h"
 
 #include "core/scratch.h"
+#include "ops/convolution/direct.h"
 #include "ops/convolution/narrow.h"
 #include "ops/convolution/winograd_tiling.h"
 
@@ -11,26 +12,23 @@ ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter
       algorithm_(algorithm_of(conv.use)),
       conv_(conv),
       filter_(filter),
-      is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect &&
+      is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect && conv.use.packing == Packing::kFloat32 &&
                  narrow_macs(kernels_, conv.geometry, filter.type)) {
   const Geometry& g = conv.geometry;
   conv_.layout = panel_layout(filter, conv.use);
   cycles_ = algorithm_.cycles(kernels_, g, filter.type, conv.use);
   needs_.threads = context.useful_threads(cycles_);
-  if (const Staging wanted = staging(); needs_patches(wanted)) {
-    patches_.emplace(kernels_.caches, conv_, wanted);
-    const Convolution first = patches_->describe(conv_, 0, nullptr);
-    needs_.thread_bytes =
-        patches_->buffer_bytes() + greater(patches_->thread_bytes(), algorithm_.scratch_bytes(kernels_, first));
-    split_ = algorithm_.split(kernels_, first, needs_.threads);
-  } else {
-    needs_.thread_bytes = algorithm_.scratch_bytes(kernels_, conv_);
-    split_ = algorithm_.split(kernels_, conv_, needs_.threads);
-  }
+  if (const Staging wanted = staging(); needs_patches(wanted)) patches_.emplace(kernels_.caches, conv_, wanted);
+  const Convolution first = patches_ ? patches_->describe(conv_, 0, nullptr) : conv_;
+  needs_.thread_bytes = algorithm_.scratch_bytes(kernels_, first);
+  if (patches_) needs_.thread_bytes = patches_->buffer_bytes() + greater(patches_->thread_bytes(), needs_.thread_bytes);
+  split_ = algorithm_.split(kernels_, first, needs_.threads);
+  const bool is_direct_float = conv.use.kind == Form::kDirect && is_float(filter.type);
+  bias_type_ = is_direct_float ? direct_bias_type(kernels_, first) : conv.use.transformed_type();
 
   if (conv.use.half && conv.use.kind == Form::kWinograd) {
     Convolution direct = conv;
-    direct.use = {};
+    direct.use = {.packing = conv.use.packing};
     in_float32_ = std::make_unique<ConvPlan>(Context{kernels_, needs_.threads, context.thread_costs}, direct, filter,
                                              has_fixed_weights);
     needs_.thread_bytes = greater(needs_.thread_bytes, in_float32_->needs_.thread_bytes);
@@ -47,14 +45,19 @@ ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter
   packed_ = tables.take(packed_bytes_);
   float32_tables_ = tables.take(in_float32_ ? in_float32_->needs_.table_bytes : 0);
   needs_.table_bytes = tables.total();
-  needs_.table_kind = conv.use.half + 2 * is_narrow_;
+  needs_.table_kind = is_16bit_float(bias_type_) + 2 * is_narrow_;
 }
 
 Staging ConvPlan::staging() const {
   const Geometry& g = conv_.geometry;
   const Form use = conv_.use;
   Staging staging{conv_.input.type, conv_.output.type, conv_.residual.type, 1, 1, 1, conv_.layout.bytes()};
-  if (is_float(filter_.type)) staging.input_type = staging.output_type = staging.residual_type = use.transformed_type();
+  if (is_float(filter_.type)) {
+    const GemmKernel& kernel = gemm_of(kernels_, filter_.type, use);
+    staging.input_type = row_type(kernel, conv_.input.type);
+    if (use.kind != Form::kDirect || !reduced_arithmetic(kernel))
+      staging.output_type = staging.residual_type = kernel.sums;
+  }
   if (use.kind == Form::kDepthwise) staging.repeats = g.group_outputs;
   if (use.kind == Form::kWinograd) {
     const WinogradTile tile = kWinogradTiles[use.tile];
@@ -113,7 +116,7 @@ void ConvPlan::fill_tables(const Operands& operands, const std::byte* panels, co
     int8.sums.packed_panels = tables + packed_;
     return;
   }
-  pad_bias(kernels_, operands, bias, layout, tables + bias_, conv_.use.transformed_type());
+  pad_bias(kernels_, operands, bias, layout, tables + bias_, bias_type_);
   if (packed_bytes_) pack_narrow(kernels_, layout, panels, tables + packed_);
   if (in_float32_) in_float32_->fill_tables(operands, panels, bias, q, tables + float32_tables_);
 }
@@ -142,7 +145,7 @@ void ConvPlan::run(const ConvAddresses& addresses, const Team& team) const {
   in_float32_->run(again, workers);
 }
 
-std::string algorithm_name(const Filter& filter, Form use) {
+std::string algorithm_name(const Kernels& kernels, const Filter& filter, Form use) {
   std::string name = use.kind == Form::kDepthwise        ? "depthwise"
                      : filter.height * filter.width == 1 ? "pointwise"
                                                          : "direct";
@@ -150,11 +153,7 @@ std::string algorithm_name(const Filter& filter, Form use) {
     const WinogradTile tile = kWinogradTiles[use.tile];
     name = "winograd F(" + std::to_string(tile.outputs) + "," + std::to_string(tile.taps) + ")";
   }
-  return use.half ? name + " in half precision" : name;
-}
-
-const char* isa_name(const Kernels& kernels, const Filter& filter, Form use) {
-  return (is_8bit(filter.type) ? kernels.int8->gemm : arithmetic_of(kernels, use).gemm).isa;
+  return name + arithmetic_suffix(gemm_of(kernels, filter.type, use), use.packing);
 }
 
 }  // namespace armops

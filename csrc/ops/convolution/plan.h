@@ -50,6 +50,7 @@ class ConvPlan {
   Convolution conv_;
   Filter filter_;
   bool is_narrow_;
+  DType bias_type_;
   std::optional<Patches> patches_;
   std::unique_ptr<ConvPlan> in_float32_;  // For half-precision Winograd, if it overflows or meets NaN.
   Needs needs_;
@@ -58,7 +59,6 @@ class ConvPlan {
   Index bias_, scales_, packed_, packed_bytes_, float32_tables_;  // In the tables.
 };
 
-std::string algorithm_name(const Filter& filter, Form use);
-const char* isa_name(const Kernels& kernels, const Filter& filter, Form use);
+std::string algorithm_name(const Kernels& kernels, const Filter& filter, Form use);
 
 }  // namespace armops

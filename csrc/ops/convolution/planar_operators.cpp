@@ -21,7 +21,7 @@ class PrepareOp final : public Op {
     needs.threads = context.useful_threads(tuning::kPrepareCycles * double(sizes[0]) / 4);
   }
 
-  Summary summary() const override { return {algorithm_name(filter_, form_), kernels_.name, form_.code(), sizes[0]}; }
+  Summary summary() const override { return {"prepare", kernels_.name, form_.code(), sizes[0]}; }
 
   void run(const Operands& operands, const Team& team) const override {
     const Tensor weight{true, operands[weight_], filter_.type, weight_sizes_, weight_strides_};

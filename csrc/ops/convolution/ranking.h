@@ -30,7 +30,7 @@ class Ranking {
     double cycles;
   };
 
-  Entry entries_[kWinogradTileCount + 1];  // Direct, and each tile.
+  Entry entries_[kWinogradTileCount + 2];  // Direct in two types, and each tile.
   Index count_ = 0;
 };
 

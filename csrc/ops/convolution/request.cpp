@@ -27,7 +27,7 @@ CheckedRequest::CheckedRequest(const ConvRequest& request, const Context& contex
   shape_output(input, context);
   check_shape("bias", request.bias, Dims{layer.out_channels});
   check_shape("residual", request.residual, sizes);
-  is_8bit(input.type) ? check_8bit() : check_float(input);
+  is_8bit(input.type) ? check_8bit() : check_float(input, context);
   check_constant("weight", prepared.defined ? prepared : request.weight, context);
   check_constant("bias", request.bias, context);
   check_constant("weight_scale", request.quantization.channel_scales, context);
@@ -50,7 +50,9 @@ DType CheckedRequest::weight_type(const std::optional<PreparedHeader>& header) c
     return is_8bit(input) && (zero_points.size() < 2 || zero_points[1] < 128) ? DType::kInt8 : input;
   }
   const DType weight = request_.weight.defined ? request_.weight.type : header->type;
-  require(weight == input || (is_8bit(input) && weight == DType::kInt8),
+  // Only a model's `precision` gives a float32 input 16-bit weights, and those are prepared.
+  const bool is_reduced = input == DType::kFloat32 && is_16bit_float(weight) && (header || request_.plans_only);
+  require(weight == input || is_reduced || (is_8bit(input) && weight == DType::kInt8),
           request_.weight.defined ? "weight" : "prepared", " is ", weight, "; for this input it must be ", input,
           input == DType::kUInt8 ? " or int8" : "");
   return weight;
@@ -70,7 +72,7 @@ void CheckedRequest::shape_output(const ImageShape& input, const Context& contex
   if (layer.rank > 1) batched.push_back(g.y.output);
   batched.push_back(g.x.output);
   const Dims batched_strides = channels_last ? channels_last_strides(batched) : contiguous_strides(batched);
-  type = request_.float_output ? DType::kFloat32 : input.type;
+  type = request_.float_output ? DType::kFloat32 : context.output_type.value_or(input.type);
   sizes = Integers(batched).last(request_.input.rank());
   strides = Integers(batched_strides).last(request_.input.rank());
   // A planar output is staged whatever its strides, so any others cost no more.
@@ -78,7 +80,8 @@ void CheckedRequest::shape_output(const ImageShape& input, const Context& contex
   if (channels_last) strides = context.output_strides(sizes, sizes.size() - 1 - layer.rank, strides);
 }
 
-void CheckedRequest::check_float(const ImageShape& input) const {
+void CheckedRequest::check_float(const ImageShape& input, const Context& context) const {
+  if (context.output_type) return;
   require(!request_.quantization.given() && !request_.float_output, "quantization was given for a ", input.type,
           " input; it is only for uint8 and int8");
   // Folding a batch norm into prepared weights gives a float32 bias.

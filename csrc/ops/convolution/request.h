@@ -44,7 +44,7 @@ class CheckedRequest {
  private:
   DType weight_type(const std::optional<PreparedHeader>& header) const;
   void shape_output(const ImageShape& input, const Context& context);
-  void check_float(const ImageShape& input) const;
+  void check_float(const ImageShape& input, const Context& context) const;
   void check_8bit();
   void check_bias_fits(Index limit) const;
 

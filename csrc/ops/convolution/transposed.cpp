@@ -40,7 +40,11 @@ std::vector<Phase> phases_of(const Axis& whole) {
 class TransposedOp final : public Op {
  public:
   TransposedOp(const ConvRequest& request, const Context& context)
-      : kernels_(context.kernels), prepared_(request.prepared.slot), slopes_(request.slopes.slot), bias_(request.bias) {
+      : kernels_(context.kernels),
+        input_slot_(request.input.slot),
+        prepared_(request.prepared.slot),
+        slopes_(request.slopes.slot),
+        bias_(request.bias) {
     const CheckedRequest checked(request, context);
     const Index rank = request.layer.rank;
     require(is_float(request.input.type), "input is ", request.input.type,
@@ -48,36 +52,42 @@ class TransposedOp final : public Op {
     require(!request.residual.defined, "residual was given; for a transposed layer it must be None");
     require(request.input.rank() == rank + 2, "input has shape ", request.input.sizes,
             "; for a transposed layer it must have a batch");
-    require(!checked.prepared_form || checked.prepared_form->code() == 0, "prepared has form ",
-            checked.prepared_form.value_or(Form{}).code(), "; for a transposed layer it must be 0");
     type = checked.type;
     sizes = checked.sizes;
     strides = checked.strides;
     channels_last_ = checked.channels_last;
     whole_ = checked.conv;
-    whole_.layout = panel_layout(checked.filter, {});
+    whole_.use = choose_use(request, checked);
+    whole_.layout = panel_layout(checked.filter, whole_.use);
     if (is_empty()) return;
 
-    const auto as_float = [&](Integers shape, const Dims& dense) {
-      return ImageShape("an image", {true, nullptr, DType::kFloat32, shape, dense}, rank).image();
-    };
+    const DType input_type = row_type(gemm(), request.input.type);
+    whole_.output.type = reduced_arithmetic(gemm()) ? type : DType::kFloat32;
     const Dims dense_input = channels_last_strides(request.input.sizes), dense_output = channels_last_strides(sizes);
-    const bool stages_input = type != DType::kFloat32 || whole_.input.c != 1;
-    const bool stages_output = type != DType::kFloat32 || whole_.output.c != 1;
-    input_ = StagedInput(context, request.input, stages_input, DType::kFloat32, dense_input, needs);
-    output_ = StagedOutput(context, *this, stages_output, DType::kFloat32, dense_output);
-    if (stages_input) whole_.input = as_float(request.input.sizes, dense_input);
+    const bool stages_input = request.input.type != input_type || whole_.input.c != 1;
+    const bool stages_output = type != whole_.output.type || whole_.output.c != 1;
+    input_ = StagedInput(context, request.input, stages_input, input_type, dense_input, needs);
+    output_ = StagedOutput(context, *this, stages_output, whole_.output.type, dense_output);
+    if (stages_input)
+      whole_.input = ImageShape("input", {true, nullptr, input_type, request.input.sizes, dense_input}, rank).image();
     output_strides_ = stages_output ? dense_output : strides;
     plan_phases(context);
   }
 
   Summary summary() const override {
-    return {"transposed", kernels_.single->gemm.isa, 0, kHeaderBytes + whole_.layout.bytes(), channels_last_, split_,
-            cycles_};
+    return {std::string("transposed") + arithmetic_suffix(gemm(), whole_.use.packing),
+            gemm().isa,
+            whole_.use.code(),
+            kHeaderBytes + whole_.layout.bytes(),
+            channels_last_,
+            split_,
+            cycles_,
+            reduced_arithmetic(gemm())};
   }
+  Storage storage() const override { return storage_for(gemm(), input_slot_, kNoSlot); }
 
   void fill_tables(const Operands& operands, const Team&) const override {
-    pad_bias(kernels_, operands, bias_, whole_.layout, operands.tables, DType::kFloat32);
+    pad_bias(kernels_, operands, bias_, whole_.layout, operands.tables, direct_bias_type(kernels_, whole_));
   }
 
   void run(const Operands& operands, const Team& team) const override {
@@ -98,11 +108,26 @@ class TransposedOp final : public Op {
   }
 
  private:
+  const GemmKernel& gemm() const { return gemm_of(kernels_, whole_.layout.type, whole_.use); }
+
+  Form choose_use(const ConvRequest& request, const CheckedRequest& checked) const {
+    const Filter& f = checked.filter;
+    const bool fast_math = request.layer.fast_math;
+    const Index pixels = element_count(request.input.sizes) / (f.groups * f.group_inputs);
+    const Form form =
+        checked.prepared_form.value_or(Form{.packing = choose_packing(kernels_, f.type, fast_math, pixels)});
+    // A phase's taps must start at a whole four.
+    const bool suits = form.kind == Form::kDirect && (form.packing != Packing::kFours || f.group_inputs % kFour == 0);
+    require(suits || !checked.prepared_form, "prepared has form ", form.code(),
+            "; it must be one that planning gave for a transposed layer");
+    return suits ? direct_form(kernels_, f.type, form.packing, fast_math) : Form{};
+  }
+
   void plan_phases(const Context& context) {
     const Geometry& g = whole_.geometry;
     z_ = phases_of(g.z), y_ = phases_of(g.y), x_ = phases_of(g.x);
     for_each_phase(whole_, [&](const Convolution& phase) {
-      cycles_ += kDirectAlgorithm.cycles(kernels_, phase.geometry, DType::kFloat32, {});
+      cycles_ += kDirectAlgorithm.cycles(kernels_, phase.geometry, whole_.layout.type, whole_.use);
     });
     const Index threads = context.useful_threads(cycles_);
     needs.threads = greater(needs.threads, threads);
@@ -116,10 +141,11 @@ class TransposedOp final : public Op {
     constexpr Index kLongRow = 8 * kTileRows;
     const Index pixels = sizes[0] * z_[0].axis.output * y_[0].axis.output * x_[0].axis.output;
     if (x_[0].axis.output < lesser(pixels, kLongRow)) {
-      gathered_bytes_ = round_up(ceil_div(pixels, split_.row_parts) * g.outputs() * Index{sizeof(float)}, kCacheLine);
+      gathered_bytes_ =
+          round_up(ceil_div(pixels, split_.row_parts) * g.outputs() * size_of(whole_.output.type), kCacheLine);
     }
     needs.thread_bytes = gathered_bytes_ + direct_bytes;
-    needs.table_bytes = whole_.layout.padded_outputs() * Index{sizeof(float)};
+    needs.table_bytes = whole_.layout.padded_outputs() * size_of(direct_bias_type(kernels_, whole_));
   }
 
   template <class Visit>
@@ -140,14 +166,14 @@ class TransposedOp final : public Op {
                             y.axis,
                             x.axis,
                             z.axis};
-          phase.output = {nullptr, DType::kFloat32,      output_strides_[0], g.y.stride * along_y, g.x.stride * along_x,
+          phase.output = {nullptr, whole.output.type,    output_strides_[0], g.y.stride * along_y, g.x.stride * along_x,
                           1,       g.z.stride * along_z, z.axis.output};
           if (whole.panels) {
             const Index first = z.first_output * along_z + y.first_output * along_y + x.first_output * along_x;
             const Index earlier_taps = y.earlier_taps * g.x.kernel * g.z.kernel +
                                        y.taps * (x.earlier_taps * g.z.kernel + x.taps * z.earlier_taps);
-            phase.output.data = whole.output.data + first * Index{sizeof(float)};
-            phase.panels = whole.panels + earlier_taps * inputs * kPanel * Index{sizeof(float)};
+            phase.output.data = whole.output.data + first * size_of(whole.output.type);
+            phase.panels = whole.panels + earlier_taps * inputs * kPanel * size_of(whole.layout.type);
           }
           visit(phase);
         }
@@ -158,7 +184,7 @@ class TransposedOp final : public Op {
   void run_block(const Convolution& phase, Range pixels, Range panels, std::byte* scratch) const {
     if (!gathered_bytes_) return run_direct_block(kernels_, phase, pixels, panels, scratch);
     const Geometry& g = phase.geometry;
-    const Matrix gathered{scratch, DType::kFloat32, g.outputs(), 1};
+    const Matrix gathered{scratch, phase.output.type, g.outputs(), 1};
     Convolution dense = phase;
     dense.output =
         Image::dense(offset(gathered, -pixels.begin, 0).data, gathered.type, g.y.output, g.x.output, g.outputs());
@@ -173,12 +199,12 @@ class TransposedOp final : public Op {
   }
 
   const Kernels& kernels_;
-  Slot prepared_, slopes_;
+  Slot input_slot_, prepared_, slopes_;
   Channels bias_;
   bool channels_last_;
   StagedInput input_;
   StagedOutput output_;
-  Dims output_strides_;  // Of the float32 image that the phases write.
+  Dims output_strides_;  // Of the image that the phases write.
   Convolution whole_;
   std::vector<Phase> z_, y_, x_;
   Split split_ = {};

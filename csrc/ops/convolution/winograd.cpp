@@ -169,7 +169,7 @@ bool suits(const Filter& f, Form form) {
   if (form.tile >= kWinogradTileCount || !is_float(f.type)) return false;
   const WinogradTile tile = kWinogradTiles[form.tile];
   return greater(f.height, f.width) == tile.taps && lesser(f.height, f.width) == (tile.axes == 2 ? tile.taps : 1) &&
-         (!form.half || side_of(tile) <= kMaxHalfSide);
+         (form.half ? side_of(tile) <= kMaxHalfSide : form.packing == Packing::kFloat32);
 }
 
 double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
@@ -190,8 +190,8 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
   const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
   const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
-  const double slowdown = g.group_outputs <= kernel.lanes ? tuning::one_vector_slowdown(kernel.lanes) : 1;
-  return with_weight_traffic(kernels.caches, slowdown * products * weights / kernel.macs_per_cycle,
+  return with_weight_traffic(kernels.caches,
+                             slowdown_of(kernel, g.group_outputs) * products * weights / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.sums)), passes) +
          transforms + tuning::kWinogradCallCycles * points * passes;
 }
@@ -202,7 +202,7 @@ void prepare(const Kernels& kernels, const PreparedPanel& panel) {
   const Index panels = panel.layout.group_panels(), tap_size = panel.filter.group_inputs * kPanel;
   const Matrix points{panel.transformed, panel.form.transformed_type(), panels * tap_size, 1};
   kernels.single->winograd.weights(
-      tile, reinterpret_cast<const float*>(panel.plain.data), tap_size, tap_size,
+      tile, {panel.plain.data, panel.plain.type, tap_size, 1}, tap_size,
       offset(points, panel.number / panels * points_of(tile), panel.number % panels * tap_size));
 }
 

@@ -5,12 +5,12 @@
 namespace armops {
 namespace {
 
-using Word = uint32_t;
+using Shorts = uint16_t __attribute__((vector_size(16)));
 
-// One round of zips. On N vectors, log2(N) rounds interleave them, and log2(kLanes) rounds undo that.
-template <int Count>
-ARMOPS_INLINE void zip_round(U32 (&vectors)[Count]) {
-  U32 zipped[Count];
+// One round of zips. On N vectors, log2(N) rounds interleave them, and log2(lanes) rounds undo that.
+template <class V, int Count>
+ARMOPS_INLINE void zip_round(V (&vectors)[Count]) {
+  V zipped[Count];
   ARMOPS_UNROLL for (int i = 0; i < Count / 2; ++i) {
     zipped[2 * i] = zip<0>(vectors[i], vectors[i + Count / 2]);
     zipped[2 * i + 1] = zip<1>(vectors[i], vectors[i + Count / 2]);
@@ -19,47 +19,47 @@ ARMOPS_INLINE void zip_round(U32 (&vectors)[Count]) {
 }
 
 // Zips cannot make threes. Lane i of the result is lane source(i) of the three vectors, laid end to end.
-template <class Source>
-ARMOPS_INLINE U32 pick_from_three(const U32 (&vectors)[3], Source) {
+template <class V, class Source>
+ARMOPS_INLINE V pick_from_three(const V (&vectors)[3], Source) {
+  constexpr int kWidth = kLanesOf<V>;
   return [&]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
-    const U32 first_two = pick_lanes<(Source{}(I) % (2 * kLanes))...>(vectors[0], vectors[1]);
-    return pick_lanes<(Source{}(I) < 2 * kLanes ? I : Source{}(I)-kLanes)...>(first_two, vectors[2]);
-  }(std::make_integer_sequence<int, kLanes>{});
+    const V first_two = pick_lanes<(Source{}(I) % (2 * kWidth))...>(vectors[0], vectors[1]);
+    return pick_lanes<(Source{}(I) < 2 * kWidth ? I : Source{}(I)-kWidth)...>(first_two, vectors[2]);
+  }(std::make_integer_sequence<int, kWidth>{});
 }
 
-template <int Vector>
+template <int Vector, int Width>
 struct Interleaved {
-  constexpr int operator()(int lane) const {
-    return (Vector * kLanes + lane) % 3 * kLanes + (Vector * kLanes + lane) / 3;
-  }
+  constexpr int operator()(int lane) const { return (Vector * Width + lane) % 3 * Width + (Vector * Width + lane) / 3; }
 };
 
-template <int Stream>
+template <int Stream, int>
 struct Deinterleaved {
   constexpr int operator()(int lane) const { return 3 * lane + Stream; }
 };
 
-template <template <int> class Source, int Span, int Count>
-ARMOPS_INLINE void rearrange(U32 (&vectors)[Count]) {
+template <template <int, int> class Source, int Span, class V, int Count>
+ARMOPS_INLINE void rearrange(V (&vectors)[Count]) {
   if constexpr (Count == 3) {
-    const U32 before[] = {vectors[0], vectors[1], vectors[2]};
-    unroll<3>([&](auto j) ARMOPS_LAMBDA { vectors[j] = pick_from_three(before, Source<decltype(j)::value>{}); });
+    const V before[] = {vectors[0], vectors[1], vectors[2]};
+    unroll<3>([&](auto j)
+                  ARMOPS_LAMBDA { vectors[j] = pick_from_three(before, Source<decltype(j)::value, kLanesOf<V>>{}); });
   } else {
     ARMOPS_UNROLL for (int round = 1; round < Span; round *= 2) zip_round(vectors);
   }
 }
 
 // Covers [0, count) with vectors, of which the last may overlap the one before, or else with single values.
-template <int Streams, class Vector, class Single>
+template <int Streams, int Width, class Vector, class Single>
 ARMOPS_INLINE void cover(Index count, Vector vector, Single single) {
-  if (count >= kLanes) {
-    _Pragma("GCC unroll 2") for (Index i = 0; i + kLanes < count; i += kLanes) vector(i);
-    return vector(count - kLanes);
+  if (count >= Width) {
+    _Pragma("GCC unroll 2") for (Index i = 0; i + Width < count; i += Width) vector(i);
+    return vector(count - Width);
   }
   for (Index i = 0; i < count; ++i) unroll<Streams>([&](auto j) ARMOPS_LAMBDA { single(i, j); });
 }
 
-template <int Streams, class Body>
+template <class Word, int Streams, class Body>
 ARMOPS_INLINE void for_each_layer(const StreamArgs& a, Body body) {
   const Word* from[Streams];
   ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) from[j] = reinterpret_cast<const Word*>(a.from[j]);
@@ -70,51 +70,60 @@ ARMOPS_INLINE void for_each_layer(const StreamArgs& a, Body body) {
   }
 }
 
-template <int Streams>
+template <class V, int Streams, class Word = Scalar<V>, int Width = kLanesOf<V>>
 void interleave_of(const StreamArgs a) {
-  for_each_layer<Streams>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
+  for_each_layer<Word, Streams>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
     const auto vector = [&](auto i) ARMOPS_LAMBDA {
-      U32 vectors[Streams];
-      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<U32>(from[j] + i);
+      V vectors[Streams];
+      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<V>(from[j] + i);
       rearrange<Interleaved, Streams>(vectors);
-      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + i * Streams + j * kLanes, vectors[j]);
+      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + i * Streams + j * Width, vectors[j]);
     };
-    cover<Streams>(a.count, vector, [&](Index i, int j) ARMOPS_LAMBDA { to[i * Streams + j] = from[j][i]; });
+    cover<Streams, Width>(a.count, vector, [&](Index i, int j) ARMOPS_LAMBDA { to[i * Streams + j] = from[j][i]; });
   });
 }
 
-template <int Streams>
+template <class V, int Streams, class Word = Scalar<V>, int Width = kLanesOf<V>>
 void deinterleave_of(const StreamArgs a) {
-  for_each_layer<1>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
+  for_each_layer<Word, 1>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
     const auto vector = [&](auto i) ARMOPS_LAMBDA {
-      U32 vectors[Streams];
-      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<U32>(*from + i * Streams + j * kLanes);
-      rearrange<Deinterleaved, kLanes>(vectors);
+      V vectors[Streams];
+      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<V>(*from + i * Streams + j * Width);
+      rearrange<Deinterleaved, Width>(vectors);
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + j * a.stride + i, vectors[j]);
     };
-    cover<Streams>(a.count, vector,
-                   [&](Index i, int j) ARMOPS_LAMBDA { to[j * a.stride + i] = (*from)[i * Streams + j]; });
+    cover<Streams, Width>(a.count, vector,
+                          [&](Index i, int j) ARMOPS_LAMBDA { to[j * a.stride + i] = (*from)[i * Streams + j]; });
   });
 }
 
-template <int Streams>
+template <class Word, int Streams>
 void gather_of(const StreamArgs a) {
-  for_each_layer<1>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
+  for_each_layer<Word, 1>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
     _Pragma("GCC unroll 4") for (Index i = 0; i < a.count; ++i)
         __builtin_memcpy(to + i * Streams, *from + i * a.stride, Streams * sizeof(Word));
   });
 }
 
+// Calls body(a vector of the elements, the streams as a constant).
+template <class Body>
+ARMOPS_INLINE void with_streams(const StreamArgs& args, Body body) {
+  with_constant<kMaxStreams - 1>(args.streams - 1, [&](auto more) {
+    constexpr std::integral_constant<int, 1 + decltype(more)::value> kStreams;
+    args.element_size == 4 ? body(U32{}, kStreams) : body(Shorts{}, kStreams);
+  });
+}
+
 void interleave(const StreamArgs& args) {
-  with_constant<kMaxStreams - 1>(args.streams - 1, [&](auto more) { interleave_of<1 + more>(args); });
+  with_streams(args, [&]<class V>(V, auto streams) { interleave_of<V, streams>(args); });
 }
 
 void deinterleave(const StreamArgs& args) {
-  with_constant<kMaxStreams - 1>(args.streams - 1, [&](auto more) { deinterleave_of<1 + more>(args); });
+  with_streams(args, [&]<class V>(V, auto streams) { deinterleave_of<V, streams>(args); });
 }
 
 void gather(const StreamArgs& args) {
-  with_constant<kMaxStreams - 1>(args.streams - 1, [&](auto more) { gather_of<1 + more>(args); });
+  with_streams(args, [&]<class V>(V, auto streams) { gather_of<Scalar<V>, streams>(args); });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The copies of 4-byte elements in which one side of each matrix is too short for a vector.
+// The copies of elements of 2 or 4 bytes in which one side of each matrix is too short for a vector.
 #pragma once
 
 #include "kernels/contract.h"
@@ -15,6 +15,7 @@ struct StreamArgs {
   Index to_layer_stride;
   Index layers, streams, count;  // There are from 2 to kMaxStreams streams.
   Index stride;
+  Index element_size;
 };
 
 struct StreamKernels {

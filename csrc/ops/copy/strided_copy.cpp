@@ -54,7 +54,7 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
   constexpr Index kUnitElements = 8 * kKiB, kVector = 16;
   constexpr double kElementsPerCycle = 3;
   splits_columns_ = columns_.size > rows_.size;
-  if (from_type_ == to_type_ && size_of(to_type_) == 4)
+  if (from_type_ == to_type_ && size_of(to_type_) > 1)
     choose_stream_kernel(table_for<StreamKernels>(context.kernels.vectors));
   const Index along = splits_columns_ ? columns_.size : rows_.size, across = rows_.size * columns_.size / along;
   cycles_ = double(matrices * along * across) / kElementsPerCycle;
@@ -77,7 +77,7 @@ void StridedCopy::choose_stream_kernel(const StreamKernels& kernels) {
 
 void StridedCopy::run_streams(const Matrix& from, const Matrix& to, Index count, Index layers) const {
   const Index streams = lesser(rows_.size, columns_.size), stride = splits_columns_ ? rows_.to : rows_.from;
-  StreamArgs args{{}, {}, to.data, to_matrices_.inner_stride(), layers, streams, count, stride};
+  StreamArgs args{{}, {}, to.data, to_matrices_.inner_stride(), layers, streams, count, stride, size_of(to_type_)};
   for (Index j = 0; j < streams; ++j) {
     args.from[j] = offset(from, 0, j).data;
     args.from_layer_strides[j] = from_matrices_.inner_stride();

@@ -23,14 +23,15 @@ class ElementwiseOp final : public Op {
   ElementwiseOp(const Request& r, const Context& context)
       : kernels_(context.kernels), own_(table_for<ElementwiseKernels>(kernels_.vectors)) {
     require(!r.tensors.empty(), "tensors is empty; it must have at least one tensor");
-    type = r.tensors[0].type;
+    type = context.output_type.value_or(r.tensors[0].type);
     require(is_float(type), "tensors[0] is ", type, "; it must be float32, float16 or bfloat16");
-    broadcast(r.tensors);
+    broadcast(r.tensors, context);
     read_steps(r);
 
     std::vector<Dims> layouts;
     for (const Tensor& tensor : r.tensors) {
       slots_.push_back(tensor.slot);
+      types_.push_back(tensor.type);
       layouts.push_back(broadcast_strides(tensor));
     }
     choose_strides(layouts, context);
@@ -50,6 +51,7 @@ class ElementwiseOp final : public Op {
             .split = {tasks_, 1, tasks_, 1},
             .cycles = cycles_};
   }
+  Storage storage() const override { return {.reads = kEverySlot, .writes = true}; }
   std::optional<Locality> locality() const override { return locality_; }
 
   void run(const Operands& operands, const Team& team) const override {
@@ -67,12 +69,12 @@ class ElementwiseOp final : public Op {
     Activation activation;  // After any other operation, only a clamp.
   };
 
-  void broadcast(const std::vector<Tensor>& tensors) {
+  void broadcast(const std::vector<Tensor>& tensors, const Context& context) {
     for (const Tensor& tensor : tensors) {
       while (sizes.size() < tensor.rank()) sizes.push_back(1);
     }
     for (const Tensor& tensor : tensors) {
-      check_type("one of tensors", tensor, type);
+      if (!context.output_type) check_type("one of tensors", tensor, type);
       const Dims before = sizes;
       for (Index dim = 0; dim < tensor.rank(); ++dim) {
         Index& size = sizes[sizes.size() - tensor.rank() + dim];
@@ -150,7 +152,7 @@ class ElementwiseOp final : public Op {
   // Every load and store that converts or rearranges is here.
   void run_tile(const Tiling::Tile& tile, const Operands& operands, std::byte* scratch) const {
     const auto buffer = [&](Index i) { return Matrix{scratch + i * kTileBytes, DType::kFloat32, tile.columns, 1}; };
-    const auto operand = [&](Index i) { return tiling_.part_of(i, operands[slots_[i]], type, tile); };
+    const auto operand = [&](Index i) { return tiling_.part_of(i, operands[slots_[i]], types_[i], tile); };
     const auto copied = [&](const Matrix& from, const Matrix& to) {
       kernels_.movement->copy(from, to, tile.rows, tile.columns);
       return to;
@@ -181,6 +183,7 @@ class ElementwiseOp final : public Op {
   const Kernels& kernels_;
   const ElementwiseKernels& own_;
   std::vector<Slot> slots_;
+  std::vector<DType> types_;
   std::vector<Step> steps_;
   Tiling tiling_;
   std::optional<Locality> locality_;

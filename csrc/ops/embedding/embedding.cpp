@@ -9,16 +9,16 @@ namespace {
 
 class EmbeddingOp final : public Op {
  public:
-  EmbeddingOp(const Tensor& weight, const Tensor& indices, const Context& context)
+  EmbeddingOp(const Tensor& weight, const Tensor& indices, bool float_output, const Context& context)
       : kernels_(context.kernels), weight_(weight.slot), indices_(indices.slot), index_type_(indices.type) {
     require(is_float(weight.type), "weight is ", weight.type, "; it must be float32, float16 or bfloat16");
     require(weight.rank() == 2, "weight has shape ", weight.sizes, "; it must be a matrix");
     require(index_type_ == DType::kInt64 || index_type_ == DType::kInt32, "indices is ", index_type_,
             "; it must be int64 or int32");
-    type = weight.type;
+    type = float_output ? DType::kFloat32 : weight.type;
     entries_ = weight.sizes[0];
     columns_ = weight.sizes[1];
-    table_ = {nullptr, type, weight.strides[0], weight.strides[1]};
+    table_ = {nullptr, weight.type, weight.strides[0], weight.strides[1]};
     sizes = indices.sizes;
     sizes.push_back(columns_);
     checked_product("the output", sizes);
@@ -75,13 +75,14 @@ class EmbeddingOp final : public Op {
 };
 
 std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {
-  const Tensor weight = arguments.tensor();
-  return std::make_unique<EmbeddingOp>(weight, arguments.tensor(), context);
+  const Tensor weight = arguments.tensor(), indices = arguments.tensor();
+  return std::make_unique<EmbeddingOp>(weight, indices, arguments.flag(), context);
 }
 
 }  // namespace
 
 // The rows of `weight` that `indices` names. An index out of range raises an IndexError, after the run.
-const Operator operators::embedding{"_embedding(Tensor weight, Tensor indices) -> Tensor", make};
+const Operator operators::embedding{"_embedding(Tensor weight, Tensor indices, bool float_output=False) -> Tensor",
+                                    make};
 
 }  // namespace armops

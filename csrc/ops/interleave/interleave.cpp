@@ -36,7 +36,7 @@ class InterleaveOp final : public Op {
     constexpr double kElementsPerCycle = 3;
     cycles_ = double(element_count(sizes)) / kElementsPerCycle;
     needs.threads = context.useful_threads(cycles_);
-    if (pixel_major == streams && streams >= 2 && streams <= kMaxStreams && size_of(type) == 4 && plan_pixels(tensors))
+    if (pixel_major == streams && streams >= 2 && streams <= kMaxStreams && size_of(type) > 1 && plan_pixels(tensors))
       return;
     Dims spread = strides;
     spread[1] *= streams;
@@ -46,6 +46,7 @@ class InterleaveOp final : public Op {
   Summary summary() const override {
     return {.algorithm = "copy", .isa = isa_, .split = {tasks_, 1, tasks_, 1}, .cycles = cycles_};
   }
+  Storage storage() const override { return {.moves = true}; }
   std::optional<Locality> locality() const override {
     const std::optional<Locality> rows = pointwise_locality(sizes, strides);
     return rows && rows->dim != 1 ? rows : std::nullopt;
@@ -77,6 +78,7 @@ class InterleaveOp final : public Op {
       return pixels.inner_stride();
     };
     args_.streams = Index(tensors.size());
+    args_.element_size = size_of(type);
     args_.count = sizes[1] / args_.streams;
     args_.layers = element_count(sizes) / sizes[1];
     for (Index j = 0; j < args_.streams; ++j) args_.from_layer_strides[j] = pixel_stride(tensors[j].strides);

@@ -16,6 +16,7 @@ struct Matrices {
   Integers batch;
   Index depth, columns;
   bool is_vector;
+  Packing packing = Packing::kFloat32;  // Of its panels.
 
   Matrices(DType type, Integers sizes) : type(type), is_vector(sizes.size() == 1) {
     check_served_type("b", type);
@@ -30,10 +31,10 @@ struct Matrices {
   Matrix first(const Tensor& b) const {
     return {nullptr, type, b.strides[batch.size()], is_vector ? 1 : b.strides.back()};
   }
-  PanelLayout layout() const { return PanelLayout::of(checked_product("b", batch), columns, depth, type); }
+  PanelLayout layout() const { return PanelLayout::of(checked_product("b", batch), columns, depth, type, packing); }
   PreparedHeader header() const {
     const PanelLayout panels = layout();
-    return {.form = kMatrixForm,
+    return {.form = kMatrixForm - int(packing),
             .type = type,
             .shape = {panels.groups, columns, depth, 1, 1},
             .bytes = kHeaderBytes + panels.bytes()};
@@ -80,22 +81,24 @@ struct Request {
   Tensor a, b, prepared, c, residual, column_scales;
   double alpha = 1, beta = 1;
   ActivationCode activation;
+  bool fast_math = false;
 };
 
 // Checks a request, and finds the product that it describes.
 class Checked {
  public:
-  DType type;
+  DType type = {};
   Dims sizes, strides;  // Of the output.
 
-  Checked(const Request& request, const Matrices& b, Integers wanted_strides, Matmul& matmul)
+  Checked(const Request& request, const Matrices& b, const Context& context, Matmul& matmul)
       : request_(request), b_(b), matmul_(matmul) {
     matmul_.activation = request.activation.checked();
     matmul_.alpha = float(request.alpha);
     matmul_.beta = float(request.beta);
     const Index batch_rank = shape_output();
-    check_types();
-    check_addends();
+    matmul_.fast_math = request.fast_math;
+    if (!context.output_type) check_types(), check_addends();
+    matmul_.output_type = type = context.output_type.value_or(type);
     if (request.prepared.defined) {
       const Tensor& prepared = request.prepared;
       check_prepared_tensor(prepared);
@@ -104,6 +107,7 @@ class Checked {
     strides = contiguous_strides(sizes);
     if (element_count(sizes) == 0) return;
     const Index multi_rank = describe_operands(batch_rank);
+    const Integers wanted_strides = context.wanted_strides;
     if (wanted_strides.empty() || !take_strides(wanted_strides, multi_rank)) take_strides(strides, multi_rank);
   }
 
@@ -138,6 +142,8 @@ class Checked {
     check_served_type("a", a);
     type = a;
     if (request_.column_scales.defined) return check_sum_fits(b_.depth, 128 * 128, INT32_MAX);
+    // Only a model's `precision` gives a float32 a a 16-bit b, and that is prepared.
+    if (a == DType::kFloat32 && is_16bit_float(b) && request_.prepared.defined) return;
     require(a == b || (a == DType::kUInt8 && b == DType::kInt8), "b is ", b, "; for this a it must be ", a,
             a == DType::kUInt8 ? " or int8" : "");
     if (is_float(a)) return;
@@ -221,14 +227,16 @@ class MatmulOp final : public Op {
  public:
   MatmulOp(const Request& request, const Matrices& b, const Context& context)
       : kernels_(context.kernels), b_(request.b.slot), prepared_(request.prepared.slot) {
-    const Checked checked(request, b, context.wanted_strides, matmul_);
+    const Checked checked(request, b, context, matmul_);
     type = checked.type;
     sizes = checked.sizes;
     strides = checked.strides;
     if (is_empty()) return;
     require(!context.is_kept || !matmul_.packed || request.b.data || request.prepared.data,
             "b is computed from the inputs; an 8-bit or prepared one must be a constant");
-    prepared_bytes_ = b.header().bytes;
+    Matrices best = b;
+    if (request.b.defined) best.packing = choose_packing(kernels_, b.type, request.fast_math, matmul_.rows);
+    prepared_bytes_ = best.header().bytes;
     needs = plan_.emplace(context, matmul_).needs();
     if (matmul_.packed && request.b.defined) {
       packer_.emplace(kernels_, b, request.b);
@@ -246,7 +254,18 @@ class MatmulOp final : public Op {
 
   Summary summary() const override {
     if (!plan_) return {"gemm empty", kernels_.name};
-    return {plan_->algorithm(), plan_->isa(), 0, prepared_bytes_, false, plan_->split(), plan_->cycles()};
+    return {plan_->algorithm(),
+            plan_->isa(),
+            0,
+            prepared_bytes_,
+            false,
+            plan_->split(),
+            plan_->cycles(),
+            reduced_arithmetic(plan_->kernel())};
+  }
+  Storage storage() const override {
+    return plan_ && prepared_ != kNoSlot ? storage_for(plan_->kernel(), matmul_.a.slot, matmul_.residual.slot)
+                                         : Storage{};
   }
   std::optional<Locality> locality() const override { return locality_; }
 
@@ -311,7 +330,8 @@ Request read_gemm(Arguments& arguments) {
 }
 
 std::unique_ptr<Op> make_gemm(Arguments& arguments, const Context& context) {
-  const Request request = read_gemm(arguments);
+  Request request = read_gemm(arguments);
+  request.fast_math = arguments.flag();
   check_served_type("a", request.a.type);
   return std::make_unique<MatmulOp>(request, Matrices(request.b.type, request.b.sizes), context);
 }
@@ -324,7 +344,11 @@ std::unique_ptr<Op> make_matmul(Arguments& arguments, const Context& context) {
 
 std::unique_ptr<Op> make_prepare_gemm(Arguments& arguments, const Context& context) {
   const Tensor b = arguments.tensor();
-  return std::make_unique<PrepareOp>(b, Matrices(b.type, b.sizes), context);
+  const Index form = arguments.integer();
+  Matrices matrices(b.type, b.sizes);
+  require(can_pack(b.type, form), "form is ", form, "; it must be a packing that suits a ", b.type, " b");
+  matrices.packing = Packing(form);
+  return std::make_unique<PrepareOp>(b, matrices, context);
 }
 
 std::unique_ptr<Op> make_gemm_prepared(Arguments& arguments, const Context& context) {
@@ -335,9 +359,16 @@ std::unique_ptr<Op> make_gemm_prepared(Arguments& arguments, const Context& cont
   request.c = arguments.optional_tensor();
   request.residual = arguments.optional_tensor();
   read_epilogue(arguments, request);
+  request.fast_math = arguments.flag();
   require(operand.size() >= 2 && operand[0] == int32_t(operand[0]), "operand is ", operand,
           "; it must be b's type code, then its shape");
-  return std::make_unique<MatmulOp>(request, Matrices(DType(operand[0]), operand.subspan(1)), context);
+  Matrices b(DType(operand[0]), operand.subspan(1));
+  if (const Tensor& prepared = request.prepared; prepared.data) {
+    check_prepared_tensor(prepared);
+    const Index packing = Index{kMatrixForm} - read_header(prepared.data, prepared.sizes[0]).form;
+    if (can_pack(b.type, packing)) b.packing = Packing(packing);  // Otherwise the header is refused.
+  }
+  return std::make_unique<MatmulOp>(request, b, context);
 }
 
 std::unique_ptr<Op> make_linear_dynamic(Arguments& arguments, const Context& context) {
@@ -362,7 +393,8 @@ std::unique_ptr<Op> make_linear_dynamic(Arguments& arguments, const Context& con
 }  // namespace
 
 const Operator operators::gemm{
-    "gemm(Tensor a, Tensor b, Tensor? c=None, float alpha=1., float beta=1., " ARMOPS_ACTIVATION ") -> Tensor",
+    "gemm(Tensor a, Tensor b, Tensor? c=None, float alpha=1., float beta=1., " ARMOPS_ACTIVATION
+    ", bool fast_math=False) -> Tensor",
     make_gemm};
 
 // gemm for floats alone, which need nothing derived from b. So a stretch can run it on two activations.
@@ -370,14 +402,14 @@ const Operator operators::matmul{
     "_matmul(Tensor a, Tensor b, Tensor? c=None, float alpha=1., float beta=1., " ARMOPS_ACTIVATION ") -> Tensor",
     make_matmul};
 
-// Prepared weights are one-dimensional uint8 tensors that start with a versioned header.
-const Operator operators::prepare_gemm{"_prepare_gemm(Tensor b) -> Tensor", make_prepare_gemm};
+// Prepared weights are one-dimensional uint8 tensors that start with a versioned header. The form is a Packing.
+const Operator operators::prepare_gemm{"_prepare_gemm(Tensor b, int form=0) -> Tensor", make_prepare_gemm};
 
 // activation(alpha * a @ b + beta * c + residual). `operand` is b's type code, then its shape.
 // A residual has the output's shape and type, and any strides.
 const Operator operators::gemm_prepared{
     "_gemm_prepared(Tensor a, Tensor prepared, int[] operand, Tensor? c=None, Tensor? residual=None, "
-    "float alpha=1., float beta=1., " ARMOPS_ACTIVATION ") -> Tensor",
+    "float alpha=1., float beta=1., " ARMOPS_ACTIVATION ", bool fast_math=False) -> Tensor",
     make_gemm_prepared};
 
 // A float32 linear layer on symmetric int8 weights from _prepare_gemm, with one scale for each output feature.

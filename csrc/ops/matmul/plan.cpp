@@ -4,7 +4,6 @@
 
 #include "core/scratch.h"
 #include "ops/product/blas.h"
-#include "ops/product/multiply.h"
 
 namespace armops {
 namespace {
@@ -13,45 +12,66 @@ using tuning::kStagedColumns, tuning::kStagedDepth, tuning::kStagedRows;
 
 Matrix float_matrix(std::byte* data, Index stride) { return {data, DType::kFloat32, stride, 1}; }
 
+Packing packing_of(const Kernels& kernels, const Matmul& m) {
+  // A block that would only be widened again is packed as float32.
+  return m.packed ? m.layout.packing : choose_packing(kernels, m.b.type, m.fast_math, INT64_MAX);
+}
+
 }  // namespace
 
 MatmulPlan::MatmulPlan(const Context& context, const Matmul& m)
     : kernels_(context.kernels),
       matmul_(m),
-      stages_a_(is_16bit_float(m.a.type) || m.column_scales.defined() || (m.a.column_stride != 1 && m.depth > 1)),
+      packing_(packing_of(kernels_, m)),
+      kernel_(is_8bit(m.b.type) ? kernels_.int8->gemm : float_kernel(kernels_, m.b.type, packing_, m.fast_math)),
+      stages_a_((is_float(m.a.type) && m.a.type != row_type(kernel_, m.a.type)) ||
+                (m.a.column_stride != 1 && m.depth > 1)),
       path_(choose_path()) {
   const Kernels& kernels = context.kernels;
-  const bool is_int8 = path_ == Path::kInt8, is_half = is_16bit_float(m.a.type);
+  const bool is_int8 = path_ == Path::kInt8;
   const bool uses_dots = path_ == Path::kVectorTimesMatrix || path_ == Path::kMatrixTimesVector;
   c_is_bias_ = m.c.defined && m.c_is_known && m.c.rows.is_linear() && m.c.rows.inner_stride() == 0 && m.alpha == 1 &&
                m.beta == 1 && !uses_dots;
   const bool has_addends = (m.c.defined && !c_is_bias_) || m.residual.defined;
   const bool packs = path_ == Path::kPackedInBlocks || path_ == Path::kNative;
-  const bool blocked = !is_int8 && (stages_a_ || packs);
+  // A kernel for 16 bits takes all of the depth at once, and a residual and an output of any type.
+  const bool takes_any = m.packed && reduced_arithmetic(kernel_);
+  const bool residual_fits =
+      (takes_any || m.residual.type == DType::kFloat32) && m.residual.rows.is_linear() && m.residual.column_stride == 1;
+  in_kernel_ = m.alpha == 1 && (!m.c.defined || c_is_bias_) && (!m.residual.defined || residual_fits);
+  sums_type_ = is_int8 || (takes_any && in_kernel_) ? m.output_type : DType::kFloat32;
+  const bool blocked = !is_int8 && ((stages_a_ && !takes_any) || packs || sums_type_ != m.output_type);
   column_block_ = blocked ? lesser(m.columns, kStagedColumns) : m.columns;
-  depth_block_ = blocked ? even_block(m.depth, kStagedDepth) : greater(m.depth, 1);
+  depth_block_ = greater(m.depth, 1);
+  if (blocked && !takes_any) depth_block_ = lesser(depth_block_, round_up(even_block(m.depth, kStagedDepth), kFour));
 
-  const Index max_rows = is_int8                    ? int8_block_rows(kernels, m.depth)
-                         : stages_a_ || has_addends ? kStagedRows
-                                                    : tuning::kMatrixRows;
+  Index max_rows = is_int8                    ? int8_block_rows(kernels, m.depth)
+                   : stages_a_ || has_addends ? kStagedRows
+                                              : tuning::kMatrixRows;
+  const DType rows_type = row_type(kernel_, m.a.type);
+  if (!is_int8) {
+    const bool has_residual = in_kernel_ && m.residual.defined;
+    product_.emplace(kernels, kernel_, PanelLayout::of(1, column_block_, depth_block_, m.b.type, packing_), rows_type,
+                     sums_type_, has_residual ? std::optional(m.residual.type) : std::nullopt);
+    max_rows = product_->max_rows(max_rows, stages_a_ && takes_any);
+  }
   const Index panels = ceil_div(m.columns, kPanel);
-  const double speed = is_int8 ? kernels.int8->gemm.macs_per_cycle : kernels.single->gemm.macs_per_cycle;
-  cycles_ = double(m.multis * panels * kPanel) * double(m.rows + 4) * double(m.depth + 8) / speed;
+  cycles_ = double(m.multis * panels * kPanel) * double(m.rows + 4) * double(m.depth + 8) / kernel_.macs_per_cycle;
   needs_.threads = context.useful_threads(cycles_);
   split_ = split_work(m.rows, m.multis * panels, max_rows, needs_.threads, {m.packed ? 8. : 32., stages_a_ ? 1. : .5});
 
   const Index rows = ceil_div(m.rows, split_.row_parts);
   Offsets own;
   table_ = own.take(rows * sizeof(void*));
-  staged_a_ = own.take(stages_a_ ? rows * depth_block_ * (is_int8 ? 1 : 4) : 0);
+  staged_a_ = own.take(stages_a_ ? rows * depth_block_ * size_of(rows_type) : 0);
   // A dynamic layer has no b to stage, and may need a float row of a instead.
-  staged_b_ = own.take(packs                       ? round_up(column_block_, kPanel) * depth_block_ * 4
+  staged_b_ = own.take(packs                       ? round_up(column_block_, kPanel) * round_up(depth_block_, kFour) * 4
                        : m.column_scales.defined() ? m.depth * 4
                                                    : 0);
-  sums_ = own.take(is_half ? rows * column_block_ * 4 : 0);
+  sums_ = own.take(sums_type_ != m.output_type ? rows * column_block_ * 4 : 0);
   addends_ = own.take(has_addends ? rows * lesser(m.columns, kStagedColumns) * 4 : 0);
   row_scales_ = own.take(m.column_scales.defined() ? rows * 4 : 0);
-  int8_ = own.take(is_int8 ? int8_scratch_bytes(kernels, rows, m.depth) : 0);
+  product_scratch_ = own.take(is_int8 ? int8_scratch_bytes(kernels, rows, m.depth) : product_->scratch_bytes(rows));
   needs_.thread_bytes = own.total();
   Offsets tables;
   int8_sums_ = tables.take(is_int8 ? sizeof(Int8Sums) : 0);
@@ -61,7 +81,7 @@ MatmulPlan::MatmulPlan(const Context& context, const Matmul& m)
   packed_bytes_ = is_int8 ? packed_panel_bytes(kernels, m.layout, context.is_kept) : 0;
   packed_ = tables.take(packed_bytes_);
   needs_.table_bytes = tables.total();
-  needs_.table_kind = c_is_bias_;
+  needs_.table_kind = c_is_bias_ + 2 * is_16bit_float(bias_type());
 }
 
 // Packing pays once enough rows share it.
@@ -78,17 +98,17 @@ MatmulPlan::Path MatmulPlan::choose_path() const {
   return m.b.column_stride == 1 && is_small ? Path::kNative : Path::kPackedInBlocks;
 }
 
-const char* MatmulPlan::algorithm() const {
+std::string MatmulPlan::algorithm() const {
   if (path_ == Path::kVectorTimesMatrix || path_ == Path::kMatrixTimesVector) return "gemv";
   if (path_ == Path::kNative) return matmul_.rows == 1 ? "gemv native" : "gemm native";
   if (matmul_.column_scales.defined()) return "gemm dynamic";
-  return matmul_.rows == 1 ? "gemv packed" : "gemm packed";
+  return std::string(matmul_.rows == 1 ? "gemv packed" : "gemm packed") + arithmetic_suffix(kernel_, packing_);
 }
 
 const char* MatmulPlan::isa() const {
-  if (path_ == Path::kInt8) return kernels_.int8->gemm.isa;
-  if (path_ == Path::kVectorTimesMatrix || path_ == Path::kMatrixTimesVector) return kernels_.single->gemm.isa;
-  return product_isa(kernels_.single->gemm.isa, split_, column_block_, depth_block_);
+  const bool uses_dots = path_ == Path::kVectorTimesMatrix || path_ == Path::kMatrixTimesVector;
+  if (path_ == Path::kInt8 || uses_dots || packing_ != Packing::kFloat32) return kernel_.isa;
+  return product_isa(kernel_.isa, split_, column_block_, depth_block_);
 }
 
 // Some rows of one multi.
@@ -111,7 +131,7 @@ class MatmulPlan::Task {
       const Range columns{first, lesser(all_columns.end, first + plan_.column_block_)};
       const Matrix output = offset(output_, 0, first);
       const Matrix sums =
-          output.type == DType::kFloat32 ? output : float_matrix(scratch_ + plan_.sums_, length(columns));
+          output.type == plan_.sums_type_ ? output : float_matrix(scratch_ + plan_.sums_, length(columns));
       if (plan_.path_ == Path::kVectorTimesMatrix || plan_.path_ == Path::kMatrixTimesVector) {
         take_dots(columns, sums);
         finish(columns, sums);
@@ -134,14 +154,13 @@ class MatmulPlan::Task {
     multiply_int8(plan_.kernels_, operands, sums,
                   {dynamic, first_channel, output.data, output.row_stride, nullptr, 0, row_scales,
                    finishes ? Activation{} : m_.activation},
-                  scratch_ + plan_.int8_);
+                  scratch_ + plan_.product_scratch_);
     if (finishes) finish(columns, output);
   }
 
  private:
   Matrix first_output(const Operands& operands, Index multi, Index row) const {
-    const DType type = is_8bit(m_.a.type) ? DType::kInt32 : m_.a.type;
-    return offset({operands.output, type, m_.output_stride, 1}, row, m_.output_multis.offset(multi));
+    return offset({operands.output, m_.output_type, m_.output_stride, 1}, row, m_.output_multis.offset(multi));
   }
 
   GemmArgs rows_of_a(Index depth) const {
@@ -220,31 +239,29 @@ class MatmulPlan::Task {
     args.b_row_stride = kPanel;
     if (m_.packed) {
       const Index panel = b_place_ * m_.layout.group_panels() + columns.begin / kPanel;
-      args.b = b_ + panel * m_.layout.panel_bytes() + depth.begin * kPanel * 4;
-      args.panel_stride = m_.depth * kPanel;
+      args.b = b_ + panel * m_.layout.panel_bytes() + depth.begin * kPanel * size_of(m_.layout.type);
+      args.panel_stride = m_.layout.depth * kPanel;
     } else if (plan_.path_ == Path::kNative && length(columns) % plan_.kernels_.single->gemm.lanes == 0) {
       args.b = b_at(depth.begin, columns.begin).data;
       args.b_row_stride = m_.b.row_stride;
       args.panel_stride = kPanel;
     } else {
-      const PanelLayout block{1, length(columns), length(depth), DType::kFloat32};
+      const PanelLayout block = PanelLayout::of(1, length(columns), length(depth), m_.b.type, plan_.packing_);
       for (Index panel = 0; panel < block.panels(); ++panel) {
         pack_panel(plan_.kernels_, {b_at(depth.begin, columns.begin), length(depth)}, block, panel,
                    scratch_ + plan_.staged_b_);
       }
       args.b = scratch_ + plan_.staged_b_;
-      args.panel_stride = length(depth) * kPanel;
+      args.panel_stride = block.depth * kPanel;
     }
   }
 
   void take_products(Range columns, const Matrix& sums) {
     const RowOperand& residual = m_.residual;
-    const bool residual_fits =
-        residual.type == DType::kFloat32 && residual.rows.is_linear() && residual.column_stride == 1;
-    const bool in_kernel = m_.alpha == 1 && (!m_.c.defined || plan_.c_is_bias_) && (!residual.defined || residual_fits);
+    const bool in_kernel = plan_.in_kernel_;
     for (Index k = 0; k == 0 || k < m_.depth; k += plan_.depth_block_) {
       const Range depth{k, lesser(m_.depth, k + plan_.depth_block_)};
-      point_at_rows(depth, DType::kFloat32);
+      point_at_rows(depth, row_type(plan_.kernel_, m_.a.type));
       GemmArgs args = rows_of_a(length(depth));
       point_at_b(depth, columns, args);
       args.columns = length(columns);
@@ -258,9 +275,10 @@ class MatmulPlan::Task {
         args.addend = residual.at(operands_, residual.rows.offset(rows_.begin), columns.begin).data;
         args.addend_stride = residual.rows.inner_stride();
       }
-      if (k == 0 && plan_.c_is_bias_) args.bias = buffer_at<float>(operands_.tables, plan_.bias_) + columns.begin;
-      multiply(plan_.kernels_, plan_.kernels_.single->gemm, args,
-               {in_kernel && depth.end == m_.depth ? m_.activation : Activation{}});
+      if (k == 0 && plan_.c_is_bias_)
+        args.bias = operands_.tables + plan_.bias_ + columns.begin * size_of(plan_.bias_type());
+      plan_.product_->run(args, {in_kernel && depth.end == m_.depth ? m_.activation : Activation{}}, 0,
+                          scratch_ + plan_.product_scratch_);
     }
     if (!in_kernel) finish(columns, sums);
   }
@@ -307,7 +325,7 @@ void MatmulPlan::fill_tables(const Operands& operands, const std::byte* b) const
   std::byte* tables = operands.tables;
   const PanelLayout one_row{1, m.columns, 0, DType::kFloat32};
   if (c_is_bias_)
-    pad_channels(kernels_, operands[m.c.slot], m.c.type, m.c.column_stride, one_row, tables + bias_, DType::kFloat32);
+    pad_channels(kernels_, operands[m.c.slot], m.c.type, m.c.column_stride, one_row, tables + bias_, bias_type());
   if (const Channels& scales = m.column_scales; scales.defined()) {
     pad_channels(kernels_, operands[scales.slot], scales.type, scales.stride, one_row, tables + scales_,
                  DType::kFloat32);

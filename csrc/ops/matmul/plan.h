@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/op.h"
+#include "ops/product/mixed.h"
 #include "ops/product/multiply_int8.h"
 
 namespace armops {
@@ -25,6 +26,7 @@ struct Matmul {
   Index multis = 1, rows = 1, columns = 1, depth = 0;
   RowOperand a, c, residual;
   // The output's columns are adjacent, and each multi's rows are evenly spaced.
+  DType output_type = {};
   Walk output_multis;
   Index output_stride = 0;
   bool c_is_known = false;  // When planning, so that it can become a bias.
@@ -35,6 +37,7 @@ struct Matmul {
   PanelLayout layout = {};
   float alpha = 1, beta = 1;
   Activation activation = {};
+  bool fast_math = false;
   // Defined for a float32 a and an 8-bit b: each row is then quantised to its largest magnitude.
   Channels column_scales;
 };
@@ -44,8 +47,9 @@ class MatmulPlan {
  public:
   MatmulPlan(const Context& context, const Matmul& matmul);
 
-  const char* algorithm() const;
+  std::string algorithm() const;
   const char* isa() const;
+  const GemmKernel& kernel() const { return kernel_; }
   const Needs& needs() const { return needs_; }
   double cycles() const { return cycles_; }
   const Split& split() const { return split_; }
@@ -58,18 +62,24 @@ class MatmulPlan {
   class Task;
 
   Path choose_path() const;
+  DType bias_type() const { return product_ ? product_->bias_type() : DType::kFloat32; }
 
   const Kernels& kernels_;
   const Matmul& matmul_;
+  const Packing packing_;  // Of b's panels, or of the blocks that it is packed into.
+  const GemmKernel& kernel_;
   bool stages_a_;
   Path path_;
   bool c_is_bias_;
+  bool in_kernel_;   // The product takes the whole epilogue.
+  DType sums_type_;  // What it writes.
+  std::optional<MixedProduct> product_;
   Needs needs_;
   double cycles_;
   Index column_block_, depth_block_;
   Split split_;
-  Index table_, staged_a_, staged_b_, sums_, addends_, row_scales_, int8_;  // In a thread's scratch.
-  Index int8_sums_, bias_, offsets_, scales_, packed_, packed_bytes_;       // In the tables.
+  Index table_, staged_a_, staged_b_, sums_, addends_, row_scales_, product_scratch_;  // In a thread's scratch.
+  Index int8_sums_, bias_, offsets_, scales_, packed_, packed_bytes_;                  // In the tables.
 };
 
 }  // namespace armops

@@ -1,8 +1,10 @@
 // Three phases: the moments of each channel in each part of an image, their merging by group, and the scaling.
+#include <algorithm>
 #include <cmath>
 
 #include "core/scratch.h"
 #include "ops/copy/staged.h"
+#include "ops/copy/widened.h"
 #include "ops/list.h"
 #include "ops/norm/kernels.h"
 #include "ops/norm/request.h"
@@ -26,8 +28,11 @@ class GroupNormOp final : public Op {
         bias_(r.tail.bias),
         eps_(r.tail.eps) {
     require(r.input.rank() >= 2, "input has shape ", r.input.sizes, "; it must be [N, C, ...]");
-    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(1, 1));
-    type = r.input.type;
+    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(1, 1), context);
+    type = context.output_type.value_or(r.input.type);
+    types_ = {r.input.type, r.tail.residual.type, type};
+    converts_ = std::any_of(types_.begin(), types_.end(), is_16bit_float);
+    storage_ = {.reads = bit_of(r.input.slot) | bit_of(r.tail.residual.slot), .writes = true};
     sizes = r.input.sizes;
     channels_ = sizes[1];
     require(r.groups == 0 || (r.groups > 0 && channels_ % r.groups == 0), "groups is ", r.groups,
@@ -44,7 +49,7 @@ class GroupNormOp final : public Op {
     needs.threads = context.useful_threads(cycles_);
     const auto stage = [&](StagedInput& staged, const Tensor& tensor) {
       const bool copies = !tensor.defined || !suits(tensor.strides);
-      staged = StagedInput(context, tensor, copies, type, dense, needs);
+      staged = StagedInput(context, tensor, copies, tensor.type, dense, needs);
       return copies ? dense : Dims(tensor.strides);
     };
     const Dims input = stage(input_, r.input), residual = stage(residual_, r.tail.residual);
@@ -53,6 +58,7 @@ class GroupNormOp final : public Op {
     channel_strides_ = strides_of(1);
     for (Index dim = 2; dim < sizes.size(); ++dim) walk_.add(sizes[dim], strides_of(dim));
     divide_work(context);
+    if (converts_) needs.thread_bytes = kTensors * buffer_values() * sizeof(float);
   }
 
   Summary summary() const override {
@@ -63,26 +69,28 @@ class GroupNormOp final : public Op {
             .cycles = cycles_};
   }
 
+  Storage storage() const override { return storage_; }
+
   void run(const Operands& operands, const Team& team) const override {
     std::byte *input = input_.fetch(operands, team), *residual = residual_.fetch(operands, team);
     for (Index first = 0; first < sizes[0]; first += images_at_once_) {
       const Index images = lesser(images_at_once_, sizes[0] - first), tasks = split_.tasks();
       const auto image = [&](Index i) {
-        return Image{floats_at(input, (first + i) * image_strides_[kInput]),
-                     floats_at(residual, (first + i) * image_strides_[kResidual]),
-                     floats_at(operands.output, (first + i) * image_strides_[kOutput]),
+        return Image{{input, residual, operands.output},
+                     first + i,
                      buffer_at<float>(operands.shared, numbers_) + i * image_numbers()};
       };
-      team.run(images * tasks, [&](Index task, std::byte*) { measure(image(task / tasks), task % tasks); });
+      team.run(images * tasks,
+               [&](Index task, std::byte* scratch) { measure(image(task / tasks), task % tasks, scratch); });
       team.at_most(merging_threads_).run(images * merges_, [&](Index task, std::byte*) {
         const Range groups = share(groups_, merges_, task % merges_);
         const Image merged = image(task / merges_);
         for (Index group = groups.begin; group < groups.end; ++group) merge(merged, group, operands);
       });
-      team.run(images * tasks, [&](Index task, std::byte*) {
+      team.run(images * tasks, [&](Index task, std::byte* scratch) {
         // Going back finds the last parts still in cache, and leaves the first there for the next layer.
         if (team.size == 1) task = images * tasks - 1 - task;
-        scale(image(task / tasks), task % tasks);
+        scale(image(task / tasks), task % tasks, scratch);
       });
     }
   }
@@ -92,8 +100,8 @@ class GroupNormOp final : public Op {
   using Steps = RowWalk<kTensors>::Steps;
 
   struct Image {
-    const float *input, *residual;
-    float* output;
+    std::byte* tensors[kTensors];  // Of the whole batch.
+    Index number;
     // Three padded arrays of channels for each part's moments, then three for the centres, scales and shifts.
     float* numbers;
   };
@@ -101,6 +109,8 @@ class GroupNormOp final : public Op {
   bool suits(Integers given) const {
     return is_planar_ ? is_dense_from(2, sizes, given) : given[1] == 1 || channels_ == 1;
   }
+  // Of the largest block that is converted at a time.
+  Index buffer_values() const { return tuning::kRowBlockValues + (is_planar_ ? tuning::kNormPartPixels : channels_); }
   Index padded_channels() const { return round_up(channels_, kPanel); }
   Index image_numbers() const { return (split_.row_parts + 1) * 3 * padded_channels(); }
   Moments moments_of(const Image& image, Index part, Index channel) const {
@@ -130,16 +140,47 @@ class GroupNormOp final : public Op {
     needs.shared_bytes = numbers_ + images_at_once_ * image_numbers() * Index{sizeof(float)};
   }
 
-  void measure(const Image& image, Index task) const {
+  // Some pixels by some channels, with whichever are adjacent as its columns.
+  struct Block {
+    Steps offsets;  // Of its first pixel in the image.
+    Index pixel, channel, rows, columns;
+  };
+
+  // Calls visit(block) for a task's values, about `limit` of them at a time.
+  template <class Visit>
+  void for_each_block(Index task, Index limit, Visit visit) const {
     const Range pixels = split_.rows_of(task), channels = channels_of(task);
-    const Moments moments = moments_of(image, task / split_.unit_parts, channels.begin);
-    const float* input = image.input + channels.begin * channel_strides_[kInput];
-    if (is_planar_)
-      return norm_.row_moments(input + pixels.begin, channel_strides_[kInput], length(channels), length(pixels),
+    if (!is_planar_) {
+      return walk_.for_each_run(pixels, ceil_div(limit, length(channels)), [&](Range run, const Steps& at) {
+        visit(Block{at, run.begin, channels.begin, length(run), length(channels)});
+      });
+    }
+    const Index planes = ceil_div(limit, length(pixels)), first = pixels.begin;
+    for (Index channel = channels.begin; channel < channels.end; channel += planes)
+      visit(Block{{first, first, first}, first, channel, lesser(planes, channels.end - channel), length(pixels)});
+  }
+
+  Matrix part_of(const Image& image, int tensor, const Block& block) const {
+    if (!image.tensors[tensor]) return {nullptr, DType::kFloat32, 0, 0};
+    const Index stride = is_planar_ ? channel_strides_[tensor] : walk_.stride(tensor);
+    return offset(
+        {image.tensors[tensor], types_[tensor], stride, 1}, 0,
+        image.number * image_strides_[tensor] + block.offsets[tensor] + block.channel * channel_strides_[tensor]);
+  }
+
+  Matrix read(const Image& image, int tensor, const Block& block, std::byte* scratch) const {
+    return as_float32(*kernels_.movement, part_of(image, tensor, block), block.rows, block.columns,
+                      floats_at(scratch, tensor * buffer_values()));
+  }
+
+  void measure(const Image& image, Index task, std::byte* scratch) const {
+    const Index first_pixel = split_.rows_of(task).begin;
+    for_each_block(task, converts_ ? tuning::kRowBlockValues : pixels_ * channels_, [&](const Block& block) {
+      const Moments moments = moments_of(image, task / split_.unit_parts, block.channel);
+      const Matrix x = read(image, kInput, block, scratch);
+      if (is_planar_) return norm_.row_moments(floats_at(x.data, 0), x.row_stride, block.rows, block.columns, moments);
+      norm_.add_column_moments(floats_at(x.data, 0), x.row_stride, block.rows, block.columns, block.pixel - first_pixel,
                                moments);
-    walk_.for_each_run(pixels, pixels_, [&](Range run, const Steps& at) {
-      norm_.add_column_moments(input + at[kInput], walk_.stride(kInput), length(run), length(channels),
-                               run.begin - pixels.begin, moments);
     });
   }
 
@@ -175,33 +216,22 @@ class GroupNormOp final : public Op {
       centres[channel] = scales[channel] = shifts[channel] = 0;
   }
 
-  void scale(const Image& image, Index task) const {
-    const Range pixels = split_.rows_of(task), channels = channels_of(task);
-    // The block stays in cache for the pass that finishes it.
-    const Index block = epilogue_.needs_finish() ? tuning::kRowBlockValues : pixels_ * channels_;
-    if (!is_planar_) {
-      return walk_.for_each_run(pixels, ceil_div(block, length(channels)), [&](Range run, const Steps& at) {
-        scale_block(image, at, channels.begin, length(run), length(channels));
-      });
-    }
-    const Index planes = ceil_div(block, length(pixels));
-    for (Index channel = channels.begin; channel < channels.end; channel += planes) {
-      scale_block(image, {pixels.begin, pixels.begin, pixels.begin}, channel, lesser(planes, channels.end - channel),
-                  length(pixels));
-    }
-  }
-
-  void scale_block(const Image& image, const Steps& pixel, Index channel, Index rows, Index columns) const {
-    const auto at = [&](int tensor) { return pixel[tensor] + channel * channel_strides_[tensor]; };
-    const auto stride = [&](int tensor) { return is_planar_ ? channel_strides_[tensor] : walk_.stride(tensor); };
-    const auto [centres, scales, shifts] = moments_of(image, split_.row_parts, channel);
-    const float* residual = image.residual ? image.residual + at(kResidual) : nullptr;
-    float* output = image.output + at(kOutput);
-    (is_planar_ ? norm_.scale_rows : norm_.scale_columns)(
-        {image.input + at(kInput), epilogue_.kernel_adds_residual() ? residual : nullptr, output, stride(kInput),
-         stride(kResidual), stride(kOutput), rows, columns, centres, scales, shifts, epilogue_.kernel_clamp()});
-    epilogue_.finish(kernels_, {reinterpret_cast<std::byte*>(output), type, stride(kOutput), rows, columns, 0,
-                                reinterpret_cast<const std::byte*>(residual), stride(kResidual)});
+  void scale(const Image& image, Index task, std::byte* scratch) const {
+    // A block stays in cache for the passes that convert and finish it.
+    const Index limit = converts_ || epilogue_.needs_finish() ? tuning::kRowBlockValues : pixels_ * channels_;
+    for_each_block(task, limit, [&](const Block& block) {
+      const auto [centres, scales, shifts] = moments_of(image, split_.row_parts, block.channel);
+      const Matrix x = read(image, kInput, block, scratch), residual = read(image, kResidual, block, scratch);
+      const Matrix output = part_of(image, kOutput, block);
+      const Matrix to = float32_place(output, block.columns, floats_at(scratch, kOutput * buffer_values()));
+      (is_planar_ ? norm_.scale_rows : norm_.scale_columns)(
+          {floats_at(x.data, 0), epilogue_.kernel_adds_residual() ? floats_at(residual.data, 0) : nullptr,
+           floats_at(to.data, 0), x.row_stride, residual.row_stride, to.row_stride, block.rows, block.columns, centres,
+           scales, shifts, epilogue_.kernel_clamp()});
+      epilogue_.finish(kernels_, {to.data, to.type, to.row_stride, block.rows, block.columns, 0, residual.data,
+                                  residual.row_stride});
+      round_rows(kernels_, to, output, block.rows, block.columns);
+    });
   }
 
   const Kernels& kernels_;
@@ -209,6 +239,9 @@ class GroupNormOp final : public Op {
   Channels weight_, bias_;
   double eps_;
   Epilogue epilogue_;
+  std::array<DType, kTensors> types_;
+  bool converts_;
+  Storage storage_;
   StagedInput input_, residual_;
   Index channels_, groups_, pixels_;
   bool is_planar_;  // Otherwise channels are adjacent.

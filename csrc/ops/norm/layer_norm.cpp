@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "ops/copy/copy.h"
 #include "ops/copy/staged.h"
+#include "ops/copy/widened.h"
 #include "ops/list.h"
 #include "ops/norm/kernels.h"
 #include "ops/norm/request.h"
@@ -22,10 +25,12 @@ class LayerNormOp final : public Op {
       : kernels_(context.kernels), eps_(float(r.tail.eps)), centres_(r.centres) {
     check_range("dims", r.dims, 1, r.input.rank());
     const Index first = r.input.rank() - r.dims;
-    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(first));
-    check_type("addend", r.addend, r.input.type);
+    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(first), context);
+    if (!context.output_type) check_type("addend", r.addend, r.input.type);
     check_shape("addend", r.addend, r.input.sizes);
-    type = r.input.type;
+    type = context.output_type.value_or(r.input.type);
+    types_ = {r.input.type, r.addend.type, type, r.tail.residual.type};
+    storage_ = {.reads = bit_of(r.input.slot) | bit_of(r.addend.slot) | bit_of(r.tail.residual.slot), .writes = true};
     sizes = r.input.sizes;
     const Dims dense = contiguous_strides(sizes);
     const Integers wanted = context.wanted_strides;
@@ -40,7 +45,7 @@ class LayerNormOp final : public Op {
       if (!tensor.defined) return dense;
       const bool copies = !is_dense_from(from, tensor.sizes, tensor.strides);
       const Dims read = copies ? contiguous_strides(tensor.sizes) : Dims(tensor.strides);
-      staged = StagedInput(context, tensor, copies, type, read, needs);
+      staged = StagedInput(context, tensor, copies, tensor.type, read, needs);
       return read;
     };
     stage(weight_, r.tail.weight, 0);
@@ -48,8 +53,13 @@ class LayerNormOp final : public Op {
     const Dims input = stage(input_, r.input, first), addend = stage(addend_, r.addend, first),
                residual = stage(residual_, r.tail.residual, first);
     for (Index dim = 0; dim < first; ++dim)
-      rows_.add(sizes[dim], {input[dim], addend[dim], residual[dim], strides[dim]});
+      rows_.add(sizes[dim], {input[dim], addend[dim], strides[dim], residual[dim]});
     split_ = split_rows(rows_.rows(), needs.threads);
+    const bool converts = std::any_of(types_.begin(), types_.end(), is_16bit_float);
+    finishes_ = r.tail.residual.defined || epilogue_.activation.kind != ActivationKind::kIdentity;
+    block_ = rows_.rows();
+    if (finishes_ || converts) block_ = lesser(block_, round_up(ceil_div(tuning::kRowBlockValues, columns_), 4));
+    if (converts) needs.thread_bytes = kWidened * block_ * columns_ * sizeof(float);
     locality_ = pointwise_locality(sizes, input);
     if (locality_ && locality_->dim >= first) locality_.reset();
     if (first == 0) locality_.reset();
@@ -58,6 +68,7 @@ class LayerNormOp final : public Op {
   Summary summary() const override {
     return {.algorithm = "rows", .isa = kernels_.single->gemm.isa, .split = split_, .cycles = cycles_};
   }
+  Storage storage() const override { return storage_; }
   std::optional<Locality> locality() const override { return locality_; }
 
   void run(const Operands& operands, const Team& team) const override {
@@ -66,24 +77,29 @@ class LayerNormOp final : public Op {
               *residual = residual_.fetch(operands, team);
     const float *weight = floats_at(weight_.fetch(operands, team), 0),
                 *bias = floats_at(bias_.fetch(operands, team), 0);
-    const bool finishes = residual || epilogue_.activation.kind != ActivationKind::kIdentity;
-    const Index block = finishes ? round_up(ceil_div(tuning::kRowBlockValues, columns_), 4) : rows_.rows();
-    team.run(split_.tasks(), [&](Index task, std::byte*) {
-      rows_.for_each_run(split_.rows_of(task), block, [&](Range rows, const auto& at) {
-        float* output = floats_at(operands.output, at[kOutput]);
-        kernels.layer_norm({floats_at(input, at[kInput]), floats_at(addend, at[kAddend]), output, rows_.stride(kInput),
-                            rows_.stride(kAddend), rows_.stride(kOutput), length(rows), columns_, weight, bias, eps_,
-                            centres_});
-        if (!finishes) return;
-        epilogue_.apply(kernels_,
-                        {reinterpret_cast<std::byte*>(output), type, rows_.stride(kOutput), length(rows), columns_, 0,
-                         reinterpret_cast<std::byte*>(floats_at(residual, at[kResidual])), rows_.stride(kResidual)});
+    const Movement& movement = *kernels_.movement;
+    team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
+      rows_.for_each_run(split_.rows_of(task), block_, [&](Range rows, const auto& at) {
+        const auto part = [&](int tensor, std::byte* data) {
+          return data ? offset({data, types_[tensor], rows_.stride(tensor), 1}, 0, at[tensor])
+                      : Matrix{nullptr, DType::kFloat32, 0, 0};
+        };
+        const auto buffer = [&](int tensor) { return floats_at(scratch, tensor * block_ * columns_); };
+        const Matrix x = as_float32(movement, part(kInput, input), length(rows), columns_, buffer(kInput));
+        const Matrix y = as_float32(movement, part(kAddend, addend), length(rows), columns_, buffer(kAddend));
+        const Matrix output = part(kOutput, operands.output), to = float32_place(output, columns_, buffer(kOutput));
+        kernels.layer_norm({floats_at(x.data, 0), floats_at(y.data, 0), floats_at(to.data, 0), x.row_stride,
+                            y.row_stride, to.row_stride, length(rows), columns_, weight, bias, eps_, centres_});
+        if (const Matrix added = part(kResidual, residual); finishes_)
+          epilogue_.apply(kernels_, {to.data, to.type, to.row_stride, length(rows), columns_, 0, added.data,
+                                     added.row_stride, added.type});
+        round_rows(kernels_, to, output, length(rows), columns_);
       });
     });
   }
 
  private:
-  enum { kInput, kAddend, kResidual, kOutput, kTensors };
+  enum { kInput, kAddend, kOutput, kWidened, kResidual = kWidened, kTensors };
 
   const Kernels& kernels_;
   float eps_;
@@ -91,7 +107,10 @@ class LayerNormOp final : public Op {
   Epilogue epilogue_;
   StagedInput input_, addend_, residual_, weight_, bias_;
   RowWalk<kTensors> rows_;
-  Index columns_ = 0;
+  std::array<DType, kTensors> types_;
+  Storage storage_;
+  bool finishes_ = false;
+  Index columns_ = 0, block_ = 0;
   Split split_ = {};
   double cycles_ = 0;
   std::optional<Locality> locality_;

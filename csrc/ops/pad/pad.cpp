@@ -20,7 +20,10 @@ struct Request {
 class PadOp final : public Op {
  public:
   PadOp(const Request& r, const Context& context)
-      : slot_(r.input.slot), isa_(context.kernels.single->gemm.isa), mode_(Mode(r.mode)) {
+      : slot_(r.input.slot),
+        isa_(context.kernels.single->gemm.isa),
+        mode_(Mode(r.mode)),
+        pads_with_zero_(r.value == 0) {
     const Tensor& input = r.input;
     type = input.type;
     require(is_float(type), "input is ", type, "; it must be float32, float16 or bfloat16");
@@ -48,6 +51,9 @@ class PadOp final : public Op {
   }
 
   Summary summary() const override { return {.algorithm = "copy", .isa = isa_, .split = split_, .cycles = cycles_}; }
+
+  // Any other constant might not survive rounding.
+  Storage storage() const override { return {.moves = pads_with_zero_ || mode_ != Mode::kConstant}; }
 
   void run(const Operands& operands, const Team& team) const override {
     for (const Box& box : boxes_) {
@@ -115,6 +121,7 @@ class PadOp final : public Op {
   Slot slot_;
   const char* isa_;
   Mode mode_;
+  bool pads_with_zero_;
   alignas(float) std::byte value_[sizeof(float)] = {};
   std::vector<std::vector<Run>> runs_;
   std::vector<Box> boxes_;

@@ -104,7 +104,7 @@ std::unique_ptr<Op> make(Arguments& a, const Context& context) {
   check_range("mode", r.mode, 0, Index(PoolMode::kCount) - 1);
   const PoolAxis axes[] = {context.band ? PoolAxis{context.band->rows} : checked_axis(r, 0), checked_axis(r, 1)};
   if (PoolMode(r.mode) != PoolMode::kMaximum) return std::make_unique<MeanOp>(r, axes[0], axes[1], context);
-  require(r.input.type == DType::kFloat32 || is_8bit(r.input.type), "input is ", r.input.type,
+  require(r.input.type == DType::kFloat32 || is_8bit(r.input.type) || context.output_type, "input is ", r.input.type,
           "; it must be float32, uint8 or int8");
   return make_window_pool(r.input, axes, PoolMode::kMaximum, 0, context);
 }

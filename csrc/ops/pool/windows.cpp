@@ -19,10 +19,13 @@ class WindowPoolOp final : public Op {
   WindowPoolOp(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor,
                const Context& context)
       : isa_(context.kernels.single->gemm.isa), mode_(mode), divisor_(divisor), first_axis_(3 - Index(axes.size())) {
-    const PoolKernels& kernels = table_for<PoolKernels>(context.kernels.vectors);
+    const PoolKernels* half = mode == PoolMode::kMaximum ? half_table_for<PoolKernels>(context.kernels) : nullptr;
+    work_type_ = is_8bit(input.type) || (half && input.type == DType::kFloat16) ? input.type : DType::kFloat32;
+    const PoolKernels& kernels =
+        work_type_ == DType::kFloat16 ? *half : table_for<PoolKernels>(context.kernels.vectors);
     kernel_ = mode == PoolMode::kMaximum ? kernels.largest : kernels.mean;
     std::copy(axes.begin(), axes.end(), axes_ + first_axis_);
-    type = input.type;
+    type = context.output_type.value_or(input.type);
     sizes = input.sizes.first(2);
     for (Index i = first_axis_; i < 3; ++i) sizes.push_back(axes_[i].output);
     checked_product("the output", sizes);
@@ -30,7 +33,6 @@ class WindowPoolOp final : public Op {
     if (is_empty()) return;
 
     const auto& [z, y, x] = axes_;
-    work_type_ = is_8bit(type) ? type : DType::kFloat32;
     const Index rows = lesser(z.kernel, z.input) * lesser(y.kernel, y.input), columns = lesser(x.kernel, x.input);
     is_separated_ = !x.is_adaptive && rows > 1 && x.dilation == 1 && x.kernel > x.stride + 1;
     constexpr double kValuesPerCycle = 8;
@@ -43,7 +45,8 @@ class WindowPoolOp final : public Op {
     const Index line = is_separated_ ? lesser(x.input, (block_ - 1) * x.stride + x.kernel) : 0;
     needs.thread_bytes = line_offset_ + line * sizes[1] * size_of(work_type_);
 
-    const bool converts = type != work_type_, copies = converts || (input.strides[1] != 1 && sizes[1] > 1);
+    const bool converts = type != work_type_,
+               copies = input.type != work_type_ || (input.strides[1] != 1 && sizes[1] > 1);
     const Dims from = copies ? channels_last_strides(input.sizes) : Dims(input.strides);
     const Dims to = converts ? channels_last_strides(sizes) : strides;
     // A band may lie wholly in the padding.
@@ -53,6 +56,10 @@ class WindowPoolOp final : public Op {
   }
 
   Summary summary() const override { return {"pool", isa_, 0, 0, true, {tasks_, 1, tasks_, 1}, cycles_}; }
+  Storage storage() const override {
+    if (mode_ == PoolMode::kMaximum) return {.moves = true, .only = DType::kFloat16};
+    return {.reads = kEverySlot, .writes = true};
+  }
   std::optional<Locality> locality() const override {
     if (axes_[first_axis_].is_adaptive) return {};
     return Locality{2, axes_[first_axis_]};

@@ -23,10 +23,28 @@ struct Blocks {
   }
 };
 
+// Cuts the sum into parts of at most that many segments and that depth. Calls visit(part, its rows of b), which
+// may change the part for those that follow.
+template <class Visit>
+void for_each_part(const GemmArgs& whole, Index segments, Index depth, Visit visit) {
+  GemmArgs part = whole;
+  for (Index segment = 0; segment < whole.segments; segment += segments) {
+    part.a = whole.a + segment * whole.table_stride;
+    part.segments = lesser(segments, whole.segments - segment);
+    for (Index k = 0; k == 0 || k < whole.depth; k += depth) {
+      part.a_offset = whole.a_offset + k;
+      part.depth = lesser(depth, whole.depth - k);
+      const Index done = segment * whole.depth + k;
+      visit(part, Range{done, done + part.segments * part.depth});
+    }
+  }
+}
+
 // For each block of outputs calls start(block, its first row, its first column), which may point the block at other
-// panels or other sums, then takes all of its products, and then calls finish with the same arguments.
-template <class Start, class Finish>
-void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const Blocks& blocks, Start start,
+// panels or other sums, then take(part, its first column, its rows of b) for each of its products, and then finish with
+// the same arguments as start.
+template <class Start, class Take, class Finish>
+void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const Blocks& blocks, Start start, Take take,
                         Finish finish) {
   const Index size = size_of(kernel.sums);
   const auto at = [&](const void* data, Index elements) {
@@ -47,28 +65,28 @@ void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const B
       outputs.addend = at(whole.addend, row * whole.addend_stride + column);
       start(outputs, row, column);
 
-      GemmArgs block = outputs;
-      for (Index segment = 0; segment < whole.segments; segment += blocks.segments) {
-        block.a = outputs.a + segment * whole.table_stride;
-        block.segments = lesser(blocks.segments, whole.segments - segment);
-        for (Index k = 0; k == 0 || k < whole.depth; k += blocks.depth) {
-          block.a_offset = whole.a_offset + k;
-          block.depth = lesser(blocks.depth, whole.depth - k);
-          const Index done = segment * whole.depth + k, reached = done + block.segments * block.depth;
-          const bool last = reached == whole.segments * whole.depth;
-          block.b = at(outputs.b, done * whole.b_row_stride);
-          block.next_b = last ? outputs.next_b : at(outputs.b, reached * whole.b_row_stride);
-          block.clamp = last ? whole.clamp : kNoClamp;
-          kernel.multiply(block);
-          block.bias = nullptr;
-          block.c_is_cold = false;
-          block.addend = block.c;
-          block.addend_stride = block.c_stride;
-        }
-      }
+      for_each_part(outputs, blocks.segments, blocks.depth, [&](GemmArgs& block, Range depth) {
+        const bool last = depth.end == whole.segments * whole.depth;
+        block.b = at(outputs.b, depth.begin * whole.b_row_stride);
+        block.next_b = last ? outputs.next_b : at(outputs.b, depth.end * whole.b_row_stride);
+        block.clamp = last ? whole.clamp : kNoClamp;
+        take(block, column, depth);
+        block.bias = nullptr;
+        block.c_is_cold = false;
+        block.addend = block.c;
+        block.addend_stride = block.c_stride;
+      });
       finish(outputs, row, column);
     }
   }
+}
+
+// With the kernel taking each product as it is.
+template <class Start, class Finish>
+void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const Blocks& blocks, Start start,
+                        Finish finish) {
+  const auto take = [&](const GemmArgs& block, Index, Range) { kernel.multiply(block); };
+  multiply_in_blocks(kernel, whole, blocks, start, take, finish);
 }
 
 }  // namespace armops

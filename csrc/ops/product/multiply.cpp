@@ -3,9 +3,11 @@
 #include "ops/product/blas.h"
 
 namespace armops {
+namespace {
 
-void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Epilogue& epilogue,
-              Index first_channel) {
+template <class Take>
+void multiply_and_finish(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Blocks& blocks,
+                         const Epilogue& epilogue, Index first_channel, Take take) {
   GemmArgs args = whole;
   args.clamp = epilogue.kernel_clamp();
   if (!epilogue.kernel_adds_residual()) args.addend = nullptr;
@@ -16,11 +18,45 @@ void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& 
     epilogue.finish(kernels, {static_cast<std::byte*>(block.c), kernel.sums, block.c_stride, block.rows, block.columns,
                               first_channel + column, residual, whole.addend_stride});
   };
-  const bool takes_blas = &kernel == &kernels.single->gemm && blas_takes(args);
+  multiply_in_blocks(kernel, args, blocks, [](GemmArgs&, Index, Index) {}, take, finish);
+}
+
+}  // namespace
+
+void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Epilogue& epilogue,
+              Index first_channel) {
+  const bool takes_blas = &kernel == &kernels.single->gemm && blas_takes(whole);
   const GemmKernel& chosen = takes_blas ? kBlasKernel : kernel;
-  multiply_in_blocks(
-      chosen, args, takes_blas ? blas_blocks(args) : Blocks(kernel, kernels.caches, args),
-      [](GemmArgs&, Index, Index) {}, finish);
+  const Blocks blocks = takes_blas ? blas_blocks(whole) : Blocks(kernel, kernels.caches, whole);
+  multiply_and_finish(kernels, chosen, whole, blocks, epilogue, first_channel,
+                      [&](const GemmArgs& block, Index, Range) { chosen.multiply(block); });
+}
+
+void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const GemmArgs& whole,
+                      const Epilogue& epilogue, Index first_channel, std::byte* scratch) {
+  GemmKernel kernel = kernels.single->gemm;
+  kernel.max_depth = whole.rows <= tuning::kWidenedRows ? tuning::kWidenedDepth : tuning::kDeepWidenedDepth;
+  Blocks blocks(kernel, kernels.caches, whole);
+  blocks.columns = tuning::kWidenedColumns;
+  GemmArgs without_b = whole;
+  without_b.b = without_b.next_b = nullptr;
+  const Matrix panels{static_cast<std::byte*>(const_cast<void*>(whole.b)), weights.type, whole.panel_stride, 1};
+  const Index step = weights.packing == Packing::kFours ? kFour : 1;
+  const auto take = [&](GemmArgs block, Index column, Range depth) {
+    const Range rows{round_down(depth.begin, step), round_up(depth.end, step)};
+    const Matrix from = offset(panels, column / kPanel, rows.begin * kPanel);
+    const Matrix to{scratch, DType::kFloat32, length(rows) * kPanel, 1};
+    const Index count = ceil_div(block.columns, kPanel);
+    if (step == 1) kernels.movement->copy(from, to, count, to.row_stride);
+    for (Index i = 0; step > 1 && i < count; ++i) {
+      table_for<FoursKernels>(kernels.vectors)
+          .widen(offset(from, i, 0).data, length(rows), reinterpret_cast<float*>(offset(to, i, 0).data));
+    }
+    block.b = offset(to, 0, (depth.begin - rows.begin) * kPanel).data;
+    block.panel_stride = to.row_stride;
+    kernel.multiply(block);
+  };
+  multiply_and_finish(kernels, kernel, without_b, blocks, epilogue, first_channel, take);
 }
 
 }  // namespace armops

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/epilogue.h"
+#include "ops/product/panels.h"
 
 namespace armops {
 
@@ -8,5 +9,10 @@ namespace armops {
 // clamp is ignored.
 void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Epilogue& epilogue,
               Index first_channel = 0);
+
+// The same in float32, from 16-bit panels, which it widens a block at a time.
+void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const GemmArgs& whole,
+                      const Epilogue& epilogue, Index first_channel, std::byte* scratch);
+constexpr Index kWidenedBytes = tuning::kWidenedColumns * (tuning::kDeepWidenedDepth + 2 * kFour) * sizeof(float);
 
 }  // namespace armops

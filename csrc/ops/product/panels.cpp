@@ -9,7 +9,8 @@ void pack_panel(const Kernels& kernels, const Taps& taps, const PanelLayout& lay
   const Matrix target{prepared + panel * layout.panel_bytes(), layout.type, kPanel, 1};
   // Padding must be zero after unsigned weights have been flipped into signed ones.
   const uint8_t flip = taps.first.type == DType::kUInt8 ? 0x80 : 0;
-  if (outputs < kPanel || is_8bit(layout.type)) std::memset(target.data, flip, layout.panel_bytes());
+  const bool is_padded = outputs < kPanel || layout.depth > taps.height * taps.width * taps.inputs;
+  if (is_padded || is_8bit(layout.type)) std::memset(target.data, flip, layout.panel_bytes());
   for (Index y = 0; y < taps.height && taps.inputs > 0; ++y) {
     for (Index x = 0; x < taps.width; ++x) {
       Matrix source = offset(taps.first, 0, first);
@@ -18,6 +19,7 @@ void pack_panel(const Kernels& kernels, const Taps& taps, const PanelLayout& lay
       kernels.movement->copy(source, offset(target, row, 0), taps.inputs, outputs);
     }
   }
+  if (layout.packing == Packing::kFours) table_for<FoursKernels>(kernels.vectors).group(target.data, layout.depth);
   if (is_8bit(layout.type)) {
     int32_t* sums = reinterpret_cast<int32_t*>(prepared + layout.sums_offset()) + panel * kPanel;
     kernels.int8->pack(target.data, layout.depth, flip, sums);

@@ -5,16 +5,31 @@
 
 namespace armops {
 
+// How float weights lie in their panels. Prepared weights store these numbers.
+enum class Packing {
+  kFloat32,
+  kOwnType,  // 16 bits.
+  kFours,    // bfloat16, as BFMMLA takes it.
+};
+
+constexpr bool can_pack(DType weights, Index packing) {
+  const Packing last = weights == DType::kBFloat16  ? Packing::kFours
+                       : weights == DType::kFloat16 ? Packing::kOwnType
+                                                    : Packing::kFloat32;
+  return packing >= 0 && packing <= Index(last);
+}
+
 // Each group's outputs, padded to whole panels. 8-bit panels are followed by an int32 sum for each padded output.
 struct PanelLayout {
   Index groups, outputs, depth;
   DType type;
+  Packing packing = Packing::kFloat32;
 
-  // Weights of every float type are kept as float32.
-  static PanelLayout of(Index groups, Index outputs, Index depth, DType weights) {
+  static PanelLayout of(Index groups, Index outputs, Index depth, DType weights, Packing packing = Packing::kFloat32) {
     checked_product("the prepared weights", {groups, greater(outputs, kPanel), depth});
     if (is_8bit(weights)) return {groups, outputs, round_up(depth, 8), DType::kInt8};
-    return {groups, outputs, depth, DType::kFloat32};
+    return {groups, outputs, packing == Packing::kFours ? round_up(depth, kFour) : depth,
+            packing == Packing::kFloat32 ? DType::kFloat32 : weights, packing};
   }
 
   Index group_panels() const { return ceil_div(outputs, kPanel); }

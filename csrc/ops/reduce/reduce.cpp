@@ -5,6 +5,7 @@
 #include "core/scratch.h"
 #include "ops/checks.h"
 #include "ops/copy/staged.h"
+#include "ops/copy/widened.h"
 #include "ops/list.h"
 #include "ops/reduce/kernels.h"
 
@@ -15,6 +16,7 @@ namespace {
 constexpr Index kChunkRows = 64, kChunkColumns = 16 * kChunkRows;
 // What one call of a kernel takes of the kept values.
 constexpr Index kInnerBlock = 256, kOuterBlock = 16;
+static_assert(kChunkRows * kInnerBlock == kChunkColumns * kOuterBlock, "both are widened into one buffer");
 
 struct Request {
   Tensor input;
@@ -49,11 +51,13 @@ std::optional<Layout> layout_of(Integers sizes, Integers strides, Integers kept,
 class ReduceOp final : public Op {
  public:
   ReduceOp(const Request& r, const Context& context)
-      : kernels_(table_for<ReduceKernels>(context.kernels.vectors)),
+      : movement_(*context.kernels.movement),
+        input_type_(r.input.type),
+        kernels_(table_for<ReduceKernels>(context.kernels.vectors)),
         isa_(context.kernels.single->gemm.isa),
         reduction_(Reduction(r.reduction)) {
     const Tensor& input = r.input;
-    type = input.type;
+    type = context.output_type.value_or(input.type);
     require(is_float(type), "input is ", type, "; it must be float32, float16 or bfloat16");
     checked_product("input", input.sizes);
     check_range("reduction", r.reduction, 0, Index(Reduction::kCount) - 1);
@@ -66,9 +70,9 @@ class ReduceOp final : public Op {
     if (is_empty()) return;
 
     std::optional<Layout> layout = layout_of(input.sizes, input.strides, kept, reduced);
-    const bool copies = (!layout || type != DType::kFloat32) && element_count(input.sizes) > 0;
+    const bool copies = !layout && element_count(input.sizes) > 0;
     const Dims staged = staged_strides(input, kept, reduced);
-    if (copies || !layout) layout = layout_of(input.sizes, staged, kept, reduced);
+    if (!layout) layout = layout_of(input.sizes, staged, kept, reduced);
     require(layout->count > 0 || reduction_ <= Reduction::kMean, "input has shape ", input.sizes,
             "; a maximum or minimum must have at least one value");
     divisor_ = reduction_ == Reduction::kMean ? float(layout->count) : 1;
@@ -76,7 +80,8 @@ class ReduceOp final : public Op {
     cycles_ = double(element_count(input.sizes)) / kValuesPerCycle;
     needs.threads = context.useful_threads(cycles_);
     add_passes(*layout, context);
-    input_ = StagedInput(context, input, copies, DType::kFloat32, staged, needs);
+    input_ = StagedInput(context, input, copies, input_type_, staged, needs);
+    if (input_type_ != DType::kFloat32) needs.thread_bytes = kChunkRows * kInnerBlock * sizeof(float);
     output_ = StagedOutput(context, *this, type != DType::kFloat32, DType::kFloat32, strides);
   }
 
@@ -85,16 +90,19 @@ class ReduceOp final : public Op {
     return {.algorithm = "reduce", .isa = isa_, .split = {tasks, 1, tasks, 1}, .cycles = cycles_};
   }
 
+  Storage storage() const override { return {.reads = kEverySlot, .writes = true}; }
+
   void run(const Operands& operands, const Team& team) const override {
-    const float* from = buffer_at<float>(input_.fetch(operands, team), 0);
+    Matrix from{input_.fetch(operands, team), input_type_, 0, 1};
     for (const Pass& pass : passes_) {
       const bool is_last = pass.chunks == 1;
       float* to = buffer_at<float>(is_last ? output_.place(operands) : operands.shared + pass.offset, 0);
-      team.run(pass.tasks, [&](Index task, std::byte*) {
+      team.run(pass.tasks, [&](Index task, std::byte* scratch) {
         const Range units = share(pass.units, pass.tasks, task);
-        for (Index unit = units.begin; unit < units.end; ++unit) run_unit(pass, unit, from, to, is_last ? divisor_ : 1);
+        for (Index unit = units.begin; unit < units.end; ++unit)
+          run_unit(pass, unit, from, to, is_last ? divisor_ : 1, scratch);
       });
-      from = to;
+      from = {reinterpret_cast<std::byte*>(to), DType::kFloat32, 0, 1};
     }
     output_.deliver(operands, team);
   }
@@ -141,23 +149,30 @@ class ReduceOp final : public Op {
     }
   }
 
-  void run_unit(const Pass& pass, Index unit, const float* from, float* to, float divisor) const {
+  void run_unit(const Pass& pass, Index unit, const Matrix& from, float* to, float divisor, std::byte* scratch) const {
     const Index inner_blocks = ceil_div(pass.inner, kInnerBlock), column = unit % inner_blocks * kInnerBlock;
     const Index chunk = unit / inner_blocks % pass.chunks, outer = unit / inner_blocks / pass.chunks;
     const Index count = lesser(pass.chunk, pass.count - chunk * pass.chunk);
-    from += chunk * pass.chunk * pass.stride;
+    const auto reduce = [&](auto kernel, Index first, Index stride, Index rows, Index columns, float* place,
+                            Index step) {
+      const Matrix given{offset(from, 0, chunk * pass.chunk * pass.stride + first).data, from.type, stride, 1};
+      const Matrix values = as_float32(movement_, given, rows, columns, scratch);
+      kernel({buffer_at<float>(values.data, 0), values.row_stride, rows, columns, place, step, reduction_, divisor});
+    };
     if (pass.inner > 1) {
-      return kernels_.down({from + pass.outer.offset(outer) + column, pass.stride, count,
-                            lesser(kInnerBlock, pass.inner - column),
-                            to + (outer * pass.chunks + chunk) * pass.inner + column, 1, reduction_, divisor});
+      return reduce(kernels_.down, pass.outer.offset(outer) + column, pass.stride, count,
+                    lesser(kInnerBlock, pass.inner - column), to + (outer * pass.chunks + chunk) * pass.inner + column,
+                    1);
     }
     const Range block{outer * kOuterBlock, lesser(pass.outers, (outer + 1) * kOuterBlock)};
-    pass.outer.for_each_run(block, [&](Range rows, Index offset) {
-      kernels_.across({from + offset, pass.outer.inner_stride(), length(rows), count,
-                       to + rows.begin * pass.chunks + chunk, pass.chunks, reduction_, divisor});
+    pass.outer.for_each_run(block, [&](Range rows, Index first) {
+      reduce(kernels_.across, first, pass.outer.inner_stride(), length(rows), count,
+             to + rows.begin * pass.chunks + chunk, pass.chunks);
     });
   }
 
+  const Movement& movement_;
+  DType input_type_;
   const ReduceKernels& kernels_;
   const char* isa_;
   Reduction reduction_;

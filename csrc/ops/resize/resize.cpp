@@ -5,6 +5,7 @@
 #include "core/scratch.h"
 #include "ops/checks.h"
 #include "ops/copy/staged.h"
+#include "ops/copy/widened.h"
 #include "ops/list.h"
 #include "ops/resize/taps.h"
 #include "ops/volume.h"
@@ -29,6 +30,7 @@ class ResizeOp final : public Op {
   ResizeOp(const Request& r, const Context& context)
       : kernels_(context.kernels), own_(table_for<ResizeKernels>(kernels_.vectors)), mode_(ResizeMode(r.mode)) {
     read_axes(r);
+    type = context.output_type.value_or(type);
     const Index last = sizes.size() - 1;
     reads_pixels_ = r.input.strides[1] == 1 && sizes[1] >= kMinVectorChannels;
     strides =
@@ -42,26 +44,24 @@ class ResizeOp final : public Op {
     work_type_ = is_linear() ? DType::kFloat32 : type;
     divide_work();
 
-    const bool converts = type != work_type_;
-    const auto dense = [](Integers s, bool planar) {
-      return planar ? contiguous_strides(s) : channels_last_strides(s);
-    };
-    const Dims from = converts ? dense(r.input.sizes, !reads_pixels_) : Dims(r.input.strides);
-    const Dims to = converts ? dense(sizes, is_planar_) : strides;
+    const bool converts = r.input.type != work_type_;
+    const Dims dense = reads_pixels_ ? channels_last_strides(r.input.sizes) : contiguous_strides(r.input.sizes);
+    const Dims from = converts ? dense : Dims(r.input.strides);
     input_ = StagedInput(context, r.input, converts, work_type_, from, needs);
-    output_ = StagedOutput(context, *this, converts, work_type_, to);
-    from_ = VolumeStrides(from), to_ = VolumeStrides(to);
+    from_ = VolumeStrides(from), to_ = VolumeStrides(strides);
   }
 
   Summary summary() const override {
     return {"resize", kernels_.single->gemm.isa, 0, 0, !is_planar_, {tasks_, 1, tasks_, 1}, cycles_};
   }
 
+  Storage storage() const override {
+    return is_linear() ? Storage{.reads = kEverySlot, .writes = true} : Storage{.moves = true};
+  }
+
   void run(const Operands& operands, const Team& team) const override {
     const std::byte* input = input_.fetch(operands, team);
-    std::byte* output = output_.place(operands);
-    team.run(tasks_, [&](Index task, std::byte* scratch) { run_task(task, input, output, scratch); });
-    output_.deliver(operands, team);
+    team.run(tasks_, [&](Index task, std::byte* scratch) { run_task(task, input, operands.output, scratch); });
   }
 
  private:
@@ -119,7 +119,7 @@ class ResizeOp final : public Op {
     tasks_ = blocks * row_parts_;
     taps_bytes_ = round_up(column_block_ * sizeof(Tap), kCacheLine);
     line_bytes_ = round_up(column_block_ * channel_block_ * size_of(work_type_), kCacheLine);
-    needs.thread_bytes = taps_bytes_ + (kLines + 1) * line_bytes_;
+    needs.thread_bytes = taps_bytes_ + (kLines + 2) * line_bytes_;
   }
 
   void resize_row(const ResizeRowArgs& args) const {
@@ -145,15 +145,16 @@ class ResizeOp final : public Op {
     return line;
   }
 
-  void write_row(Block& block, Tap deep, Tap down, std::byte* to) const {
+  // `step` is from one channel to the next if the output is planar, and otherwise from one pixel to the next.
+  void write_row(Block& block, Tap deep, Tap down, std::byte* to, Index step) const {
     if (rank_ == 1 || !is_linear()) {
       // Whole pixels are copied no faster from a line.
       if (!is_planar_ || (rank_ == 1 && !reads_pixels_)) {
-        return resize_row(
-            {row_of(block, deep.first, down.first), from_.x, block.taps, block.columns, block.channels, to, to_.x});
+        return resize_row({row_of(block, deep.first, down.first), from_.x, block.taps, block.columns, block.channels,
+                           to, is_planar_ ? 1 : step});
       }
       return kernels_.movement->copy({line_of(block, deep.first, down.first), work_type_, block.columns, 1},
-                                     {to, work_type_, to_.c, 1}, block.channels, block.columns);
+                                     {to, work_type_, step, 1}, block.channels, block.columns);
     }
     const float* lines[kLines];
     float weights[kLines];
@@ -165,8 +166,8 @@ class ResizeOp final : public Op {
       weights[k] = (is_behind ? deep.weight : 1 - deep.weight) * (is_below ? down.weight : 1 - down.weight);
     }
     if (is_planar_)
-      return own_.blend(lines, weights, count, block.channels, block.columns, buffer_at<float>(to, 0), to_.c);
-    own_.blend(lines, weights, count, block.columns, block.channels, buffer_at<float>(to, 0), to_.x);
+      return own_.blend(lines, weights, count, block.channels, block.columns, buffer_at<float>(to, 0), step);
+    own_.blend(lines, weights, count, block.columns, block.channels, buffer_at<float>(to, 0), step);
   }
 
   void run_task(Index task, const std::byte* input, std::byte* output, std::byte* scratch) const {
@@ -178,11 +179,16 @@ class ResizeOp final : public Op {
     Block block{input + (n * from_.n + channel * from_.c) * size, taps, lesser(column_block_, x.output - column),
                 lesser(channel_block_, sizes[1] - channel), scratch + taps_bytes_};
     for (Index i = 0; i < block.columns; ++i) taps[i] = x.tap(mode_, column + i);
-    output += (n * to_.n + channel * to_.c + column * to_.x) * size;
+    output += (n * to_.n + channel * to_.c + column * to_.x) * size_of(type);
+    const Index runs = is_planar_ ? block.channels : block.columns, run = is_planar_ ? block.columns : block.channels;
+    const Matrix unrounded{block.lines + (kLines + 1) * line_bytes_, work_type_, run, 1};
     const Range rows = share(z.output * y.output, row_parts_, part);
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index deep = row / y.output, down = row % y.output;
-      write_row(block, z.tap(mode_, deep), y.tap(mode_, down), output + (deep * to_.z + down * to_.y) * size);
+      const Matrix own{output + (deep * to_.z + down * to_.y) * size_of(type), type, is_planar_ ? to_.c : to_.x, 1};
+      const Matrix& to = type == work_type_ ? own : unrounded;
+      write_row(block, z.tap(mode_, deep), y.tap(mode_, down), to.data, to.row_stride);
+      if (type != work_type_) round_rows(kernels_, unrounded, own, runs, run);
     }
   }
 
@@ -194,7 +200,6 @@ class ResizeOp final : public Op {
   bool reads_pixels_, is_planar_ = false;
   DType work_type_;
   StagedInput input_;
-  StagedOutput output_;
   VolumeStrides from_, to_;
   Index channel_block_, channel_blocks_, column_block_, column_blocks_, row_parts_, tasks_ = 0;
   Index taps_bytes_, line_bytes_;

@@ -6,6 +6,7 @@ Pickles of accelerated models name `Captures` and give it its arguments: change 
 import builtins
 import collections
 import contextlib
+import dataclasses
 import inspect
 import itertools
 import os
@@ -161,8 +162,8 @@ def _summary(error: BaseException) -> str:
 class Captures:
     """All that belongs to one accelerated model. A copy has the same settings, and no captures yet."""
 
-    def __init__(self, fast_math: bool, algorithm: str | None) -> None:
-        self._backend = Backend(fast_math, algorithm)
+    def __init__(self, fast_math: bool, algorithm: str | None, precision: str | None) -> None:
+        self._backend = Backend(fast_math, algorithm, precision)
         self.sites: dict[Hashable, Site] = {}
         self._has_warned = False
 
@@ -180,4 +181,4 @@ class Captures:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Captures, (self._backend.fast_math, self._backend.algorithm)
+        return Captures, dataclasses.astuple(self._backend)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from ... import _torch
 from ..._capture.nodes import SOURCE, value
@@ -20,6 +20,8 @@ from ..._rewrite.lowering.layers import Target
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
+from ..._rewrite.precision.lower import lower_precision
+from ..._rewrite.precision.ranges import judge_weights
 from ..._runtime.runner import Bound, Function, Runner
 from ..._runtime.steps import Buffer
 from .constants import Constant, is_the_models
@@ -56,7 +58,7 @@ class _Lowered:
         self,
         module: GraphModule,
         target: Target,
-        folder: Folder,
+        evaluate: Callable[[Node], Tensor] | None,
         keeps_all: bool,
         whole: bool,
         inductor: dict[str, Any] | None = None,
@@ -64,8 +66,9 @@ class _Lowered:
         """Unless it `keeps_all` constants, it keeps only what our rewrite makes, and each call computes the model's."""
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
-        fuse_graph(graph, folder)
+        fuse_graph(graph, Folder(evaluate))
         lower_graph(graph, target)
+        lower_precision(graph, target, evaluate and judge_weights(evaluate))
         needed = needed_constants(graph)
         computed = dict.fromkeys(x for x in needed if x.op != "placeholder" and (keeps_all or not is_the_models(x)))
         self.constants = {node.name: Constant(node, placeholders) for node in computed}
@@ -132,7 +135,7 @@ class Graph:
         self._keeps_all = frozen or inductor is None
         self._original = copy_of(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
-        self._lowered = [_Lowered(module, target, Folder(), self._keeps_all, whole, inductor)]
+        self._lowered = [_Lowered(module, target, None, self._keeps_all, whole, inductor)]
         self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
         self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
@@ -176,7 +179,7 @@ class Graph:
         for node in placeholders:
             if node.meta.get(SOURCE) not in weights:  # Nothing would notice that a constant made from it was stale.
                 node.meta.pop(SOURCE, None)
-        lowered = _Lowered(module, self._target, Folder(Constants(weights).value), self._keeps_all, self._whole)
+        lowered = _Lowered(module, self._target, Constants(weights).value, self._keeps_all, self._whole)
         self._lowered = [self._lowered[0], lowered]
         return lowered, lowered.bind(args)
 

@@ -10,12 +10,12 @@ from torch.fx import Graph, Node
 
 from ..._capture.nodes import become, emit, example_size, find, set_arguments, value
 from ..._ops.convolution import Convolution, planar
-from ..._ops.encoding import DTYPE_CODES, algorithm_code
+from ..._ops.encoding import DTYPE_CODES, algorithm_code, matrix_form
 from ..._ops.planning import plan_convolution
 from ..._ops.schema import arm
 from ..lineage import OPERAND, Operand
 from ..passes import folding
-from ..passes.layers import Fused, fused_layer, lineage_of
+from ..passes.layers import FAST_MATH, Fused, fused_layer, lineage_of
 
 TUNED_FOR = "armops_tuned_for"  # In Node.meta of prepared weights: the input shape that their form was chosen for.
 
@@ -28,6 +28,15 @@ class Target:
     # The value that a symbolic size has in the input to tune for.
     size: Callable[[Any], int] = example_size
     algorithm: str | None = None  # "direct" rules Winograd out.
+    precision: torch.dtype | None = None
+
+    @property
+    def allows_fast_math(self) -> bool:
+        """What that gives up in float32 is far below the rounding of either precision."""
+        return self.fast_math or self.precision is not None
+
+    def example_shape(self, node: Node) -> list[int]:
+        return [self.size(size) for size in value(node).shape]
 
 
 def operand(layer: Node, role: str, target: Callable[..., Tensor], *args: Any, like: Node | None = None) -> Node:
@@ -40,11 +49,23 @@ def operand(layer: Node, role: str, target: Callable[..., Tensor], *args: Any, l
 def prepared_convolution(node: Node, input: Node, weight: Node, layer: Convolution, target: Target) -> Node:
     if layer.transposed or layer.rank != 2:
         weight = emit(node, planar, weight, layer.stride, layer.dilation, layer.transposed)
-    example = torch.empty([target.size(size) for size in value(input).shape], dtype=value(input).dtype, device="meta")
+    return prepared_planar(node, input, weight, layer, target)
+
+
+def prepared_planar(node: Node, input: Node, weight: Node, layer: Convolution, target: Target) -> Node:
+    example = torch.empty(target.example_shape(input), dtype=value(input).dtype, device="meta")
     form = plan_convolution(example, value(weight), layer).form
     prepared = operand(node, "weight", arm._prepare_conv2d.default, weight, list(layer.planar_layer()), form)
-    if not layer.transposed:  # That has only one form.
-        prepared.meta[TUNED_FOR] = layer.planar_input(example.shape)
+    prepared.meta[TUNED_FOR] = layer.planar_input(example.shape)
+    return prepared
+
+
+def prepared_matrix(node: Node, input: Node, matrix: Node, fast_math: bool, target: Target) -> Node:
+    shape = target.example_shape(input)
+    form = matrix_form(value(matrix).dtype, shape, fast_math)
+    prepared = operand(node, "weight", arm._prepare_gemm.default, matrix, form)
+    if value(matrix).dtype != torch.float32:  # That has only one form.
+        prepared.meta[TUNED_FOR] = tuple(shape)
     return prepared
 
 
@@ -56,12 +77,25 @@ def lower_layers(graph: Graph, target: Target) -> None:
         if value(weight).dtype != dtype:
             weight = emit(node, folding.packed, weight, dtype)
         if geometry is None:
-            prepared = operand(node, "weight", arm._prepare_gemm.default, emit(node, torch.ops.aten.t.default, weight))
+            fast_math = dtype == torch.float16 and (target.allows_fast_math or node.meta.get(FAST_MATH, False))
+            prepared = prepared_matrix(node, input, emit(node, torch.ops.aten.t.default, weight), fast_math, target)
             shape = [DTYPE_CODES[dtype], *reversed(value(weight).shape)]
-            become(node, arm._gemm_prepared.default, input, prepared, shape, bias, residual, 1.0, 1.0, *activation)
+            become(
+                node,
+                arm._gemm_prepared.default,
+                input,
+                prepared,
+                shape,
+                bias,
+                residual,
+                1.0,
+                1.0,
+                *activation,
+                fast_math,
+            )
         else:
             algorithm = algorithm_code(target.algorithm) or geometry.algorithm
-            layer = geometry._replace(algorithm=algorithm, fast_math=geometry.fast_math or target.fast_math)
+            layer = geometry._replace(algorithm=algorithm, fast_math=geometry.fast_math or target.allows_fast_math)
             operands = input, prepared_convolution(node, input, weight, layer, target), bias, residual
             become(node, arm._convolution.default, *operands, *layer.arguments().values(), *activation, *float_only)
     if target.algorithm:

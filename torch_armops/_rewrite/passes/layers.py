@@ -16,6 +16,7 @@ from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
 from ..lineage import LINEAGE, Lineage, detached
 
 ACTIVATION_CALL = "armops_activation_call"  # In Node.meta of a layer: the operator, other args and kwargs it took in.
+FAST_MATH = "armops_fast_math"  # In Node.meta of a linear layer: whether the model's own call asked for it.
 
 
 def fused_layer(
@@ -235,6 +236,7 @@ def _recognise_linear(node: Node, call: Arguments) -> str:
         return "its weight is not a matrix, or its bias not a vector"
     _name_after_weight(node, weight)
     note(node).kind = "linear"
+    node.meta[FAST_MATH] = call.get("fast_math", False)
     if node.target in _PRODUCTS:
         weight = emit(node, aten.t.default, weight)
     become(node, fused_layer, *Fused(input, weight, bias, activation=_activation(call)).args())

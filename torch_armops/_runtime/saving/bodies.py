@@ -55,8 +55,10 @@ class BodyWriter:
             prepared = given["prepared"]
             prepared = self._buffers[prepared.name] if isinstance(prepared, Buffer) else prepared
             if isinstance(prepared, Tensor):  # In a branch it is an input, and stays prepared.
-                layer = weights.PREPARED_OPERATORS[step.operator](bind(operator, step.args, step.kwargs))
-                self._literals.tensors.add(prepared, weights.Use(layer, step.tuned_for))
+                call = bind(operator, step.args, step.kwargs)
+                layer = weights.PREPARED_OPERATORS[step.operator](call)
+                flags = bool(call.get("fast_math")), bool(call.get("transposed"))
+                self._literals.tensors.add(prepared, weights.Use(layer, step.tuned_for, *flags))
         stored = {name: self._argument(argument) for name, argument in given.items()}
         if operator.namespace == "arm" and "layer" in given:
             stored["layer"] = {"convolution": Layer(*given["layer"])._asdict()}

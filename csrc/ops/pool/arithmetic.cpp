@@ -1,6 +1,5 @@
-#include "ops/pool/kernels.h"
-
 #include "kernels/simd/target.h"
+#include "ops/pool/kernels.h"
 
 namespace armops {
 namespace {
@@ -13,7 +12,7 @@ struct Mean {
 };
 
 struct LargestFloat {
-  using V = F32;
+  using V = Real;
   static constexpr float kStart = -kInfinity;
   ARMOPS_INLINE static V join(V a, V b) { return maximum(a, b); }
   ARMOPS_INLINE static V finish(V total, float) { return total; }
@@ -91,13 +90,17 @@ void pool(const PoolRowArgs& args) {
   with_constant<3>(args.row_count, [&](auto rows) { pool_rows<Kind, rows>(args); });
 }
 
-void largest(const PoolRowArgs& args) {
-  if (args.type == DType::kFloat32) return pool<LargestFloat>(args);
+inline void largest(const PoolRowArgs& args) {
+  if (args.type == kRealType) return pool<LargestFloat>(args);
   args.type == DType::kInt8 ? pool<LargestByte<int8_t>>(args) : pool<LargestByte<uint8_t>>(args);
 }
 
 }  // namespace
 
+#ifdef ARMOPS_NEON_HALF
+ARMOPS_EXPORT(PoolKernels, (PoolKernels{pool<LargestFloat>, nullptr}))
+#else
 ARMOPS_EXPORT(PoolKernels, (PoolKernels{largest, pool<Mean>}))
+#endif
 
 }  // namespace armops

@@ -1,0 +1,58 @@
+"""Gives the steps of a lowered graph 16-bit weights. The runtime chooses the arithmetic, and the types between."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import arguments, calls, emit, first_input, note, retype, set_arguments, value
+from ..._ops.convolution import Convolution
+from ..._ops.encoding import DTYPE_CODES
+from ..._ops.schema import arm
+from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
+from ..lowering.layers import Target, prepared_matrix, prepared_planar
+from ..passes.folding import UnfaithfulFoldError
+from .ranges import why_not_weights
+from .steps import reducible, weight_of
+
+
+def rounded(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """A graph from Dynamo is lowered before its weights are known, and again if this refuses them."""
+    if dtype == torch.float16 and why_not_weights(weight, bias):
+        raise UnfaithfulFoldError
+    return weight.to(dtype)
+
+
+def lower_precision(graph: Graph, target: Target, why_float32: Callable[[Node], str] | None) -> None:
+    """`why_float32` gives a step's reason to stay so, if it has one. bfloat16 has float32's range, and needs none."""
+    if target.precision is None:
+        return
+    for node in reducible(graph):
+        if target.precision == torch.float16 and why_float32 and (reason := why_float32(node)):
+            note(node).reason = reason
+        else:
+            _reduce(node, target.precision, target)
+    graph.eliminate_dead_code()
+
+
+def _reduce(node: Node, dtype: torch.dtype, target: Target) -> None:
+    whole, bias = weight_of(node)
+    if whole is None:
+        set_arguments(node, precision=DTYPE_CODES[dtype])
+        return
+    weight = retype(emit(node, rounded, whole, bias if dtype == torch.float16 else None, dtype, like=whole), dtype)
+    input, call = first_input(node), arguments(node)
+    if calls(node, arm._embedding.default):
+        # As an operand, it is kept only in 16 bits.
+        node.meta[LINEAGE] = Lineage("embedding", detached(whole), None, {})
+        weight.meta[OPERAND] = Operand(node.meta[LINEAGE], "weight")
+        set_arguments(node, weight=weight, float_output=True)
+    elif calls(node, arm._convolution.default):
+        set_arguments(node, prepared=prepared_planar(node, input, weight, Convolution.of(call), target))
+    else:
+        operand = [DTYPE_CODES[dtype], *value(weight).shape]
+        set_arguments(
+            node, prepared=prepared_matrix(node, input, weight, True, target), operand=operand, fast_math=True
+        )
+    node.meta[LINEAGE].arithmetic = str(dtype).removeprefix("torch.")

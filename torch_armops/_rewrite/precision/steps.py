@@ -1,0 +1,34 @@
+"""The steps of a lowered graph that can take 16 bits."""
+
+import torch
+from torch.fx import Graph, Node
+
+from ..._capture.nodes import arguments, calls, find, first_input, is_constant, note, value
+from ..._ops.schema import arm
+from ..lineage import LINEAGE, OPERAND, describe
+
+_LAYERS = (arm._convolution.default, arm._gemm_prepared.default)
+
+
+def reducible(graph: Graph) -> list[Node]:
+    """A model may also call our operators itself, on weights that it has prepared. Those stay as they are."""
+    layers = [node for node in find(graph, *_LAYERS) if OPERAND in arguments(node)["prepared"].meta]
+    tables = [node for node in find(graph, arm._embedding.default) if is_constant(first_input(node))]
+    steps = [*layers, *tables, *find(graph, arm._attention.default)]
+    return [node for node in steps if value(first_input(node)).dtype == torch.float32]
+
+
+def weight_of(node: Node) -> tuple[Node | None, Node | None]:
+    """The step's weight, as it is before preparing, and its bias."""
+    if not calls(node, *_LAYERS):
+        return first_input(node) if calls(node, arm._embedding.default) else None, None
+    call = arguments(node)
+    return first_input(call["prepared"]), call["bias" if "bias" in call else "c"]
+
+
+def key_of(node: Node) -> str:
+    """The same for every call of a shared layer, and in every trace."""
+    if calls(node, *_LAYERS):
+        return describe(node.meta[LINEAGE].weight)
+    is_table = calls(node, arm._embedding.default)
+    return f"table {describe(first_input(node))}" if is_table else f"attention {note(node).name}"
