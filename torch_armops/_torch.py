@@ -8,11 +8,13 @@ import dis
 import functools
 import importlib
 import operator
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -197,6 +199,28 @@ def fake_tensor(like: Tensor, sizes: Sequence[Any], strides: Sequence[Any]) -> T
     with in_kernel_invocation_manager(like.fake_mode), like.fake_mode.shape_env.suppress_guards():
         meta = torch.empty_strided(sizes, strides, dtype=like.dtype, device="meta")
     return FakeTensor(like.fake_mode, meta, like.fake_device)
+
+
+def fake_view(base: Tensor, sizes: Sequence[Any], strides: Sequence[Any]) -> Tensor:
+    """As `fake_tensor`, in the memory of `base` and at its offset."""
+    assert isinstance(base, FakeTensor) and base.fake_mode.shape_env is not None
+    with in_kernel_invocation_manager(base.fake_mode), base.fake_mode.shape_env.suppress_guards():
+        meta = torch.ops.aten.as_strided.default(base, sizes, strides)
+    return FakeTensor(base.fake_mode, meta, base.fake_device)
+
+
+@contextlib.contextmanager
+def without_memory_formats() -> Iterator[None]:
+    """Keeps this thread's traces from noting each node's memory format, which can be a third of their time."""
+    from torch.fx.experimental import proxy_tensor
+
+    tracer, describe = threading.get_ident(), proxy_tensor._extract_tensor_metadata
+
+    def describe_quickly(tensor: Tensor, include_contiguity: bool = True) -> Any:
+        return describe(tensor, include_contiguity and threading.get_ident() != tracer)
+
+    with mock.patch.object(proxy_tensor, "_extract_tensor_metadata", describe_quickly):
+        yield
 
 
 def answer_first(fake_mode: Any, answer: Callable[..., Any]) -> None:

@@ -129,6 +129,16 @@ def written(x, index, value):
     return x
 
 
+def filled(d, x):
+    """Writes a tensor's slices one by one, whole or in part, and perhaps not all of them."""
+    dim = d.choice(1, 2)
+    result = x.new_full((*x.shape[:dim], 3, *x.shape[dim:]), 0.5)
+    for index in d.choice((0, 1, 2), (-1, 0, 1), (0, 2), (1, 0, 2, 1)):
+        target, source = result.select(dim, index), d.like(x)
+        d.choice(target.copy_, target.add_, lambda y: target[:1].copy_(y[:1]))(source)  # noqa: B023
+    return result.flatten(1, 2)
+
+
 def pool_options(d):
     return {"kernel_size": d.choice(2, 3), "stride": d.choice(1, 2), "padding": d.choice(0, 1), "ceil_mode": d.flag()}
 
@@ -226,6 +236,7 @@ MENU = LAYERS | {
     "channels_last": lambda d, x: x.contiguous(memory_format=torch.channels_last),
     "write_slice": lambda d, x: written(x, (slice(None), slice(0, 1)), d.choice(0, 2.5)),
     "write_tensor": lambda d, x: written(x.clone(), (..., slice(1, None)), d.like(x)[..., :-1]),
+    "filled": filled,
     "as_strided": lambda d, x: x.as_strided((*x.shape[:-1], x.shape[-1] // 2), (*x.stride()[:-1], 2 * x.stride(-1))),
     # Resampling
     "nearest": lambda d, x: F.interpolate(x, scale_factor=d.choice(2, 2, 3, 1.5, 0.5), mode=d.choice("nearest", "nearest-exact")),

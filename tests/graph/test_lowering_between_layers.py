@@ -176,3 +176,26 @@ def test_what_stays_with_torch_says_why():
     assert reasons["pow"] == reasons["div"] == "we have no operator for these arguments"
     assert reasons["sum"] == "the type is torch.float64"
     assert reasons["max_pool2d_with_indices"] == "its indices are used"
+
+
+@pytest.mark.parametrize("indices", [(0, 1, 2), (2, -3, 1, 2), (0, 2)])
+@pytest.mark.parametrize("write", ["whole", "part", "sum", "from the last"])
+def test_a_tensor_that_is_filled_slice_by_slice_is_one_concatenation(indices, write):
+    def function(m, x):
+        result = x.new_ones(3, *x.shape)
+        for count, index in enumerate(indices):
+            if write == "whole":
+                result[index] = x + count
+            elif write == "part":
+                result[index, :, :2].copy_(x[:, :2] + count)
+            elif write == "sum":
+                result[index].add_(x * count)
+            else:
+                result[index] = result[index - 1 if index > 0 else 2] + x
+        return result
+
+    x = torch.randn(2, 4, 5)
+    fast = optimized(Net(function), x)
+    assert_matches(fast, Net(function), torch.randn(3, 4, 7))
+    if len(indices) == 3 and write != "from the last":
+        assert "select_scatter" not in summary(fast, x)

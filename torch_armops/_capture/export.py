@@ -167,7 +167,7 @@ def _export(
     dims = [range(x.dim() if free is FreeSizes.ALL else min(x.dim(), 1)) for x in tensors]
     sizes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in dims)
     findings = _Findings()
-    with Snapshot(model):
+    with Snapshot(model), _torch.without_memory_formats():
         program = torch.export.export(
             _Flat(model, inputs, findings, budget),
             tuple(tensors),

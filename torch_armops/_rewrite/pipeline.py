@@ -20,6 +20,7 @@ from .lowering import (
     products,
     reduce,
     resize,
+    scatters,
     shuffles,
     softmax,
     views,
@@ -40,6 +41,7 @@ Reader = Callable[[Node], Tensor] | None
 
 # A file for each operator that has no weights to fold, in the order that they run.
 _LOWERINGS = (
+    scatters,
     views,
     norms,
     softmax,

@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from ... import _torch
+from ..._capture.answers import quick_answer
 from ..._capture.symbolic import Budget, require_simple
-from ..._capture.symbolic import _answer as quick_answer
 
 
 class _Watcher:

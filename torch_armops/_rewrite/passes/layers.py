@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import SOURCE, arguments, aten, become, emit, find, is_constant, note, replace, value
+from ..._capture.nodes import SOURCE, arguments, aten, become, emit, example_size, find, is_constant, note, replace, value
 from ..._ops.activations import Activation
 from ..._ops.convolution import Convolution, outputs_first, planar, why_no_kernel
 from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
@@ -100,7 +100,8 @@ def reshaped_to_rows(before: Node, tensor: Node, input: Node, like: Node) -> Nod
     if len(rows) == 1:
         rows = [-1]
     sizes = [n if isinstance(n, int) else emit(before, aten.sym_size.int, input, dim) for dim, n in enumerate(rows)]
-    return emit(before, aten.reshape.default, tensor, [*sizes, columns], like=like)
+    # The weight fixes the columns, though torch may spell their number with the symbols of the rows.
+    return emit(before, aten.reshape.default, tensor, [*sizes, example_size(columns)], like=like)
 
 
 _TRANSPOSED = (aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
