@@ -31,6 +31,9 @@ constexpr ThreadCosts kCrewCosts{12000, 4000};
 inline Index gemm_rows_bytes(const Caches& caches) { return caches.l1 / 2; }
 // That block, and the next as it is prefetched, stay in L2 beside the rows of a and c.
 inline Index gemm_block_bytes(const Caches& caches) { return caches.l2 * 3 / 16; }
+// So does this much of a, for all the blocks of b that it meets. Fewer rows than these would reread b too often.
+inline Index gemm_kept_bytes(const Caches& caches) { return caches.l2 * 7 / 16; }
+constexpr Index kMinBlockRows = 96;
 // Narrower blocks would reread a too often, and wider ones gain nothing.
 constexpr Index kMinBlockColumns = 64, kMaxBlockColumns = 512;
 // The rows that share one pass over b, for a matrix and for a convolution, whose rows also need a table of pointers.
@@ -96,6 +99,12 @@ inline Index patch_bytes(const Caches& caches) { return lesser(caches.l2 * 3 / 8
 constexpr Index kLongKernel = 7;
 // The rows of a depthwise task, whose outputs are still in cache for the pass that activates them.
 constexpr Index kDepthwiseRows = 12;
+// An NCHW depthwise layer copies a window of one channel, which stays in L1 beside the outputs.
+inline Index plane_window_bytes(const Caches& caches) { return caches.l1 / 2; }
+constexpr Index kPlaneColumns = 256, kMinPlaneRows = 8;
+// It is transposed instead if its rows are shorter than this, or if their idle lanes cost more multiply-adds for each
+// output than the two transposes do.
+constexpr Index kMinPlaneColumns = 8, kTransposeMacs = 16;
 
 // Norms, softmax and attention
 

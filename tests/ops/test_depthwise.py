@@ -7,6 +7,11 @@ from checks import assert_close, every_isa
 from operands import FLOATS, LAYOUTS, convolution, every_3x3_geometry, laid_out
 
 import torch_armops as armops
+from torch_armops._ops.activations import parse
+from torch_armops._ops.convolution import Convolution
+from torch_armops._ops.encoding import CONTIGUOUS
+from torch_armops._ops.planning import plan_convolution
+from torch_armops._ops.schema import arm
 
 PRECISIONS = [*[(dtype, False) for dtype in FLOATS], (torch.float16, True)]
 
@@ -53,6 +58,41 @@ def test_3x3_at_every_small_size_and_padding(stride):
         expected = reference.depthwise(*operands).clamp(0, 6)
         for _ in every_isa():
             assert_close(armops.depthwise_native(*operands, activation="relu6"), expected, scale=1)
+
+
+@pytest.mark.parametrize("stride", [1, 2, (1, 2), (2, 1)], ids=str)
+@pytest.mark.parametrize(("kernel", "dilation"), [(3, 1), (5, 1), (7, 1), ((3, 4), (1, 3))], ids=str)
+def test_planes_of_every_width_and_padding(kernel, dilation, stride):
+    input, weight, bias = convolution((2, 3, 70, 600), 6, kernel, 3)
+    for width, padding in [(16, 3), (27, (1, 2, 0, 3)), (32, 1), (63, 0), (64, (9, 0, 9, 9)), (600, 2)]:
+        operands = input[..., : 70 if width > 63 else 13, :width], weight, bias, stride, padding, dilation
+        expected = reference.conv2d(*operands, 3).clamp(0, 6)
+        for _ in every_isa():
+            result = armops.depthwise_native(*operands, activation="relu6")
+            assert result.is_contiguous()
+            assert_close(result, expected)
+
+
+def test_planes_are_not_staged_and_keep_nan_in_its_field(isa):
+    input, weight, bias = convolution((1, 64, 48, 48), 64, 3, 64)
+    assert armops.plan(armops.depthwise_native, input, weight, bias, padding=1).scratch_bytes <= (
+        torch.get_num_threads() * 4 * 50 * 80
+    )
+    input[0, 5, 0, 47], input[0, 6, 20, 0] = torch.nan, torch.inf
+    result, expected = (f(input, weight, bias, 1, 1) for f in (armops.depthwise_native, reference.depthwise))
+    assert torch.equal(result.isfinite(), expected.isfinite())
+
+
+@pytest.mark.parametrize("residual_last", [False, True])
+def test_planes_take_a_slope_for_each_channel_and_a_residual(residual_last, isa):
+    input, weight, bias = convolution((2, 18, 9, 32), 18, 3, 18)
+    slopes, residual = torch.randn(18), torch.randn(2, 18, 9, 32)
+    layer = Convolution((18, 1, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 18, layout=CONTIGUOUS)
+    prepared = arm._prepare_conv2d(weight, layer.planar_layer(), plan_convolution(input, weight, layer).form)
+    activation = parse("leaky_relu")
+    result = arm._convolution(input, prepared, bias, residual, *layer, *activation, slopes, residual_last)
+    sums = reference.depthwise(input, weight, bias, 1, 1) + (0 if residual_last else residual)
+    assert_close(result, torch.prelu(sums, slopes.double()) + (residual if residual_last else 0))
 
 
 @pytest.mark.parametrize("multiplier", [1, 2, 3, 4, 8, 16, 21])

@@ -3,6 +3,7 @@
 
 #include "kernels/elementwise/clamp.h"
 #include "kernels/gemm/contract.h"
+#include "kernels/simd/in_place.h"
 
 namespace armops {
 namespace {
@@ -13,7 +14,7 @@ constexpr int kTileVectors = kRegisters / 8;
 template <class V>
 struct FloatProduct {
   using Vector = V;
-  ARMOPS_INLINE static V add_product(V a, V b, V sum) { return multiply_add(a, b, sum); }
+  ARMOPS_INLINE static V add_product(V a, V b, V sum) { return multiply_add_in_place(a, b, sum); }
   template <int Lane>
   ARMOPS_INLINE static V add_lane_product(V a, V b, V sum) {
     return multiply_add_lane<Lane>(a, b, sum);
@@ -24,7 +25,13 @@ struct FloatProduct {
 // `step` bytes for every four rows that it reads.
 struct Prefetch {
   intptr_t offset, step;
+  bool has_one_panel;  // Otherwise it has a part of each of its panels.
 };
+
+// Where multiplies take no lane, loads leave few slots for prefetches. So a tile of several panels issues no more than
+// it must, which is fewest if the tiles deal those panels out among them.
+template <class V>
+constexpr int kDealtPanels = kMultipliesByLane ? 1 : ceil_div(kTileVectors * kLanesOf<V>, kPanel);
 
 template <class Product, int Rows, int Vectors, bool Packed>
 struct GemmTile {
@@ -40,19 +47,22 @@ struct GemmTile {
   static constexpr int kFitting = lesser(kAdjacent, kRegisters - Rows * (Vectors + 1));
   static constexpr int kLoadedTogether = Vectors % kFitting ? 1 : kFitting;
 
-  ARMOPS_INLINE static V load_b(const T* b, Index panel_stride, int vector) {
-    return load<V>(b + vector * kWidth / kPanel * panel_stride + vector * kWidth % kPanel);
-  }
-
-  ARMOPS_INLINE static void add_step(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
-                                     Index panel_stride) {
-    V weights[Vectors];
-    ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load_b(b, panel_stride, v);
-    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
-      const V value = splat<V>(load<T>(a[r] + k));
-      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
-        settle(sums[r][v]);
+  // Adds `Steps` steps, with each value of a repeated across a vector.
+  template <int Steps>
+  ARMOPS_INLINE static void add_repeated(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
+                                         Index panel_stride) {
+    const T* panels[kPanels] = {b};
+    ARMOPS_UNROLL for (int p = 1; p < kPanels; ++p) advance(panels[p] = panels[p - 1], panel_stride);
+    ARMOPS_UNROLL for (int i = 0; i < Steps; ++i) {
+      V weights[Vectors];
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] =
+          load<V>(panels[v * kWidth / kPanel] + i * kPanel + v * kWidth % kPanel);
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+        const V value = splat<V>(load<T>(a[r] + k + i));
+        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
+          settle(sums[r][v]);
+        }
       }
     }
   }
@@ -79,11 +89,13 @@ struct GemmTile {
       });
       b = panels[0];
     } else {
-      ARMOPS_UNROLL for (int i = 0; i < kUnroll; ++i) add_step(sums, a, k + i, b + i * kPanel, panel_stride);
+      add_repeated<kUnroll>(sums, a, k, b, panel_stride);
       advance(b, kUnroll * kPanel);
     }
   }
 
+  // Each turn of its loop prefetches that many lines of that many panels.
+  template <int Lines, int Panels>
   ARMOPS_INLINE static void accumulate(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, const T* b,
                                        Prefetch prefetch) {
     const Index depth = args.depth, panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
@@ -96,14 +108,15 @@ struct GemmTile {
       if constexpr (Packed) {
         for (; k != (depth & -kUnroll); k += kUnroll, advance(ahead, prefetch.step)) {
           if constexpr (Rows > 2) {
-            ARMOPS_UNROLL for (int line = 0; line < 2 * kPanels; ++line) {
-              __builtin_prefetch(ahead + line / 2 * panel_stride * Index{sizeof(T)} + line % 2 * kCacheLine, 0, 2);
+            ARMOPS_UNROLL for (int line = 0; line < Lines * Panels; ++line) {
+              __builtin_prefetch(ahead + line / Lines * panel_stride * Index{sizeof(T)} + line % Lines * kCacheLine, 0,
+                                 2);
             }
           }
           add_steps(sums, a, k, b, panel_stride);
         }
       }
-      _Pragma("GCC unroll 1") for (; k < depth; ++k, advance(b, b_step)) add_step(sums, a, k, b, panel_stride);
+      _Pragma("GCC unroll 1") for (; k < depth; ++k, advance(b, b_step)) add_repeated<1>(sums, a, k, b, panel_stride);
     }
   }
 
@@ -136,7 +149,8 @@ struct GemmTile {
   }
 
   // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.
-  [[gnu::noinline]] static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+  template <int Lines, int Panels>
+  [[gnu::noinline]] static Index make_tiles(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
     do {
       V sums[Rows][Vectors];
       const T* bias = static_cast<const T*>(args.bias);
@@ -150,12 +164,20 @@ struct GemmTile {
       }
       const size_t place = column;
       const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
-      accumulate(sums, args, row, b, prefetch);
+      accumulate<Lines, Panels>(sums, args, row, b, prefetch);
       const Index last_lanes = args.columns - column - (kColumns - kWidth);
       last_lanes >= kWidth ? write(sums, args, row, column, kWidth) : write(sums, args, row, column, last_lanes);
       column += kColumns;
     } while (args.columns - column > kColumns - kWidth);
     return column;
+  }
+
+  ARMOPS_INLINE static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+    if constexpr (Packed && kDealtPanels<V> > 1 && Rows > 3 && Vectors > 1) {
+      if (prefetch.has_one_panel && prefetch.step <= kCacheLine) return make_tiles<1, 1>(args, row, column, prefetch);
+      if (prefetch.has_one_panel) return make_tiles<4, 1>(args, row, column, prefetch);
+    }
+    return make_tiles<2, kPanels>(args, row, column, prefetch);
   }
 };
 
@@ -180,13 +202,22 @@ template <class Product, bool Packed = true>
 void gemm(const GemmArgs& args) {
   // Even tiles, since a last one of a row or two would run at a fraction of the speed.
   const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
-  Prefetch prefetch{};
-  Index tile_bytes = 0;
+  using V = typename Product::Vector;
+  constexpr Index kSize = sizeof(Scalar<V>);
+  const bool deals = kDealtPanels<V> > 1 && tiles >= kDealtPanels<V>;
+  const Index hands = deals ? kDealtPanels<V> : 1;
+  Prefetch first{.offset = 0, .step = 0, .has_one_panel = true};
+  Index part_bytes = 0, panel_bytes = 0;
   if (args.next_b) {
-    prefetch = {intptr_t(args.next_b) - intptr_t(args.b), lesser(2 * kCacheLine, ceil_div(4 * kCacheLine, tiles))};
-    tile_bytes = args.segments * args.depth * kPanel * Index{sizeof(Scalar<typename Product::Vector>)} / tiles;
+    const Index parts = tiles / hands, step = ceil_div(4 * kCacheLine, parts);
+    first = {intptr_t(args.next_b) - intptr_t(args.b), deals ? step : lesser(2 * kCacheLine, step), deals};
+    part_bytes = args.segments * args.depth * kPanel * kSize / parts;
+    panel_bytes = args.panel_stride * kSize;
   }
-  for (Index tile = 0, row = 0; tile < tiles; ++tile, prefetch.offset += tile_bytes) {
+  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
+    Prefetch prefetch = first;
+    prefetch.offset +=
+        deals ? tile % kDealtPanels<V> * panel_bytes + tile / kDealtPanels<V> * part_bytes : tile * part_bytes;
     const Index rows = fewest + (tile < taller);
     with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
       gemm_rows<Product, decltype(count)::value, Packed>(args, row, prefetch);

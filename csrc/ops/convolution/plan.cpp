@@ -3,13 +3,14 @@
 #include "core/scratch.h"
 #include "ops/convolution/direct.h"
 #include "ops/convolution/narrow.h"
+#include "ops/convolution/planes.h"
 #include "ops/convolution/winograd_tiling.h"
 
 namespace armops {
 
 ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter& filter, bool has_fixed_weights)
     : kernels_(context.kernels),
-      algorithm_(algorithm_of(conv.use)),
+      algorithm_(runs_on_planes(kernels_, conv) ? kPlanesAlgorithm : algorithm_of(conv.use)),
       conv_(conv),
       filter_(filter),
       is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect && conv.use.packing == Packing::kFloat32 &&
@@ -69,6 +70,7 @@ Staging ConvPlan::staging() const {
 }
 
 bool ConvPlan::needs_patches(const Staging& staging) const {
+  if (&algorithm_ == &kPlanesAlgorithm) return false;
   const Geometry& g = conv_.geometry;
   const auto usable = [&](const Image& image, DType type) { return image.type == type && image.c == 1; };
   if (!usable(conv_.input, staging.input_type) || !usable(conv_.output, staging.output_type)) return true;

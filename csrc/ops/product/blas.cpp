@@ -180,9 +180,8 @@ bool blas_takes(const GemmArgs& whole) {
 
 // A BLAS cuts its operands up for itself, so its blocks are as wide as the copies may be.
 Blocks blas_blocks(const GemmArgs& whole) {
-  Blocks blocks(kBlasKernel, current_kernels().caches, whole);
-  blocks.columns = round_up(even_block(whole.columns, kMaxColumns), kPanel);
-  return blocks;
+  return Blocks(kBlasKernel, current_kernels().caches, whole)
+      .of_all_rows(whole, round_up(even_block(whole.columns, kMaxColumns), kPanel));
 }
 
 const char* product_isa(const char* own, const Split& split, Index columns, Index depth) {

@@ -8,6 +8,7 @@ namespace armops {
 
 struct Blocks {
   Index depth, segments, columns, rows;
+  Index strip = 0;  // Unless it is zero, the kernel is given only this many of a block's columns at a time.
 
   Blocks(const GemmKernel& kernel, const Caches& caches, const GemmArgs& whole) : rows(whole.rows) {
     const Index size = size_of(kernel.sums);
@@ -20,6 +21,21 @@ struct Blocks {
     // Tiles of a row or two are twice as wide.
     const Index fewest = (whole.rows <= 2 ? 2 : 1) * tuning::kMinBlockColumns;
     columns = within(round_down(fitting, tuning::kMinBlockColumns), fewest, tuning::kMaxBlockColumns);
+    // If a cannot stay in L2, each block of it serves several of b before the next is fetched.
+    const Index kept = tuning::gemm_kept_bytes(caches);
+    if (is_8bit(kernel.operands) || whole.rows * whole.depth * size <= kept || whole.columns <= columns) return;
+    strip = columns;
+    columns = even_block(ceil_div(whole.columns, strip), tuning::kMaxBlockColumns / strip) * strip;
+    rows = even_block(whole.rows, greater(kept / (depth * size), tuning::kMinBlockRows));
+  }
+
+  // For a caller that copies each block of b, and so wants to meet it only once.
+  Blocks of_all_rows(const GemmArgs& whole, Index block_columns) const {
+    Blocks blocks = *this;
+    blocks.rows = whole.rows;
+    blocks.columns = block_columns;
+    blocks.strip = 0;
+    return blocks;
   }
 };
 
@@ -50,6 +66,19 @@ void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const B
   const auto at = [&](const void* data, Index elements) {
     return data ? static_cast<std::byte*>(const_cast<void*>(data)) + elements * size : nullptr;
   };
+  const auto take_strips = [&](const GemmArgs& block, Index first_column, Range depth) {
+    GemmArgs strip = block;
+    for (Index column = 0; column < block.columns; column += blocks.strip) {
+      strip.columns = lesser(blocks.strip, block.columns - column);
+      strip.b = at(block.b, column / kPanel * block.panel_stride);
+      const bool last = column + blocks.strip >= block.columns;
+      strip.next_b = last ? block.next_b : at(strip.b, blocks.strip / kPanel * block.panel_stride);
+      strip.c = at(block.c, column);
+      strip.bias = at(block.bias, column);
+      strip.addend = at(block.addend, column);
+      take(strip, first_column + column, depth);
+    }
+  };
   for (Index column = 0; column < whole.columns; column += blocks.columns) {
     for (Index row = 0; row < whole.rows; row += blocks.rows) {
       GemmArgs outputs = whole;
@@ -59,7 +88,8 @@ void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const B
       outputs.b = at(whole.b, column / kPanel * whole.panel_stride);
       if (column + blocks.columns < whole.columns)
         outputs.next_b = at(outputs.b, blocks.columns / kPanel * whole.panel_stride);
-      if (row > 0) outputs.next_b = nullptr;
+      if (blocks.strip && row + blocks.rows < whole.rows) outputs.next_b = outputs.b;
+      if (!blocks.strip && row > 0) outputs.next_b = nullptr;
       outputs.c = at(whole.c, row * whole.c_stride + column);
       outputs.bias = at(whole.bias, column);
       outputs.addend = at(whole.addend, row * whole.addend_stride + column);
@@ -70,9 +100,9 @@ void multiply_in_blocks(const GemmKernel& kernel, const GemmArgs& whole, const B
         block.b = at(outputs.b, depth.begin * whole.b_row_stride);
         block.next_b = last ? outputs.next_b : at(outputs.b, depth.end * whole.b_row_stride);
         block.clamp = last ? whole.clamp : kNoClamp;
-        take(block, column, depth);
+        blocks.strip ? take_strips(block, column, depth) : take(block, column, depth);
         block.bias = nullptr;
-        block.c_is_cold = false;
+        block.c_is_cold = blocks.strip;
         block.addend = block.c;
         block.addend_stride = block.c_stride;
       });

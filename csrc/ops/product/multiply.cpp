@@ -36,8 +36,7 @@ void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const 
                       const Epilogue& epilogue, Index first_channel, std::byte* scratch) {
   GemmKernel kernel = kernels.single->gemm;
   kernel.max_depth = whole.rows <= tuning::kWidenedRows ? tuning::kWidenedDepth : tuning::kDeepWidenedDepth;
-  Blocks blocks(kernel, kernels.caches, whole);
-  blocks.columns = tuning::kWidenedColumns;
+  const Blocks blocks = Blocks(kernel, kernels.caches, whole).of_all_rows(whole, tuning::kWidenedColumns);
   GemmArgs without_b = whole;
   without_b.b = without_b.next_b = nullptr;
   const Matrix panels{static_cast<std::byte*>(const_cast<void*>(whole.b)), weights.type, whole.panel_stride, 1};

@@ -1,0 +1,13 @@
+// Depthwise convolution of NCHW images where they lie. A channel has too little arithmetic to repay two transposes.
+#pragma once
+
+#include "ops/convolution/convolution.h"
+
+namespace armops {
+
+bool runs_on_planes(const Kernels& kernels, const Convolution& conv);
+
+// It takes the depthwise form's weights, and is not a form of its own.
+extern const ConvAlgorithm kPlanesAlgorithm;
+
+}  // namespace armops
