@@ -56,7 +56,7 @@ def torch_path(path: str, layer: nn.Conv2d | nn.Linear, input: Tensor) -> Call:
     return torch_paths(layer, input)[path]
 
 
-def int8_gemm(a: Tensor, b: Tensor) -> Call:
+def prepared_gemm(a: Tensor, b: Tensor) -> Call:
     return partial(armops.gemm, a, armops.prepare_gemm(b))
 
 

@@ -8,12 +8,17 @@ from ..families import HEADLINE
 
 N1, V1 = "neoverse-n1", "neoverse-v1"
 KINDS = ("winograd", "depthwise", "gemm")
-WHOLE_MODELS = ("families", "families-16", "models", "int8")
+WHOLE_MODELS = ("families", "families-16", "models", "int8", "int8-families")
 
 FAMILIES = (
     *("resnet18", "mobilenetv2", "mobilenetv3-small", "mobilenetv3-large", "efficientnet-b0", "shufflenet"),
     *("squeezenet", "regnet-y", "detector", "unet-transposed", "generator", "upscaler", "vit-tiny"),
 )
+INT8_FAMILIES = ("detector", "efficientnet-b0", "mobilenetv3-large", "mobilenetv2", "resnet18")
+# A prepared linear layer of few rows is called by itself, or as a frozen module that scales each row.
+FEW_ROWS = {f"{form}-{rows}": (form, rows) for form in ("gemm", "frozen") for rows in (1, 2, 4, 8, 16)}
+FEW_ROWS_FEATURES = 768
+INT8_KERNELS = {"neon": (N1, V1), "neon_dotprod": (N1, V1), "neon_i8mm": (V1,)}  # Each later one has the earlier too.
 _V1_CNNS = ("resnet18", "mobilenetv2", "detector")
 # ncnn is the fastest general runtime for CNNs, and ONNX Runtime for attention.
 _FAMILY_PEERS: dict[str, dict[str, Sequence[str]]] = {
@@ -33,9 +38,11 @@ CASES: dict[str, Sequence[str]] = {
     "bfloat16-mode": ["resnet-56", "resnet-14", "pointwise-56", "pointwise-7"],
     "int8-gemm": ["bert-ffn", "pointwise-7"],
     "int8-depthwise": [layer.name for layer in _CONVOLUTIONS if layer.kind == "depthwise" and layer.kernel <= 5],
+    "int8-rows": list(FEW_ROWS),
     "gemm-16": ["bert-ffn"],
     "families": FAMILIES,
     "families-16": [*FAMILIES, HEADLINE],
+    "int8-families": INT8_FAMILIES,
     "models": ["resnet18", "mobilenetv2", "resnet50"],
     "int8": ["resnet50", "mobilenetv2"],
 }
@@ -51,7 +58,7 @@ def family_peers(name: str) -> dict[str, tuple[str, ...]]:
 def default_cores(suite: str, case: str) -> Sequence[str]:
     if suite in ("families", "families-16"):
         return sorted({core for cores in family_peers(case).values() for core in cores})
-    return [N1] if suite in ("int8-depthwise", "models", "int8") else [N1, V1]
+    return [N1] if suite in ("int8-depthwise", "models", "int8", "int8-families") else [N1, V1]
 
 
 def is_slow(suite: str, case: str) -> bool:

@@ -1,6 +1,7 @@
 """Builds the jobs of each suite on the host, where references, exports and calibration are cheap."""
 
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from torch_armops._cli.workloads import WORKLOADS, Convolution, Gemm
 from .. import exports, families
 from . import acl_peer, calls, runtimes
 from .calls import Job
-from .cases import KINDS, V1, default_cores, family_peers
+from .cases import FEW_ROWS, FEW_ROWS_FEATURES, INT8_KERNELS, KINDS, V1, default_cores, family_peers
 
 Jobs = dict[str, Job]  # By contender.
 # In 16 bits the peers are off by up to 0.4 on these random networks, and a wrong graph by 1 or more.
@@ -69,7 +70,7 @@ def _int8_gemm(name: str, peers: bool) -> Jobs:
     expected = a.double() @ b.double()
     if peers:
         return {"torch-int_mm": Job(partial(calls.bound, torch._int_mm, a, b), expected, 0)}
-    return {OURS: Job(partial(calls.int8_gemm, a, b), expected, 0)}
+    return {OURS: Job(partial(calls.prepared_gemm, a, b), expected, 0)}
 
 
 def _int8_depthwise(name: str, peers: bool) -> Jobs:
@@ -159,6 +160,34 @@ def _int8_model(name: str, peers: bool) -> Jobs:
     return _frozen(small, input, small(input).detach())
 
 
+def _int8_family(name: str, peers: bool) -> Jobs:
+    if peers:
+        return {}
+    model, input = families.load(name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the 8-bit module's outputs")  # Random networks amplify rounding.
+        small = armops.quantize(model, [(input,)], fixed_size=True)
+    return _frozen(small, input, small(input).detach())
+
+
+def _few_rows(name: str, peers: bool) -> Jobs:
+    if peers:
+        return {}
+    form, rows = FEW_ROWS[name]
+    torch.manual_seed(0)
+    layer, input = nn.Linear(FEW_ROWS_FEATURES, FEW_ROWS_FEATURES).eval(), torch.randn(rows, FEW_ROWS_FEATURES)
+    if form == "frozen":
+        small = armops.quantize(layer, [(input,)], dynamic=True, fixed_size=True)
+        int8 = _frozen(small, input, small(input).detach())[OURS]
+        single = _frozen(armops.optimize(layer, (input,), fixed_size=True), input, reference(layer, input))[OURS]
+    else:
+        a, b = (torch.randint_like(x, -128, 128, dtype=torch.int8) for x in (input, layer.weight))
+        int8 = Job(partial(calls.prepared_gemm, a, b), a.double() @ b.double(), 0)
+        single = Job(partial(calls.prepared_gemm, a.float(), b.float()), int8.expected, TOLERANCE)
+    jobs = {isa: int8._replace(cores=on, variables=(("TORCH_ARMOPS_ISA", isa),)) for isa, on in INT8_KERNELS.items()}
+    return {"float32": single, **jobs}
+
+
 BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     **dict.fromkeys(KINDS, _float_layer),
     "float16": _half_layer,
@@ -170,4 +199,6 @@ BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     "families-16": _family_in_16_bits,
     "models": _float_model,
     "int8": _int8_model,
+    "int8-families": _int8_family,
+    "int8-rows": _few_rows,
 }

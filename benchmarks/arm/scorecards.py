@@ -9,7 +9,7 @@ from torch_armops._cli.workloads import TINY, WORKLOADS
 from ..families import HEADLINE
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
-from .cases import FAMILIES, KINDS, N1, V1
+from .cases import FAMILIES, FEW_ROWS_FEATURES, INT8_FAMILIES, INT8_KERNELS, KINDS, N1, V1
 
 NAMES = {N1: "Neoverse N1", V1: "Neoverse V1"}
 FAMILY_MEAN_GOAL, FAMILY_WORST_GOAL = 1.3, 1.05
@@ -22,6 +22,7 @@ LAYER_GOALS = {
 }
 INT8_GEMM_GOALS = {(N1, "bert-ffn"): 29, (V1, "bert-ffn"): 100}
 MODEL_GOALS = {(N1, "resnet18"): 2.5, (N1, "mobilenetv2"): 2.2}
+INT8_FAMILY_MEAN_GOAL, INT8_FAMILY_WORST_GOAL = 1.5, 1.15
 INT8_MODEL_GOALS = {(N1, "resnet50"): 2.2, (N1, "mobilenetv2"): 1.8}
 
 
@@ -188,6 +189,37 @@ def gemm_in_16_bits(run: Results, core: str) -> Scorecard:
     return card
 
 
+def int8_families(run: Results, peers: Results) -> Scorecard:
+    header = ["Family", "Ours in 8 bits", "Core cycles", "Missed MB", "ncnn's float16", "Speed-up"]
+    card = Scorecard(f"Model families in 8 bits, millions of modelled board cycles: {NAMES[N1]}", header)
+    cases = _ours(run, "int8-families", N1)
+    for name in filter(cases.__contains__, INT8_FAMILIES):
+        ours, theirs = board(cases[name]), board(peers.cases("families", N1)[name]["ncnn-float16"])
+        parts = [_millions(ours), _millions(cases[name]["cycles"]), _megabytes(cases[name])]
+        card.rows.append([name, *parts, _millions(theirs), card.speedup(name, ours, theirs, "ncnn-float16")])
+    card.target_mean("Over ncnn's float16", card.speedups, INT8_FAMILY_MEAN_GOAL)
+    card.target_worst("Slowest family", card.speedups, INT8_FAMILY_WORST_GOAL)
+    return card
+
+
+def few_rows(run: Results, core: str) -> Scorecard:
+    size, kernels = FEW_ROWS_FEATURES, [isa for isa, cores in INT8_KERNELS.items() if core in cores]
+    title = f"A prepared {size}x{size} layer in 8 bits, thousands of modelled board (and core) cycles: {NAMES[core]}"
+    card = Scorecard(title, ["Call and rows", "float32", *[f"`{isa}`" for isa in kernels]])
+    over_float, over_others = {}, {}
+    for name, figures in run.cases("int8-rows", core).items():
+        costs = [figures[who] for who in ("float32", *kernels)]
+        card.rows.append([name, *[f"{_thousands(board(x))} ({_thousands(x['cycles'])})" for x in costs]])
+        for place, isa in enumerate(kernels):
+            over_float[f"{name} on {isa}"] = board(figures["float32"]) / board(figures[isa])
+            if others := [board(figures[other]) for other in kernels[:place]]:
+                over_others[f"{name} on {isa}"] = min(others) / board(figures[isa])
+    card.target_worst("Over our float32, slowest case", over_float, 1)
+    # For one row, two instruction sets run the same kernel.
+    card.target_worst("Over our other 8-bit kernels, slowest case", over_others, 0.99)
+    return card
+
+
 def models(run: Results, stored: Results, peers: Results, core: str) -> Scorecard:
     title = f"Other models, millions of modelled board cycles: {NAMES[core]}"
     card = Scorecard(title, ["Model", "Ours", "Compared with", "Its cycles", "Speed-up", "Missed MB"])
@@ -211,10 +243,12 @@ def scorecards(run: Results, stored: Results, peers: Results) -> list[Scorecard]
     return [
         *(families(run, peers, core) for core in NAMES),
         *(families_in_16_bits(run, peers, core) for core in NAMES),
+        int8_families(run, peers),
         *(models(run, stored, peers, core) for core in NAMES),
         *(layers(run, peers, core) for core in NAMES),
         bfloat16_mode(run, peers, V1),
         *(float16(run, stored, core) for core in NAMES),
         *(gemm_in_16_bits(run, core) for core in NAMES),
         *(int8_layers(run, peers, core) for core in NAMES),
+        *(few_rows(run, core) for core in NAMES),
     ]

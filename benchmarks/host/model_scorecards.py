@@ -190,6 +190,8 @@ def int8(results: Results, setting: str) -> Scorecard:
         card.speedup(name, ours["seconds"], theirs, labels[peer])
         if "vnni" in setting:  # The target is for that hardware alone.
             card.targets.append(Target("Over our float32", figures["float32"]["seconds"] / ours["seconds"], 1.8))
+            if rival := figures.get("onnxruntime"):
+                card.targets.append(Target("Over ONNX Runtime's int8", rival["seconds"] / ours["seconds"], 1.05))
         card.targets += [
             Target("Cosine of centred logits", ours["cosine"], 0.95, ""),
             Target("Saved size", 100 * ours["size"], 30, "%", at_most=True),

@@ -30,6 +30,7 @@ struct Operator {
   X(depthwise_native)       \
   X(elementwise)            \
   X(embedding)              \
+  X(gate)                   \
   X(gemm)                   \
   X(gemm_prepared)          \
   X(group_norm)             \

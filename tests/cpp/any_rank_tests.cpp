@@ -183,7 +183,7 @@ void check(const Case& c) {
                          residual};
   arguments.insert(arguments.end(), description.begin(), description.end());
   arguments.insert(arguments.end(), {Index(f.kind), double(f.a), double(f.b), slopes, residual_last, gate, Values{},
-                                     Shape(3), Array{}, false});
+                                     Shape(3), Array{}, false, false, Shape{0}, 0.});
   for (const Machine& machine : every_machine()) {
     const Array result = machine.run(operators::convolution, arguments);
     const Activation last = ends_with_activation ? f : Activation{};

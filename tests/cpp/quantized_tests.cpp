@@ -18,9 +18,32 @@ int64_t requantize(int64_t sum, float ratio) {
   return high < 0 ? -size : size;
 }
 
+// The cheaper one of quantised models.
+int64_t requantize_once(int64_t sum, float ratio) {
+  int exponent;
+  std::frexp(double(ratio), &exponent);
+  const int left = std::max(exponent, 0);
+  const int64_t shifted = std::clamp<int64_t>(sum * (int64_t(1) << left), INT32_MIN, INT32_MAX);
+  return (shifted * std::llround(std::ldexp(double(ratio), 31 - left)) + (1 << 30)) >> 31;
+}
+
+Shape random_table() {
+  Shape table{between(-40, 0)};
+  for (int i = 0; i < 32; ++i) table.push_back(between(INT16_MIN, INT16_MAX));
+  for (int i = 0; i < 32; ++i) table.push_back(between(INT8_MIN, INT8_MAX));
+  return table;
+}
+
+int64_t look_up(const Shape& table, int64_t unbounded) {
+  const int64_t position = std::clamp<int64_t>(unbounded, INT16_MIN, INT16_MAX);
+  const int64_t segment = std::clamp<int64_t>((position >> 8) - table[0], 0, 31);
+  return int16_t(table[1 + segment] + table[33 + segment] * ((position & 255) - 128)) >> 8;
+}
+
 struct QuantizedCase {
   LayerCase layer;
-  Array input = Array::random(one_of({DType::kUInt8, DType::kInt8}), layer.input());
+  DType type;
+  Array input = Array::random(type, layer.input());
   Array weight = Array::random(one_of({input.type, DType::kInt8}), layer.weight());
   Array bias = one_in(4) ? Array{} : Array::random(DType::kInt32, {layer.outputs()});
   Encoding of_input = random_encoding(input.type, 0.0237f), of_output = random_encoding(input.type, 0.0713f);
@@ -29,7 +52,8 @@ struct QuantizedCase {
   Values weight_scales = Values(layer.outputs(), of_weight.scale);
   Array channel_scales = {};
 
-  explicit QuantizedCase(const LayerCase& shape) : layer(shape) {
+  explicit QuantizedCase(const LayerCase& shape, DType input_type = one_of({DType::kUInt8, DType::kInt8}))
+      : layer(shape), type(input_type) {
     // Two zero points far from the middle would saturate every long sum.
     if (layer.depth() > 30 || one_in(2)) of_weight.zero_point = lowest_8bit(weight.type) + 128 + one_of({0, 0, -3, 2});
     if (one_in(2)) return;
@@ -46,17 +70,20 @@ struct QuantizedCase {
     return layer.convolve(centred(input, of_input), centred(weight, of_weight), bias.values());
   }
 
-  Values fixed_point_result(const Activation& clamp) const {
+  double clamped(int64_t steps, const Activation& clamp) const {
     const double lowest = lowest_8bit(input.type);
     const auto bound = [&](double far) {
       return std::clamp(std::round(activate(clamp, far) / of_output.scale) + of_output.zero_point, lowest,
                         lowest + 255);
     };
+    return std::clamp(double(steps + of_output.zero_point), bound(-1e9), bound(1e9));
+  }
+
+  Values fixed_point_result(const Activation& clamp) const {
     Values values = sums();
     for (Index i = 0; i < Index(values.size()); ++i) {
       const float ratio = of_input.scale * float(weight_scales[layer.channel_of(i)]) / of_output.scale;
-      values[i] =
-          std::clamp(double(requantize(int64_t(values[i]), ratio) + of_output.zero_point), bound(-1e9), bound(1e9));
+      values[i] = clamped(requantize(int64_t(values[i]), ratio), clamp);
     }
     return values;
   }
@@ -107,15 +134,76 @@ struct QuantizedCase {
     expect_encoded(agreement.result(), real, f, float_output ? Encoding{DType::kFloat32, 1, 0} : of_output);
   }
 
+  void check_rounding_once() const {
+    const bool has_table = one_in(3);
+    const Activation clamp = has_table ? Activation{} : random_clamp();
+    const Array residual = !has_table && one_in(2) ? Array::random(type, layer.output()) : Array{};
+    const Shape table = has_table ? random_table() : Shape{0};
+    const float step = has_table ? of_output.scale * float(between(4, 12)) : 0;
+    const float unit = has_table ? step / 256 : residual ? of_output.scale / 16 : of_output.scale;
+    const int64_t multiplier = std::lround(of_residual.scale / of_output.scale * 2048);
+    const auto sixteenths = [&](double value) { return (int64_t(value) * multiplier + 64) >> 7; };
+    const Values added = residual.values();
+    Values expected = sums();
+    for (Index i = 0; i < Index(expected.size()); ++i) {
+      const float ratio = of_input.scale * float(weight_scales[layer.channel_of(i)]) / unit;
+      int64_t scaled = requantize_once(int64_t(expected[i]), ratio);
+      if (residual) scaled = (scaled + sixteenths(added[i]) - sixteenths(of_residual.zero_point) + 8) >> 4;
+      expected[i] = has_table ? double(look_up(table, scaled)) : clamped(scaled, clamp);
+    }
+
+    const ArgumentList planar = prepared_arguments(clamp, residual, false);
+    ArgumentList arguments = layer.query(input, weight);
+    arguments[1] = planar[1];
+    arguments.back() = Index(one_of({0, 1, 1}));
+    arguments.insert(arguments.begin() + 2, {bias, residual});
+    arguments.insert(arguments.end(), {Index(clamp.kind), double(clamp.a), double(clamp.b), Array{}, false, Array{},
+                                       planar[3], planar[4], channel_scales, false, true, table, double(step)});
+    for (const Machine& machine : every_machine())
+      expect_equal(machine.run(operators::convolution, arguments), expected);
+  }
+
+  void make_weights_symmetric() { of_weight.zero_point = lowest_8bit(weight.type) + 128; }
+
   void check() const { one_in(3) ? check_real_epilogue() : check_fixed_point(); }
 };
 
 const Suite kDirect("direct_8bit", [] { QuantizedCase(LayerCase::random(Algorithm::kDirect)).check(); });
 const Suite kDepthwise("depthwise_8bit", [] { QuantizedCase(LayerCase::random(Algorithm::kDepthwise)).check(); });
-const Suite kDepthwise3x3("depthwise_3x3_8bit", [] {
-  QuantizedCase test(LayerCase::depthwise_3x3());
-  test.of_weight.zero_point = lowest_8bit(test.weight.type) + 128;  // The 3x3 kernel takes only symmetric weights.
-  test.check_fixed_point();
+const Suite kSliding("depthwise_sliding_8bit", [] {
+  LayerCase layer = LayerCase::depthwise_3x3();
+  layer.groups = 4 * between(1, 40);
+  for (Extent* axis : {&layer.y, &layer.x}) axis->input += 2 * axis->dilation;
+  if (one_in(2)) layer.y.kernel = layer.x.kernel = 5;
+  const bool rounds_once = one_in(2);
+  QuantizedCase test(layer, rounds_once || one_in(2) ? DType::kInt8 : DType::kUInt8);
+  test.make_weights_symmetric();  // The sliding kernels take no others.
+  rounds_once ? test.check_rounding_once() : test.check_fixed_point();
+});
+const Suite kRoundingOnce("rounding_once_8bit", [] {
+  QuantizedCase test(LayerCase::random(one_in(4) ? Algorithm::kDepthwise : Algorithm::kDirect), DType::kInt8);
+  if (!one_in(4)) test.make_weights_symmetric();
+  test.check_rounding_once();
+});
+
+const Suite kGate("gate_8bit", [] {
+  const Shape sizes{between(1, 3), size_up_to(40, 200), size_up_to(5, 20), size_up_to(9, 90)};
+  const Array input = Array::random(DType::kInt8, sizes);
+  const Array gate = Array::random(DType::kFloat32, {sizes[0], sizes[1], 1, 1}, .7);
+  const Encoding from = random_encoding(DType::kInt8, 0.031f);
+  const Encoding to = random_encoding(DType::kInt8, from.scale / one_of({.3f, 1.f, 1.7f, 9.f, 128.f}));
+  const float ratio = from.scale / to.scale;
+  const int shift = std::max(0, int(std::ceil(std::log2(ratio))));
+  const Values factors = broadcast(gate.values(), gate.sizes, sizes);
+  Values expected = input.values();
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const float exact = std::clamp(float(factors[i]), 0.f, 1.f) * std::ldexp(ratio, 15 - shift);
+    const int64_t multiplier = std::min<int64_t>(std::llrint(exact), INT16_MAX);
+    const int64_t steps = ((int64_t(expected[i]) - from.zero_point) * (multiplier << shift) + (1 << 14)) >> 15;
+    expected[i] = double(within(steps + to.zero_point, INT8_MIN, INT8_MAX));
+  }
+  const ArgumentList arguments{input, gate, Values{from.scale, to.scale}, Shape{from.zero_point, to.zero_point}};
+  for (const Machine& machine : every_machine()) expect_equal(machine.run(operators::gate, arguments), expected);
 });
 
 }  // namespace

@@ -42,3 +42,21 @@ class Normalised(nn.Module):
     def forward(self, x):
         y = self.last(self.group(self.conv(x)).relu())[..., : int(x.shape[3]) - 3]
         return self.instance(y) * torch.linalg.vector_norm(y, dim=(2, 3), keepdim=True)
+
+
+class Excited(nn.Module):
+    """Version 1 left its activations, split, gate and transposed layer in float. A small batch needs another graph."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.block = nn.Conv2d(3, 16, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1)
+        self.excite, self.project = nn.Conv2d(24, 24, 1), nn.Conv2d(24, 8, 1)
+        self.grow, self.head = nn.ConvTranspose2d(8, 8, 2, 2), nn.Conv2d(8, 4, 1)
+        self.eval()
+
+    def forward(self, x):
+        kept, changed = F.silu(self.first(x)).chunk(2, 1)
+        y = torch.cat([kept, changed, changed + F.silu(self.block(changed))], 1)
+        y = y * self.excite(y.mean((2, 3), keepdim=True)).sigmoid()
+        y = self.head(self.grow(self.project(y).relu()).relu())
+        return y if len(x) > 2 else y[:1]

@@ -214,6 +214,11 @@ def _pool2d():
         yield input, [0] * 6 if float_output else [2, 2, 1, 1, 0, 0], 2, [0.1, 0.2], [3, -2], float_output
 
 
+def _gate():
+    for layout in FORMATS:
+        yield tensor(2, 3, 5, 4, dtype=torch.int8, layout=layout), tensor(2, 3, 1, 1), [0.1, 0.05], [3, -2]
+
+
 def _rescale():
     grids = [0.1, 0.2, 0.3], [1, 2, 3]
     for input, channels_last in zip(images(), itertools.cycle([True, False, False, True])):

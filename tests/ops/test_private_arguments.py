@@ -112,6 +112,15 @@ CALLS = {
             "zero_points": [0, 0],
         },
     ),
+    "gate": lambda: (
+        arm._gate,
+        {
+            "input": random(2, 6, 4, 4, dtype=torch.int8),
+            "gate": random(2, 6, 1, 1),
+            "scales": [1.0, 1.0],
+            "zero_points": [0, 0],
+        },
+    ),
     "rescale": lambda: (
         arm._rescale,
         {

@@ -22,7 +22,7 @@ from .._rewrite.quantization.arithmetic import (
     unquantizable,
     weight_key,
 )
-from .._rewrite.quantization.sites import grids_for
+from .._rewrite.quantization.sites import expose_sites, grids_for
 from .._runtime.frozen import FrozenModule, RetraceWarning, depth_of_the_call
 from .arguments import require_inference_model, require_module
 from .similarity import Batch, as_batches, cosine, outputs_of
@@ -80,6 +80,7 @@ class _Quantizer:
         self._model, self._inputs, self._fixed_size = model, first.structure, fixed_size
         self._traced, self._constants = traced_and_fused(model, first.structure, first.tensors, fixed_size)
         self._policy = Policy(skip, dynamic, unquantizable(self._traced.graph, self._constants))
+        expose_sites(self._traced.graph, self._policy)
         self._grids: dict[str, tuple[float, int]] | None = None
 
     def calibrate(self, batches: Iterable[Batch], total: int | None) -> None:
@@ -105,6 +106,7 @@ class _Quantizer:
             "fixed_size": self._fixed_size,
             "skip": policy.skip,
             "exceptions": policy.exceptions,
+            "scheme": policy.scheme,
             "grids": self._grids and grids_for(self._traced.graph, policy, self._policy, self._grids),
         }
         return freeze(self._model, self._inputs, copied(self._traced), self._constants, options)

@@ -28,7 +28,7 @@ from .precision.ranges import measure_ranges
 from .precision.steps import key_of
 from .quantization.arithmetic import Policy, choose_arithmetic
 from .quantization.grids import Grid, quantize
-from .quantization.sites import apply_quantization
+from .quantization.sites import apply_quantization, expose_sites
 from .records import LayerRecords, Records, record_operands
 from .version1_records import Version1Records
 
@@ -56,6 +56,7 @@ def copied(traced: Trace) -> Trace:
 def _quantize(traced: Trace, options: dict[str, Any], records: Records | None = None) -> None:
     if "skip" in options:
         policy = Policy.of(options)
+        expose_sites(traced.graph, policy)
         choices = choose_arithmetic(traced.graph, policy, records)
         apply_quantization(traced.graph, choices, policy, options["grids"] or {})
 

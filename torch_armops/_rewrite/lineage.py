@@ -96,6 +96,7 @@ class Lineage:
     # Lowering sets these.
     arithmetic: str = "float"  # Or a `precision`, or "int8", or "dynamic" for 8 bits with a scale for each row.
     input_scale: float | None = None
+    shares_scale: bool = False  # Its input's scale also covers other tensors.
 
     def identity(self) -> dict[str, Any]:
         """What is the same wherever the model calls this layer, at any size."""

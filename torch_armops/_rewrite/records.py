@@ -7,7 +7,7 @@ been added since. A record is plain data:
     bias           a description of the layer's own bias
     folds          a description of each fold, in order
     weight_folds   those of them that changed the weight
-    arithmetic, input_scale
+    arithmetic, input_scale, shares_scale
     refused, offsets
     sources        the paths of the model's tensors that went into it
     summary        of the weight, where a version-1 state_dict holds that unprepared
@@ -46,6 +46,7 @@ def _record(lineage: Lineage) -> Record:
         "weight_folds": [fold.description() for fold in lineage.folds if fold.changes_weight],
         "arithmetic": lineage.arithmetic,
         "input_scale": lineage.input_scale,
+        "shares_scale": lineage.shares_scale,
         "refused": lineage.refused,
         "offsets": lineage.offsets,
         "sources": lineage.paths(),

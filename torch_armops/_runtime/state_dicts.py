@@ -101,12 +101,19 @@ def _holds(record: Any, tensor: Tensor, buffers: Mapping[str, Tensor], spares: M
 
 
 def _is_uncorrected_bias(record: Any, tensor: Tensor, buffers: Mapping[str, Tensor]) -> bool:
-    """Version 1 did not correct an 8-bit layer's bias."""
+    """Version 1 did not correct an 8-bit layer's bias, and had fewer tensors share a scale."""
     if record["offsets"] is None or record["arithmetic"] != "int8" or tensor.dtype != torch.int32:
         return False
     bias, scales = [buffers[record["buffers"][role]].double() for role in ("bias", "scales")]
     uncorrected = bias + record["offsets"] / (scales * record["input_scale"])
-    return tensor.shape == bias.shape and torch.allclose(tensor.double(), uncorrected, _ROUNDING, 1.01)
+    if tensor.shape != bias.shape:
+        return False
+    finer, slack = 1.0, 1.01
+    if record.get("shares_scale") and uncorrected.any():
+        largest = uncorrected.abs().argmax()
+        finer = max(float(tensor[largest] / uncorrected[largest]), 1.0)
+        slack *= 2 * finer
+    return torch.allclose(tensor.double(), uncorrected * finer, _ROUNDING, slack)
 
 
 def _same_values(a: Tensor, b: Tensor, rounding: float = _ROUNDING) -> bool:

@@ -5,29 +5,54 @@
 namespace armops {
 namespace {
 
-template <class T, class Visit>
-ARMOPS_INLINE void for_each_pixel(const Window& window, Index channel, Visit visit) {
-  const T* row = static_cast<const T*>(window.input) + channel;
-  for (Index y = 0; y < window.rows; ++y) {
-    for (Index x = 0; x < window.columns; ++x) visit(row + y * window.row_stride + x * window.column_stride);
-  }
-}
+// Sums bytes, as unsigned ones, in 16 bits for as long as they fit.
+class ByteSums {
+ public:
+  static constexpr Index kMaxCount = 256;
 
-inline void sum_pool(const Window& window, int32_t offset, float scale, void* output, const Encoding& encoding) {
-  const int8_t flip = flip_of(window.type);
-  const int32_t start = -offset - flip * int32_t(window.rows * window.columns);
-  for (Index channel = 0; channel < window.channels; channel += kPanel) {
-    const Index count = window.channels - channel;
-    IntPanel sums, wide;
+  ARMOPS_INLINE void add(Bytes bytes) {
+    pairs_ += Shorts(bytes);
+    odd_ += Shorts(bytes) >> 8;
+  }
+
+  ARMOPS_INLINE void move_to(IntPanel& sums) {
+    const Shorts even = pairs_ - (odd_ << 8), halves[] = {zip<0>(even, odd_), zip<1>(even, odd_)};
+    ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      sums[v] += I32(widen(load<U16>(reinterpret_cast<const U16*>(halves) + v)));
+    }
+    pairs_ = odd_ = Shorts{};
+  }
+
+ private:
+  using Shorts = uint16_t __attribute__((vector_size(kPanel)));
+  Shorts pairs_ = {}, odd_ = {};
+};
+
+inline void sum_pool(const Window& shared, int32_t offset, float scale, void* output, const Encoding& encoding) {
+  Window window = shared;
+  if (window.row_stride == window.columns * window.column_stride) window.columns *= std::exchange(window.rows, 1);
+  const int8_t flip = window.type == DType::kInt8 ? -128 : 0;
+  const int32_t start = flip * int32_t(window.rows * window.columns) - offset;
+  const auto pool = [&](Index channel, Index count) ARMOPS_LAMBDA {
+    IntPanel sums;
     ARMOPS_UNROLL for (I32& sum : sums) sum = splat<I32>(start);
-    for_each_pixel<int8_t>(window, channel, [&](const int8_t* pixel) ARMOPS_LAMBDA {
-      widen(load_first<Bytes>(pixel, count) ^ flip, wide);
-      ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[v] += wide[v];
-    });
+    ByteSums recent;
+    for (Index y = 0; y < window.rows; ++y) {
+      const int8_t* pixel = static_cast<const int8_t*>(window.input) + y * window.row_stride + channel;
+      for (Index x = 0; x < window.columns; x += ByteSums::kMaxCount) {
+        _Pragma("GCC unroll 4") for (Index left = lesser(ByteSums::kMaxCount, window.columns - x); left > 0; --left) {
+          recent.add(load_and_advance<Bytes>(pixel, window.column_stride, count) ^ flip);
+        }
+        recent.move_to(sums);
+      }
+    }
     FloatPanel means;
     ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) means[v] = to_float(sums[v]) * scale;
     encode(output, channel, count, encoding, means);
-  }
+  };
+  Index channel = 0;
+  for (; channel + kPanel <= window.channels; channel += kPanel) pool(channel, kPanel);
+  if (channel < window.channels) pool(channel, window.channels - channel);
 }
 
 }  // namespace

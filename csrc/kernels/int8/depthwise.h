@@ -53,7 +53,7 @@ struct Int8Depthwise {
           ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i) {
             load_panel(row + (x + i * args.stride) * kPanel, values);
             ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[i][v] =
-                Product::add_quads(sums[i][v], values[v], taps[v]);
+                add_quads<Product>(sums[i][v], values[v], taps[v]);
           }
         }
       }

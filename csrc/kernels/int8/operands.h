@@ -8,6 +8,12 @@ namespace {
 
 constexpr int32_t kFourOnes = 0x01010101;
 
+// Adds to each lane the four products of its bytes.
+template <class Product>
+ARMOPS_INLINE I32 add_quads(I32 sum, I32 inputs, I32 weights) {
+  return Product::add(sum, Product::operand(inputs), Product::operand(weights));
+}
+
 // Puts byte i of each of the four rows side by side in lane i.
 template <class V>
 ARMOPS_INLINE void to_quads(Bytes a, Bytes b, Bytes c, Bytes d, V (&quads)[kPanelVectors]) {
@@ -47,8 +53,8 @@ inline void pack_int8(void* panel, Index depth, uint8_t flip, int32_t* column_su
 
 // Pieces of the widest Word that fits cover each segment, the last overlapping the one before.
 template <class Word>
-void gather_words(const GemmArgs& shared, Word flip, uint8_t* rows) {
-  const GemmArgs source = shared;
+void gather_words(const Int8Product& shared, Word flip, uint8_t* rows) {
+  const Int8Product source = shared;
   const Index stride = round_up(source.segments * source.depth, 8), last = source.depth - sizeof(Word);
   for (Index row = 0; row < source.rows; ++row) store(rows + (row + 1) * stride - 8, uint64_t{});
   for (Index segment = 0; segment < source.segments; ++segment) {
@@ -62,7 +68,7 @@ void gather_words(const GemmArgs& shared, Word flip, uint8_t* rows) {
   }
 }
 
-inline void gather(const GemmArgs& source, uint8_t flip, uint8_t* rows) {
+inline void gather(const Int8Product& source, uint8_t flip, uint8_t* rows) {
   typedef uint8_t Widest __attribute__((vector_size(4 * kLanes)));
   if (source.depth >= Index{sizeof(Widest)}) return gather_words(source, splat<Widest>(flip), rows);
   if (source.depth >= 16) return gather_words(source, splat<Bytes>(int8_t(flip)), rows);
@@ -78,35 +84,11 @@ void subtract_row_sums(const void* const* rows, Index count, Index depth, int32_
     const int32_t* quads = static_cast<const int32_t*>(rows[row]);
     I32 total{};
     for (Index i = 0; i < depth / 4; i += kLanes) {
-      total = Product::add_quads(total, load_first<I32>(quads + i, depth / 4 - i), splat<I32>(kFourOnes));
+      total = add_quads<Product>(total, load_first<I32>(quads + i, depth / 4 - i), splat<I32>(kFourOnes));
     }
     const I32 excess = I32(splat<U32>(sum_lanes(U32(total)) * uint32_t(factor)));
     for (Index i = 0; i < columns; i += kLanes) {
       store_first(sums + i, subtract(load_first<I32>(sums + i, columns - i), excess), columns - i);
-    }
-  }
-}
-
-// Without 8-bit dot products, both operands widen to 16 bits, and a word holds two values.
-inline void widen_rows(const void* const* rows, Index count, Index depth, void* arranged) {
-  using Narrow = int8_t __attribute__((vector_size(8)));
-  using Wide = int16_t __attribute__((vector_size(16)));
-  int16_t* to = static_cast<int16_t*>(arranged);
-  for (Index row = 0; row < count; ++row) {
-    const int8_t* from = static_cast<const int8_t*>(rows[row]);
-    for (Index i = 0; i < depth; i += 8, to += 8) store(to, __builtin_convertvector(load<Narrow>(from + i), Wide));
-  }
-}
-
-inline void widen_panels(const void* panels, Index bytes, void* arranged) {
-  const auto low_pair = [](I32 x) { return order_pairs((x << 24 >> 24 & 0xffff) | x << 16 >> 24 << 16); };
-  const I32* from = static_cast<const I32*>(panels);
-  I32* to = static_cast<I32*>(arranged);
-  for (; bytes > 0; bytes -= 4 * kPanel, from += kPanelVectors, to += 2 * kPanelVectors) {
-    ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      const I32 quads = load<I32>(from + v);
-      store(to + v, low_pair(quads));
-      store(to + kPanelVectors + v, low_pair(quads >> 16));
     }
   }
 }

@@ -1,56 +1,48 @@
-// Builds an instruction set's 8-bit kernels from its product.
+// Builds an instruction set's 8-bit kernels from its products.
 #pragma once
 
-#include "kernels/gemm/tile.h"
 #include "kernels/int8/depthwise.h"
-#include "kernels/int8/depthwise_3x3.h"
+#include "kernels/int8/depthwise_sliding.h"
+#include "kernels/int8/gate.h"
+#include "kernels/int8/gemm.h"
 
 namespace armops {
 namespace {
 
-// An 8-bit product is one of gemm/tile.h's with add_quads(sum, inputs, weights), on inputs of kInputType.
-struct SignedProduct {
-  using Vector = I32;
+// A product's add(sum, inputs, weights) adds to each lane the products of its words. `operand` makes either from a
+// vector of words, and `start` and `total` convert a vector of sums. The inputs are of kInputType.
+struct QuadProduct {
+  using Operand = I32;
+  using Sum = I32;
   static constexpr DType kInputType = DType::kInt8;
-  ARMOPS_INLINE static I32 add_quads(I32 sum, I32 inputs, I32 weights) { return dot_quads(sum, inputs, weights); }
+  ARMOPS_INLINE static I32 operand(I32 words) { return words; }
+  ARMOPS_INLINE static I32 start(I32 sums) { return sums; }
+  ARMOPS_INLINE static I32 total(I32 sums) { return sums; }
+  ARMOPS_INLINE static I32 add(I32 sum, I32 inputs, I32 weights) { return dot_quads(sum, inputs, weights); }
 };
 
-template <class Product>
-constexpr GemmKernel int8_gemm(const char* isa, double macs_per_cycle, decltype(GemmKernel::multiply) multiply) {
-  return {.isa = isa,
-          .operands = Product::kInputType,
-          .sums = DType::kInt32,
-          .lanes = kLanes,
-          .tile_columns = kTileVectors * kLanes,
-          .macs_per_cycle = macs_per_cycle,
-          .max_depth = INT32_MAX,  // The sums are exact.
-          .multiply = multiply};
+// `Product` is the depthwise kernels'. Without `Slides` they are only the general one.
+template <class Product, bool Slides = true>
+constexpr Int8Kernels int8_table(const char* isa, double macs_per_cycle, const Int8Tiles& in_place,
+                                 const Int8Packing* packing = nullptr) {
+  Int8Kernels table{};
+  table.gemm.isa = isa;
+  table.gemm.operands = Product::kInputType;
+  table.gemm.sums = DType::kInt32;
+  table.gemm.lanes = kLanes;
+  table.gemm.macs_per_cycle = macs_per_cycle;
+  table.in_place = in_place;
+  table.packing = packing;
+  table.gather = gather;
+  table.pack = pack_int8;
+  table.subtract_row_sums = subtract_row_sums<Product>;
+  table.depthwise = Int8Depthwise<Product>::run;
+  if constexpr (Slides) table.slide = slide<Product>;
+  table.min_sliding_channels = kMinSlidingChannels;
+  table.requantize = requantize;
+  table.gate = gate;
+  return table;
 }
-
-template <class Product>
-constexpr Int8Kernels int8_table(const GemmKernel& product) {
-  return {.gemm = product,
-          .gather = gather,
-          .pack = pack_int8,
-          .subtract_row_sums = subtract_row_sums<Product>,
-          .depthwise = Int8Depthwise<Product>::run,
-          .depthwise_3x3 = int8_depthwise_3x3<Product>,
-          .requantize = requantize};
-}
-
-template <class Product>
-constexpr Int8Kernels widening_int8_table(const char* isa, double macs_per_cycle) {
-  GemmKernel product = int8_gemm<Product>(isa, macs_per_cycle, gemm<Product>);
-  product.expansion = 2;
-  product.pack_rows = widen_rows;
-  product.pack_panels = widen_panels;
-  return int8_table<Product>(product);
-}
-
-template <class V = I32>
-struct PairProduct : SignedProduct {
-  ARMOPS_INLINE static V add_product(V a, V b, V sum) { return dot_pairs(sum, a, b); }
-};
 
 }  // namespace
 }  // namespace armops

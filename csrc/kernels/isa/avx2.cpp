@@ -1,10 +1,10 @@
-#include "kernels/simd/avx2.h"
+#include "kernels/simd/narrow/avx2.h"
 // The kernels are written over that header.
-#include "kernels/int8/products.h"
+#include "kernels/int8/widening.h"
 #include "kernels/isa/exports.h"
 
 namespace armops {
 
-constinit const Int8Kernels kAvx2Int8 = widening_int8_table<PairProduct<>>("avx2", 24);
+constinit const Int8Kernels kAvx2Int8 = widening_int8_table("avx2", 24);
 
 }  // namespace armops

@@ -1,4 +1,4 @@
-#include "kernels/simd/avx512.h"
+#include "kernels/simd/narrow/avx512.h"
 // The kernels are written over that header.
 #include "kernels/int8/products.h"
 #include "kernels/isa/exports.h"
@@ -6,20 +6,18 @@
 namespace armops {
 namespace {
 
-struct VnniProduct {
-  using Vector = I32;
+struct VnniProduct : QuadProduct {
   static constexpr DType kInputType = DType::kUInt8;
-  ARMOPS_INLINE static I32 add_quads(I32 sum, I32 inputs, I32 weights) {
+  ARMOPS_INLINE static I32 add(I32 sum, I32 inputs, I32 weights) {
     // With the intrinsic, GCC 12 copies every sum to another register and back.
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
     return sum;
   }
-  ARMOPS_INLINE static I32 add_product(I32 a, I32 b, I32 sum) { return add_quads(sum, a, b); }
 };
 
 }  // namespace
 
 constinit const Int8Kernels kVnniInt8 =
-    int8_table<VnniProduct>(int8_gemm<VnniProduct>("avx512_vnni", 96, gemm<VnniProduct>));
+    int8_table<VnniProduct>("avx512_vnni", 96, BroadcastGemm<VnniProduct, 6>::table());
 
 }  // namespace armops

@@ -1,4 +1,4 @@
-#include "kernels/simd/neon.h"
+#include "kernels/simd/narrow/neon.h"
 // The kernels are written over that header.
 #include "kernels/int8/products.h"
 #include "kernels/isa/exports.h"
@@ -6,18 +6,25 @@
 namespace armops {
 namespace {
 
-struct WideningProduct : SignedProduct {
-  template <int Lane>
-  ARMOPS_INLINE static I32 add_lane_product(I32 a, I32 b, I32 sum) {
-    const int16x8_t values = int16x8_t(a), weights = int16x8_t(b);
-    sum = vmlal_laneq_s16(sum, vget_low_s16(weights), values, 2 * Lane);
-    return vmlal_high_laneq_s16(sum, weights, values, 2 * Lane + 1);
+// Each product fits 16 bits, and pairs of them are added straight into the sums. So each column has two lanes.
+struct PairwiseProduct : QuadProduct {
+  struct Sum {
+    I32 first, second;
+  };
+  ARMOPS_INLINE static Sum start(I32 sums) { return {zip<0>(sums, I32{}), zip<1>(sums, I32{})}; }
+  ARMOPS_INLINE static I32 total(const Sum& sum) { return vpaddq_s32(sum.first, sum.second); }
+  ARMOPS_INLINE static Sum add(Sum sum, I32 inputs, I32 weights) {
+    // With the intrinsics, GCC 12 computes many products ahead, and spills the sums.
+    I32 low, high;
+    asm("smull %2.8h, %4.8b, %5.8b\n\tsmull2 %3.8h, %4.16b, %5.16b\n\tsadalp %0.4s, %2.8h\n\tsadalp %1.4s, %3.8h"
+        : "+w"(sum.first), "+w"(sum.second), "=&w"(low), "=&w"(high)
+        : "w"(inputs), "w"(weights));
+    return sum;
   }
-  ARMOPS_INLINE static I32 add_product(I32 a, I32 b, I32 sum) { return add_lane_product<0>(a, b, sum); }
 };
 
 }  // namespace
 
-constinit const Int8Kernels kNeonInt8 = widening_int8_table<WideningProduct>("neon", 4);
+constinit const Int8Kernels kNeonInt8 = int8_table<QuadProduct>("neon", 8, BroadcastGemm<PairwiseProduct, 3>::table());
 
 }  // namespace armops

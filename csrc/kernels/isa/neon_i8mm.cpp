@@ -1,16 +1,17 @@
-#include "kernels/simd/neon.h"
+#include "kernels/simd/narrow/neon.h"
 // The kernels are written over that header.
-#include "kernels/int8/gemm_i8mm.h"
 #include "kernels/int8/products.h"
+#include "kernels/int8/tile_i8mm.h"
 #include "kernels/isa/exports.h"
 
 namespace armops {
+namespace {
 
-constinit const Int8Kernels kI8mmInt8 = [] {
-  GemmKernel product = int8_gemm<SignedProduct>("neon_i8mm", 128, gemm_i8mm);
-  product.pack_rows = pair_rows;
-  product.pack_panels = pair_columns;
-  return int8_table<SignedProduct>(product);
-}();
+constexpr Int8Packing kPairing{Int8Gemm<MatrixTile, 6, 4>::table(), 1, 2, 8, pair_rows, pair_columns};
+
+}  // namespace
+
+constinit const Int8Kernels kI8mmInt8 =
+    int8_table<QuadProduct>("neon_i8mm", 128, Int8Gemm<LaneTile, 6, 4>::table<false>(), &kPairing);
 
 }  // namespace armops

@@ -6,22 +6,129 @@
 namespace armops {
 namespace {
 
-constexpr Index kMaxChannels = tuning::kInt8DepthwiseChannels;
+constexpr Index kMaxChannels = tuning::kInt8DepthwiseChannels, kMaxRows = tuning::kDepthwiseRows;
 
 struct Buffers {
-  Index max_outputs, rows, strides, padding, interleaved, sums, total;
+  Index max_outputs, rows, strides, padding, padding_bytes, interleaved, sums, total;
 
   explicit Buffers(const Geometry& g)
-      : max_outputs(within(tuning::kInt8DepthwiseWindow / g.x.lattice_stride(), 1, tuning::kInt8DepthwiseOutputs)) {
+      : max_outputs(within(tuning::kInt8DepthwiseWindow / g.x.lattice_stride(), 1, tuning::kInt8DepthwiseOutputs)),
+        padding_bytes(round_up(g.groups, kPanel)) {
     const Index window = (max_outputs - 1) * g.x.lattice_stride() + g.x.kernel;
     Offsets offsets;
-    rows = offsets.take(g.y.kernel * sizeof(void*));
-    strides = offsets.take(g.y.kernel * sizeof(Index));
-    padding = offsets.take(kMaxChannels);
+    rows = offsets.take(kMaxRows * g.y.kernel * sizeof(void*));
+    strides = offsets.take(kMaxRows * g.y.kernel * sizeof(Index));
+    padding = offsets.take(padding_bytes);
     interleaved = offsets.take(ceil_div(g.y.kernel, 4) * window * 4 * kPanel);
     sums = offsets.take(max_outputs * kMaxChannels * 4);
     total = offsets.total();
   }
+};
+
+class Task {
+ public:
+  Task(const Kernels& kernels, const Convolution& conv, std::byte* scratch)
+      : kernels_(kernels),
+        conv_(conv),
+        g_(conv.geometry),
+        buffers_(g_),
+        phases_(g_.x.phases()),
+        tap_rows_(buffer_at<const uint8_t*>(scratch, buffers_.rows)),
+        strides_(buffer_at<Index>(scratch, buffers_.strides)) {
+    std::memset(scratch + buffers_.padding, conv.padding, buffers_.padding_bytes);
+    args_.rows = tap_rows_;
+    args_.column_strides = strides_;
+    args_.kernel_height = g_.y.kernel;
+    args_.kernel_width = g_.x.kernel;
+    args_.stride = g_.x.lattice_stride();
+    args_.padding = buffer_at<uint8_t>(scratch, buffers_.padding);
+    args_.flip = conv.sums.input_flip;
+    args_.panel_bytes = conv.layout.panel_bytes();
+    args_.weight_zero_point = conv.sums.weight_zero_point;
+    args_.interleaved = scratch + buffers_.interleaved;
+    args_.sums = buffer_at<int32_t>(scratch, buffers_.sums);
+    args_.output_row_stride = conv.output.y;
+  }
+
+  void run(Range rows, Range channels) { can_slide(length(channels)) ? slide(rows, channels) : sum(rows, channels); }
+
+ private:
+  bool can_slide(Index channels) const {
+    const Int8Kernels& int8 = *kernels_.int8;
+    const bool has_shape = g_.y.kernel == g_.x.kernel && (g_.x.kernel == 3 || g_.x.kernel == 5) && args_.stride <= 2;
+    return int8.slide && has_shape && channels % 4 == 0 && channels >= int8.min_sliding_channels &&
+           !args_.weight_zero_point && !conv_.has_residual && conv_.requantization->multipliers;
+  }
+
+  void slide(Range rows, Range channels) {
+    // A group of channels may be less than a cache line, whose rest should still be in L1 for the next group.
+    const Index pixel_bytes = lesser(conv_.input.x, 2 * kCacheLine),
+                fitting = kernels_.caches.l1 / 2 / greater(1, pixel_bytes);
+    const Index width =
+        lesser(g_.x.output, greater(tuning::kInt8DepthwiseOutputs, fitting / g_.y.kernel / args_.stride));
+    const Index height = within((fitting / (width * args_.stride) - g_.y.kernel) / g_.y.stride + 1, 1, kMaxRows);
+    for (Index row = rows.begin; row < rows.end; row += args_.output_rows) {
+      const Index image = row / g_.y.output, y = row % g_.y.output;
+      args_.output_rows = even_block(lesser(rows.end - row, g_.y.output - y), height);
+      for_each_stretch({0, g_.x.output}, phases_, width, [&](Index x, Index count) {
+        aim(image, {y, y + args_.output_rows}, x, count, channels);
+        std::byte* output = conv_.output.at(image, y, x, channels.begin);
+        kernels_.int8->slide(args_, *conv_.requantization,
+                             {channels.begin, output, phases_ * conv_.output.x, nullptr, 0, nullptr});
+      });
+    }
+  }
+
+  void sum(Range rows, Range channels) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Index image = row / g_.y.output, y = row % g_.y.output;
+      for_each_stretch({0, g_.x.output}, phases_, buffers_.max_outputs, [&](Index x, Index count) {
+        for (Index channel = channels.begin; channel < channels.end; channel += kMaxChannels) {
+          aim(image, {y, y + 1}, x, count, {channel, lesser(channels.end, channel + kMaxChannels)});
+          args_.sums_stride = round_up(args_.channels, kPanel);
+          kernels_.int8->depthwise(args_);
+          const Int8Output output{conv_.requantization,
+                                  channel,
+                                  conv_.output.at(image, y, x, channel),
+                                  phases_ * conv_.output.x,
+                                  conv_.has_residual ? conv_.residual.at(image, y, x, channel) : nullptr,
+                                  phases_ * conv_.residual.x,
+                                  nullptr,
+                                  conv_.epilogue.activation};
+          write_sums(kernels_, args_.sums, args_.sums_stride, count, args_.channels, output);
+        }
+      });
+    }
+  }
+
+  // Points the arguments at `count` outputs from column x, in each of those rows.
+  void aim(Index image, Range rows, Index x, Index count, Range channels) {
+    const Index lattice = g_.x.lattice();
+    args_.outputs = count;
+    args_.columns = steps_inside(g_.x.start(x), lattice, (count - 1) * args_.stride + g_.x.kernel, g_.x.input);
+    args_.channels = length(channels);
+    args_.weights = conv_.panels + channels.begin / kPanel * args_.panel_bytes;
+    args_.offsets = conv_.sums.offsets + channels.begin;
+    const Index left = g_.x.start(x) + args_.columns.begin * lattice;
+    for (Index row = rows.begin, entry = 0; row < rows.end; ++row) {
+      for (Index tap = 0; tap < g_.y.kernel; ++tap, ++entry) {
+        const Index y = g_.y.start(row) + tap * g_.y.dilation;
+        const bool inside = y >= 0 && y < g_.y.input && length(args_.columns);
+        tap_rows_[entry] =
+            inside ? buffer_at<uint8_t>(conv_.input.at(image, y, left, channels.begin), 0) : args_.padding;
+        strides_[entry] = inside ? lattice * conv_.input.x : 0;
+      }
+    }
+  }
+
+  const Kernels& kernels_;
+  const Convolution& conv_;
+  const Geometry& g_;
+  const Buffers buffers_;
+  const Index phases_;
+  const uint8_t** const tap_rows_;
+  Index* const strides_;
+  Int8DepthwiseArgs args_ = {};
 };
 
 }  // namespace
@@ -29,66 +136,10 @@ struct Buffers {
 Index int8_depthwise_scratch_bytes(const Convolution& conv) { return Buffers(conv.geometry).total; }
 
 void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
-  const Geometry& g = conv.geometry;
-  const Buffers buffers(g);
-  const Index phases = g.x.phases(), lattice = g.x.lattice(), stride = g.x.lattice_stride();
-  const Requantization& q = *conv.requantization;
-  const bool is_fused = g.y.kernel == 3 && g.x.kernel == 3 && stride <= 2 && !conv.sums.weight_zero_point &&
-                        q.multipliers && !q.left_shifts;
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
-    const Range rows = split.rows_of(task), panels = split.units_of(task);
-    const Index end_channel = lesser(g.groups, panels.end * kPanel);
-    const uint8_t** tap_rows = buffer_at<const uint8_t*>(scratch, buffers.rows);
-    Index* strides = buffer_at<Index>(scratch, buffers.strides);
-    std::memset(scratch + buffers.padding, conv.padding, kMaxChannels);
-    Int8DepthwiseArgs args{};
-    args.rows = tap_rows;
-    args.column_strides = strides;
-    args.kernel_height = g.y.kernel;
-    args.kernel_width = g.x.kernel;
-    args.stride = stride;
-    args.padding = buffer_at<uint8_t>(scratch, buffers.padding);
-    args.flip = conv.sums.input_flip;
-    args.panel_bytes = conv.layout.panel_bytes();
-    args.weight_zero_point = conv.sums.weight_zero_point;
-    args.interleaved = scratch + buffers.interleaved;
-    args.sums = buffer_at<int32_t>(scratch, buffers.sums);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      const Index image = row / g.y.output, top = g.y.start(row % g.y.output);
-      for_each_stretch({0, g.x.output}, phases, buffers.max_outputs, [&](Index first, Index count) {
-        args.outputs = count;
-        args.columns = steps_inside(g.x.start(first), lattice, (count - 1) * stride + g.x.kernel, g.x.input);
-        const Index left = g.x.start(first) + args.columns.begin * lattice;
-        for (Index channel = panels.begin * kPanel; channel < end_channel; channel += kMaxChannels) {
-          for (Index tap = 0; tap < g.y.kernel; ++tap) {
-            const Index y = top + tap * g.y.dilation;
-            const bool inside = y >= 0 && y < g.y.input && length(args.columns);
-            tap_rows[tap] = inside ? buffer_at<uint8_t>(conv.input.at(image, y, left, channel), 0) : args.padding;
-            strides[tap] = inside ? lattice * conv.input.x : 0;
-          }
-          args.channels = lesser(kMaxChannels, end_channel - channel);
-          args.sums_stride = round_up(args.channels, kPanel);
-          args.weights = conv.panels + channel / kPanel * args.panel_bytes;
-          args.offsets = conv.sums.offsets + channel;
-          const Int8Output output{
-              conv.requantization,
-              channel,
-              conv.output.at(image, row % g.y.output, first, channel),
-              phases * conv.output.x,
-              conv.has_residual ? conv.residual.at(image, row % g.y.output, first, channel) : nullptr,
-              phases * conv.residual.x,
-              nullptr,
-              conv.epilogue.activation};
-          if (is_fused) {
-            kernels.int8->depthwise_3x3(
-                args, q, {nullptr, 0, count, args.channels, channel, output.data, output.stride, nullptr, 0, nullptr});
-          } else {
-            kernels.int8->depthwise(args);
-            write_sums(kernels, args.sums, args.sums_stride, count, args.channels, output);
-          }
-        }
-      });
-    }
+    const Range panels = split.units_of(task);
+    const Range channels{panels.begin * kPanel, lesser(conv.geometry.groups, panels.end * kPanel)};
+    Task(kernels, conv, scratch).run(split.rows_of(task), channels);
   });
 }
 

@@ -97,7 +97,8 @@ class LayerArguments {
 };
 
 std::unique_ptr<Op> make_layer(const ConvRequest& request, const Context& context) {
-  return (request.layer.transposed ? make_transposed : make_ordinary)(request, context);
+  if (!request.layer.transposed) return make_ordinary(request, context);
+  return (is_8bit(request.input.type) ? make_transposed_int8 : make_transposed)(request, context);
 }
 
 std::unique_ptr<Op> make_convolution(Arguments& arguments, const Context& context) {
@@ -113,6 +114,9 @@ std::unique_ptr<Op> make_convolution(Arguments& arguments, const Context& contex
   request.gate = arguments.optional_tensor();
   request.quantization = QuantizationArguments::read(arguments);
   request.float_output = arguments.flag();
+  request.rounds_once = arguments.flag();
+  request.table = arguments.integers();
+  request.table_step = arguments.real();
   request.layer = layer.checked();
   request.layer.activation = activation;
   return make_layer(request, context);
@@ -167,10 +171,12 @@ const Operator operators::depthwise_native{
 // ReLU's for each channel, and `residual_last` adds the residual after the activation.
 // In 8 bits the bias is int32, in units of input scale times weight scale. The residual is 8-bit, and a clamp's bounds
 // are real values. The output has the input's type, or with `float_output` is float32 and may have any activation.
+// `rounds_once` is a cheaper requantisation for int8. With it, an 8-bit output may take any activation as a `table`,
+// whose segments are `table_step` wide.
 const Operator operators::convolution{
     "_convolution(Tensor input, Tensor prepared, Tensor? bias, Tensor? residual, " ARMOPS_LAYER ", " ARMOPS_ACTIVATION
     ", Tensor? slopes=None, bool residual_last=False, Tensor? gate=None, " ARMOPS_QUANTIZATION
-    ", bool float_output=False) -> Tensor",
+    ", bool float_output=False, bool rounds_once=False, int[] table=[0], float table_step=0.) -> Tensor",
     make_convolution};
 
 const Operator operators::best_form{"best_form(Tensor input, Tensor weight, " ARMOPS_LAYER ") -> Tensor",

@@ -36,8 +36,9 @@ ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter
   }
   const bool is_int8 = is_8bit(filter.type);
   const Index outputs = conv_.layout.padded_outputs();
-  packed_bytes_ =
-      is_int8 && conv.use.kind == Form::kDirect ? packed_panel_bytes(kernels_, conv_.layout, context.is_kept) : 0;
+  packed_bytes_ = is_int8 && conv.use.kind == Form::kDirect
+                      ? packed_panel_bytes(kernels_, conv_.layout, g.pixels(), context.is_kept)
+                      : 0;
   if (is_narrow_) packed_bytes_ = g.groups * narrow_group_bytes(kernels_, conv_.layout);
   Offsets tables;
   tables.take(is_int8 ? sizeof(Int8Tables) : 0);
@@ -114,7 +115,7 @@ void ConvPlan::fill_tables(const Operands& operands, const std::byte* panels, co
     int8.requantization = prepare_requantization(kernels_, q, operands, conv_.has_residual,
                                                  conv_.epilogue.kernel_clamp(), layout, tables + scales_);
     if (!packed_bytes_) return;
-    kernels_.int8->gemm.pack_panels(panels, layout.sums_offset(), tables + packed_);
+    kernels_.int8->packing->pack_panels(panels, layout.sums_offset(), tables + packed_);
     int8.sums.packed_panels = tables + packed_;
     return;
   }

@@ -82,8 +82,8 @@ void CheckedRequest::shape_output(const ImageShape& input, const Context& contex
 
 void CheckedRequest::check_float(const ImageShape& input, const Context& context) const {
   if (context.output_type) return;
-  require(!request_.quantization.given() && !request_.float_output, "quantization was given for a ", input.type,
-          " input; it is only for uint8 and int8");
+  require(!request_.quantization.given() && !request_.float_output && !request_.rounds_once && !request_.table_step,
+          "quantization was given for a ", input.type, " input; it is only for uint8 and int8");
   // Folding a batch norm into prepared weights gives a float32 bias.
   if (!request_.prepared.defined || request_.bias.type != DType::kFloat32) check_type("bias", request_.bias, type);
   check_type("residual", request_.residual, type);
@@ -120,7 +120,13 @@ void CheckedRequest::check_8bit() {
   check_type("weight_scale", channel_scales, DType::kFloat32);
   check_shape("weight_scale", channel_scales, Dims{request_.layer.out_channels});
   require(!residual.defined || is_8bit(residual.type), "residual is ", residual.type, "; it must be uint8 or int8");
-  require(request_.float_output || is_clamp(conv.epilogue.activation),
+  const bool has_table = request_.table_step != 0 && !request_.float_output;
+  require(!request_.rounds_once ||
+              (request_.input.type == DType::kInt8 && (!residual.defined || residual.type == DType::kInt8)),
+          "rounds_once is True; the input and any residual must then be int8");
+  require(!has_table || (request_.rounds_once && !residual.defined),
+          "table was given; rounds_once must then be True, and residual None");
+  require(request_.float_output || has_table || is_clamp(conv.epilogue.activation),
           "activation is not a clamp; an 8-bit convolution fuses only relu, relu6 and hardtanh");
   Quantization& q = quantization;
   q.input = checked_encoding("input", request_.input.type, scales[0], zero_points[0]);
@@ -128,6 +134,8 @@ void CheckedRequest::check_8bit() {
   q.output = checked_encoding("output", type, scales[2], zero_points[2]);
   if (residual.defined) q.residual = checked_encoding("residual", residual.type, scales[3], zero_points[3]);
   q.channel_scales = Channels(channel_scales);
+  q.rounds_once = request_.rounds_once;
+  if (has_table) q.set_table(request_.table, request_.table_step);
   const float ratio = q.input.scale * q.weight.scale / q.output.scale;
   require(channel_scales.defined || ratio < kInfinity, "input_scale * weight_scale / output_scale is ", ratio,
           "; it must be finite");

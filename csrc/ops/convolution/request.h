@@ -24,7 +24,9 @@ struct ConvRequest {
   Layer layer;
   bool residual_last = false;
   QuantizationArguments quantization;
-  bool float_output = false;
+  bool float_output = false, rounds_once = false;
+  Integers table;
+  double table_step = 0;
   bool plans_only = false;  // The layer is planned apart from its quantisation, for weights that are prepared once.
 };
 
@@ -53,5 +55,6 @@ class CheckedRequest {
 
 std::unique_ptr<Op> make_ordinary(const ConvRequest& request, const Context& context);
 std::unique_ptr<Op> make_transposed(const ConvRequest& request, const Context& context);
+std::unique_ptr<Op> make_transposed_int8(const ConvRequest& request, const Context& context);
 
 }  // namespace armops

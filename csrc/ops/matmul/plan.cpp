@@ -78,7 +78,7 @@ MatmulPlan::MatmulPlan(const Context& context, const Matmul& m)
   bias_ = tables.take(c_is_bias_ ? panels * kPanel * 4 : 0);
   offsets_ = tables.take(is_int8 ? m.layout.padded_outputs() * 4 : 0);
   scales_ = tables.take(m.column_scales.defined() ? panels * kPanel * 4 : 0);
-  packed_bytes_ = is_int8 ? packed_panel_bytes(kernels, m.layout, context.is_kept) : 0;
+  packed_bytes_ = is_int8 ? packed_panel_bytes(kernels, m.layout, rows, context.is_kept) : 0;
   packed_ = tables.take(packed_bytes_);
   needs_.table_bytes = tables.total();
   needs_.table_kind = c_is_bias_ + 2 * is_16bit_float(bias_type());
@@ -338,7 +338,7 @@ void MatmulPlan::fill_tables(const Operands& operands, const std::byte* b) const
   sums =
       prepare_sums(kernels_, input, {m.b.type, 1, 0}, m.layout, m.depth, b, {}, buffer_at<int32_t>(tables, offsets_));
   if (!packed_bytes_) return;
-  kernel.pack_panels(b, m.layout.sums_offset(), tables + packed_);
+  kernels_.int8->packing->pack_panels(b, m.layout.sums_offset(), tables + packed_);
   sums.packed_panels = tables + packed_;
 }
 

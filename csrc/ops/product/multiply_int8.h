@@ -26,8 +26,9 @@ void write_sums(const Kernels& kernels, const int32_t* sums, Index sums_stride, 
 Index int8_block_rows(const Kernels& kernels, Index depth);
 Index int8_scratch_bytes(const Kernels& kernels, Index rows, Index depth);
 
-// A plan that is kept packs all of its panels for the kernel once, into that many bytes. Others pack a block at a time.
-Index packed_panel_bytes(const Kernels& kernels, const PanelLayout& layout, bool is_kept);
+// A plan that is kept packs all of its panels once, into that many bytes, if its rows repay a kernel that wants them
+// packed. Others pack a block at a time, which takes more rows to repay.
+Index packed_panel_bytes(const Kernels& kernels, const PanelLayout& layout, Index rows, bool is_kept);
 
 // The whole of an 8-bit product on one thread. `operands` gives a in bytes, the first of all the prepared panels, and
 // the rows and columns.

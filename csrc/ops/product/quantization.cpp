@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "ops/checks.h"
+
 namespace armops {
 namespace {
 
@@ -28,6 +30,28 @@ bool to_fixed_point(const Words* ratios, Index count, Words* multipliers, Words*
   return any(no_right_shift);
 }
 
+// Takes the right shifts into the multipliers, and returns whether any shifts left.
+bool fold_right_shifts(Index count, Words* multipliers, const Words* left, Words* right) {
+  Words shifts_left{};
+  for (Index i = 0; i < count; ++i) {
+    const Words shifts = right[i] > 0;
+    multipliers[i] = shifts ? ((multipliers[i] >> (right[i] + shifts)) + 1) >> 1 : multipliers[i];
+    right[i] = Words{};
+    shifts_left |= left[i];
+  }
+  return any(shifts_left);
+}
+
+// Whether its values stay well inside 16 bits, so that a sum which saturates those saturates the output too.
+bool residual_fits_16_bits(const Quantization& q) { return q.residual.scale / q.output.scale < 4; }
+
+void encode_residual(const Quantization& q, Requantization& result) {
+  constexpr int kOne = 1 << kResidualFractionBits;
+  result.residual_multiplier = int16_t(std::lround(result.residual.scale * (kOne << 7)));
+  const int zero = (q.residual.zero_point * result.residual_multiplier + 64) >> 7;
+  result.residual_offset = int16_t(q.output.zero_point * kOne + kOne / 2 - zero);
+}
+
 void check_channel_scales(const Quantization& q, const std::byte* given, const float* ratios,
                           const PanelLayout& layout) {
   for (Index i = 0; i < layout.groups * layout.outputs; ++i) {
@@ -39,6 +63,24 @@ void check_channel_scales(const Quantization& q, const std::byte* given, const f
 }
 
 }  // namespace
+
+void Quantization::set_table(Integers values, double step) {
+  constexpr Index kSegments = ActivationTable::kSegments;
+  require(Index(values.size()) == 1 + 2 * kSegments, "table has ", values.size(), " values; it must have ",
+          1 + 2 * kSegments);
+  table_step = checked_encoding("table", DType::kInt8, step, 0).scale;
+  check_range("the table's first segment", values[0], INT8_MIN, INT8_MAX + 1 - kSegments);
+  ActivationTable& entries = table.emplace();
+  entries.first = int8_t(values[0]);
+  for (Index i = 0; i < kSegments; ++i) {
+    const Index middle = values[1 + i], rise = values[1 + kSegments + i];
+    check_range("a middle in the table", middle, INT16_MIN, INT16_MAX);
+    check_range("a rise in the table", rise, INT8_MIN, INT8_MAX);
+    entries.middle_lows[i] = int8_t(middle);
+    entries.middle_highs[i] = int8_t(middle >> 8);
+    entries.rises[i] = int8_t(rise);
+  }
+}
 
 Int8Sums prepare_sums(const Kernels& kernels, const Encoding& input, const Encoding& weight, const PanelLayout& layout,
                       Index depth, const std::byte* prepared, const Matrix& bias, int32_t* offsets) {
@@ -68,6 +110,11 @@ Requantization prepare_requantization(const Kernels& kernels, const Quantization
   const Index count = layout.padded_outputs();
   const bool to_float = q.output.type == DType::kFloat32;
   const float output_scale = to_float ? 1 : q.output.scale;
+  const bool adds_in_16_bits = has_residual && !to_float && q.rounds_once && residual_fits_16_bits(q);
+  // What one unit of a scaled sum stands for.
+  const float unit = q.table           ? q.table_step / ActivationTable::kPositions
+                     : adds_in_16_bits ? output_scale / (1 << kResidualFractionBits)
+                                       : output_scale;
   float* ratios = reinterpret_cast<float*>(storage);
   const std::byte* scales = operands[q.channel_scales.slot];
   if (scales) pad_channels(kernels, scales, DType::kFloat32, q.channel_scales.stride, layout, storage, DType::kFloat32);
@@ -75,7 +122,7 @@ Requantization prepare_requantization(const Kernels& kernels, const Quantization
   for (Index i = 0; i < count / 4; ++i) {
     Floats& ratio = reinterpret_cast<Floats*>(ratios)[i];
     const Floats weight_scale = scales ? ratio : Floats{} + q.weight.scale;
-    ratio = q.input.scale * weight_scale / output_scale;
+    ratio = q.input.scale * weight_scale / unit;
     valid -= (weight_scale > 0) & (ratio < kInfinity);
   }
   const Index expected = scales ? layout.groups * layout.outputs : count;
@@ -93,9 +140,14 @@ Requantization prepare_requantization(const Kernels& kernels, const Quantization
   result.zero_point = q.output.zero_point;
   result.low = encode(clamp.low);
   result.high = encode(clamp.high);
-  if (has_residual) return result;
+  if (has_residual && !adds_in_16_bits) return result;
+  if (has_residual) encode_residual(q, result);
+  result.rounds_once = q.rounds_once;
+  result.has_table = q.table.has_value();
+  if (q.table) result.table = *q.table;
   const auto array = [&](int i) { return reinterpret_cast<Words*>(ratios + i * count); };
-  const bool any_shift = to_fixed_point(array(0), count / 4, array(1), array(2), array(3));
+  bool any_shift = to_fixed_point(array(0), count / 4, array(1), array(2), array(3));
+  if (q.rounds_once) any_shift = fold_right_shifts(count / 4, array(1), array(2), array(3));
   result.multipliers = reinterpret_cast<const int32_t*>(array(1));
   result.left_shifts = any_shift ? reinterpret_cast<const int32_t*>(array(2)) : nullptr;
   result.right_shifts = reinterpret_cast<const int32_t*>(array(3));

@@ -9,6 +9,12 @@ namespace armops {
 struct Quantization {
   Encoding input, weight, output, residual;
   Channels channel_scales;  // Replaces the weight's scale.
+  bool rounds_once;
+  std::optional<ActivationTable> table;
+  float table_step;  // The width of its segments, in real values.
+
+  // Takes a table as an operator's arguments have it: the first segment's number, the middles, and then the rises.
+  void set_table(Integers values, double step);
 };
 
 // Kernels multiply inputs of one 8-bit type by signed weights, and these numbers make up the difference:

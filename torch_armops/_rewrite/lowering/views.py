@@ -17,10 +17,16 @@ _PERMUTATIONS = (
 )
 
 
-def lower(graph: Graph) -> None:
+def lower_splits(graph: Graph) -> None:
     for node in find(graph, *_SPLITS):
         if not is_constant(node) and all(calls(user, operator.getitem) for user in node.users):
             _split_to_slices(node)
+            if not node.users:
+                graph.erase_node(node)
+
+
+def lower(graph: Graph) -> None:
+    lower_splits(graph)
     for node in find(graph, *_PERMUTATIONS):
         if not is_constant(node) and len(node.all_input_nodes) == 1 and value(node).layout == torch.strided:
             _to_permute(node)

@@ -7,6 +7,7 @@ through `Folder.fold`, which may refuse it.
 import itertools
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -357,25 +358,34 @@ def _prelu(tail: _Tail) -> bool:
     return True
 
 
-def _gate(layer: Node) -> None:
-    """A squeeze-excite's factor for each channel of each image, before a 1x1 layer."""
-    fused = Fused.of(layer)
-    geometry, product = fused.geometry, fused.input
-    if geometry is None or geometry.transposed or geometry.weight_shape[2:] != (1, 1) or geometry.groups != 1:
-        return
-    if any(geometry.padding) or not calls(product, aten.mul.Tensor) or _only_reader(product) is not layer:
-        return
-    if len(product.all_input_nodes) != 2:
+class GatedImage(NamedTuple):
+    image: Node
+    gate: Node  # A factor for each channel of each image, as a squeeze-excite gives.
+
+
+def gated_images(product: Node) -> Iterator[GatedImage]:
+    """Each way to read the node as such a product."""
+    if not calls(product, aten.mul.Tensor) or len(product.all_input_nodes) != 2:
         return
     for image, gate in itertools.permutations(product.all_input_nodes):
         if calls(gate, aten.expand.default, aten.expand_as.default):
             gate = first_input(gate)
-        if isinstance(value(gate), Tensor) and is_float_image(gate) and same_shape_and_type(image, product):
-            sizes = zip(value(gate).shape, (*value(image).shape[:2], 1, 1), strict=True)
-            if all(statically_known_true(size == wanted) for size, wanted in sizes):
-                update(layer, input=image, gate=gate)
-                note(layer).fused.insert(0, "gate")
-                return
+        if not isinstance(value(gate), Tensor) or not is_float_image(gate) or value(product).dim() != 4:
+            continue
+        sizes = zip(value(gate).shape, (*value(product).shape[:2], 1, 1), strict=True)
+        if all(statically_known_true(size == wanted) for size, wanted in sizes) and same_shape_and_type(image, product):
+            yield GatedImage(image, gate)
+
+
+def _gate(layer: Node) -> None:
+    """A gate before a 1x1 layer."""
+    fused = Fused.of(layer)
+    geometry, product = fused.geometry, fused.input
+    if geometry is None or geometry.transposed or geometry.weight_shape[2:] != (1, 1) or geometry.groups != 1:
+        return
+    if not any(geometry.padding) and _only_reader(product) is layer and (gated := next(gated_images(product), None)):
+        update(layer, input=gated.image, gate=gated.gate)
+        note(layer).fused.insert(0, "gate")
 
 
 _BEFORE = (_zero_padding, _input_scale)

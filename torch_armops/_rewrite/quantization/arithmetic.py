@@ -13,7 +13,9 @@ from ..lineage import describe, paths_of
 from ..passes.layers import Fused, fused_layer, lineage_of
 from ..records import Records
 
-NO_8BIT_KERNEL = "float: transposed and 3-D layers have no 8-bit kernel"
+NO_8BIT_KERNEL = "float: 3-D layers have no 8-bit kernel"
+
+NEWEST_SCHEME = 2  # A module traces again in the one that it was made in.
 
 _INT32_MAX = 2**31 - 1
 _LEAST_ROOM_FOR_BIAS = 2**24
@@ -31,10 +33,12 @@ class Policy(NamedTuple):
     skip: Sequence[str]  # Paths of modules and of weights.
     dynamic: bool
     exceptions: Mapping[str, Sequence[str]]  # The fields of a Choice, by `weight_key`.
+    # Scheme 1 has no tables, gates, splits or transposed layers in 8 bits, and requantises as the public operators do.
+    scheme: int = NEWEST_SCHEME
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Policy":
-        return cls(options["skip"], options["grids"] is None, options.get("exceptions", {}))
+        return cls(options["skip"], options["grids"] is None, options.get("exceptions", {}), options.get("scheme", 1))
 
     def skips(self, path: str) -> bool:
         return any(f"{path}.".startswith(f"{name}.") for name in self.skip)
@@ -54,7 +58,7 @@ def room_for_bias(layer: Node, weight_zero_point: int = 0) -> int:
 
 def has_8bit_kernel(layer: Node) -> bool:
     geometry = Fused.of(layer).geometry
-    return geometry is None or (geometry.rank == 2 and not geometry.transposed)
+    return geometry is None or geometry.rank == 2
 
 
 def can_be_dynamic(layer: Node) -> bool:
@@ -96,6 +100,8 @@ def _choose(layer: Node, policy: Policy) -> Choice:
         return Choice("float", "float: it is not float32")
     if not has_8bit_kernel(layer):
         return Choice("float", NO_8BIT_KERNEL)
+    if policy.scheme == 1 and (geometry := Fused.of(layer).geometry) and geometry.transposed:
+        return Choice("float", "float: it was not calibrated")
     if weight_key(layer) in policy.exceptions:
         return Choice(*policy.exceptions[weight_key(layer)])
     if policy.dynamic and Fused.of(layer).geometry:

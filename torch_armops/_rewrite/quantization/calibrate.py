@@ -15,13 +15,14 @@ from tqdm.auto import tqdm
 
 from ..._capture.nodes import calls, is_constant, note, value
 from ..._capture.trace import Trace
+from ..._ops.activations import Activation
 from ..._runtime.structure import Structure
 from ..build import traced_and_fused
 from ..constants import Constants, needed_constants
 from ..passes.layers import Fused, fused_layer
 from .arithmetic import Policy, choose_arithmetic
 from .corrections import OFFSETS, OffsetMeter
-from .sites import OUTPUT, Site, choose_sites
+from .sites import ACTIVATION, OUTPUT, Site, choose_sites, expose_sites
 
 _LEAST_EXPONENT = -100  # Keeps every scale a normal float32.
 
@@ -49,6 +50,21 @@ _ACTIVATIONS = QuantizationSpec(
     qscheme=torch.per_tensor_affine,
     observer_or_fake_quant_ctr=_Observer,
 )
+
+
+class _RangeMeter(nn.Module):
+    """Is called with a layer's arguments, and keeps the extremes of what its activation is given."""
+
+    _low = _high = 0.0
+
+    def forward(self, *args: Any) -> None:
+        inputs = fused_layer(*Fused(*args)._replace(activation=Activation()).args()).nan_to_num(0, 0, 0)
+        if inputs.numel():
+            self._low, self._high = min(self._low, float(inputs.min())), max(self._high, float(inputs.max()))
+
+    def calculate_qparams(self) -> tuple[float, int]:
+        scale = (self._high - self._low) / 255
+        return scale, -128 - round(self._low / (scale or 1))
 
 
 class _SiteQuantizer(Quantizer):  # type: ignore[misc]
@@ -98,8 +114,8 @@ def _require_finite(layer: str, observer: nn.Module, args: tuple[Tensor]) -> Non
         raise ValueError(f"on these batches, {layer or 'a layer'} sees NaN or infinity; mend that, or name it in skip")
 
 
-def _call_before(layer: Node, meter: OffsetMeter, module: GraphModule) -> None:
-    name = f"meter_of_{layer.name}"
+def _call_before(layer: Node, meter: nn.Module, module: GraphModule) -> None:
+    name = f"{type(meter).__name__}_of_{layer.name}"
     module.add_module(name, meter)
     with module.graph.inserting_before(layer):
         module.graph.call_module(name, layer.args)
@@ -113,11 +129,13 @@ class _Calibration:
         self._observers: dict[str, Any] | None = None
         self._observed: list[tuple[Trace, GraphModule]] = []
         self._meters: dict[str, tuple[Node, OffsetMeter]] = {}  # Each with the first trace's layer.
+        self._ranges: dict[str, _RangeMeter] = {}
 
     def add_trace(self, traced: Trace, constants: Constants) -> None:
+        expose_sites(traced.graph, self._policy)
         module, copies = _runnable(traced, constants)
         chosen = choose_sites(traced.graph, choose_arithmetic(traced.graph, self._policy), self._policy)
-        sites = {name: (copies[node], i) for name, (node, i) in chosen.items()}
+        sites = {name: (copies[node], i) for name, (node, i) in chosen.items() if i != ACTIVATION}
         module = prepare_pt2e(module, _SiteQuantizer(list(sites.values())))
         attributes = {}
         for name, (node, position) in sites.items():
@@ -135,6 +153,8 @@ class _Calibration:
             if position == 0 and calls(node, fused_layer) and Fused.of(node).bias is not None:
                 _, meter = self._meters.setdefault(name, (node, OffsetMeter()))
                 _call_before(copies[node], meter, module)
+            if position == ACTIVATION:
+                _call_before(copies[node], self._ranges.setdefault(name, _RangeMeter()), module)
         module.recompile()
         self._observed.append((traced, module))
 
@@ -152,7 +172,7 @@ class _Calibration:
             layer.meta[OFFSETS] = meter.offsets()
 
     def grids(self) -> dict[str, tuple[float, int]]:
-        observers = self._observers or {}
+        observers = (self._observers or {}) | self._ranges
         chosen = {observer: observer.calculate_qparams() for observer in set(observers.values())}
         return {name: (float(chosen[observer][0]), int(chosen[observer][1])) for name, observer in observers.items()}
 

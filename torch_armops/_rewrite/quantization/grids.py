@@ -18,6 +18,9 @@ EIGHT_BIT = (torch.int8, torch.uint8)
 # Keys of a layer's Node.meta.
 QUANTIZE_WEIGHT = "armops_quantize_weight"  # Its float weight is to be rounded to 8 bits.
 DYNAMIC = "armops_dynamic"  # Its input is quantised on each call, to a scale of its own.
+ROUNDS_ONCE = "armops_rounds_once"  # It may take the cheaper requantisation.
+ACTIVATION_INPUTS = "armops_activation_inputs"  # A Grid that covers what its activation is given.
+GATES = "armops_gates"  # Of a product instead: the position of its image, which stays in 8 bits.
 
 NEAREST_UPSAMPLING = (aten.upsample_nearest2d.vec, aten.upsample_nearest2d.default)
 
@@ -82,6 +85,13 @@ def moves_values(node: Node) -> bool:
             node, operator.getitem, aten.view.dtype, aten.as_strided.default, aten.view_as_complex.default
         )
     return is_max_pool(node) or calls(node, aten.cat.default, *NEAREST_UPSAMPLING)
+
+
+def before_moves(node: Node) -> Node:
+    """The one tensor that all of its values come from."""
+    while moves_values(node) and isinstance(node.args[0], Node):
+        node = first_input(node)
+    return node
 
 
 def read_pt2e(graph: Graph, read: Callable[[Node], Tensor]) -> None:

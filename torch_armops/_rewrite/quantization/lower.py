@@ -37,12 +37,17 @@ from ..passes.activations import activation_of, bounds_of, is_clamp
 from ..passes.folds import per_channel
 from ..passes.layers import ACTIVATION_CALL, Fused, fused_layer, lineage_of, reshaped_to_rows
 from .arithmetic import NO_8BIT_KERNEL, can_be_dynamic, has_8bit_kernel, room_for_bias
+from .gates import LARGEST_RATIO
 from .grids import (
+    ACTIVATION_INPUTS,
     DYNAMIC,
     EIGHT_BIT,
+    GATES,
     NEAREST_UPSAMPLING,
     QUANTIZE_WEIGHT,
+    ROUNDS_ONCE,
     Grid,
+    before_moves,
     dequantize,
     dynamically_quantized,
     is_quantized_weight,
@@ -51,8 +56,10 @@ from .grids import (
     quantize,
     stored_weight,
 )
+from .tables import Table, table_for
 
 _FLOAT = Grid(1.0, 0, dtype=torch.float32)
+_MOVED = "armops_moved"  # In Node.meta of a `moves_values` node: its 8-bit twin, once that is made.
 _LARGEST_WINDOW = (2**31 - 1) // 512  # An 8-bit mean sums in 32 bits.
 
 
@@ -79,7 +86,8 @@ def lower_8bit(graph: Graph, target: Target, read: Callable[[Node], Tensor]) -> 
     for node in list(graph.nodes):
         _lower_mean(node, target)
     for node in find(graph, quantize):
-        _lower_quantize(node)
+        if not _lower_gate(node):
+            _lower_quantize(node)
     for node in find(graph, dequantize):
         _rescale(node, _stored(node), None, _FLOAT, Activation())
     graph.eliminate_dead_code()
@@ -107,6 +115,10 @@ def _quantize_earlier(node: Node) -> bool:
         if not grid.is_narrow or (calls(stored, quantize) and Grid.of(stored) == grid):
             replace(node, stored)
             return True
+    origin = before_moves(source)
+    if calls(origin, dequantize) and Grid.of(origin) == grid and not grid.is_narrow:
+        replace(node, _stored(source).node)
+        return True
     if not moves_values(source) or only_user(source) is not node:
         return False
     operands: Any = source.args[0]
@@ -121,11 +133,13 @@ def _stored(node: Node) -> _Values:
     """The 8-bit tensor behind a float one, if there is one; otherwise the float one."""
     if calls(node, dequantize):
         return _Values(first_input(node), Grid.of(node))
-    if moves_values(node) and isinstance(node.args[0], Node):
-        source, grid = _stored(node.args[0])
-        if grid is not _FLOAT:
-            return _Values(_move(node, node, source, grid.dtype), grid)
-    return _Values(node, _FLOAT)
+    if not calls(before_moves(node), dequantize):
+        return _Values(node, _FLOAT)
+    if _MOVED not in node.meta or not node.meta[_MOVED].node.users:
+        source, grid = _stored(first_input(node))
+        node.meta[_MOVED] = _Values(_move(node, node, source, grid.dtype), grid)
+    moved: _Values = node.meta[_MOVED]
+    return moved
 
 
 def _within(clamp: Activation, grid: Grid) -> Activation:
@@ -183,13 +197,23 @@ def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> 
         note(node).reason = "float: too wide for 32-bit sums"
     elif residual is None or residual.grid.dtype == input.grid.dtype:
         user = only_user(node)
-        if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and is_clamp(fused.activation):
-            grid = Grid.of(user)
-            replace(user, _layer(node, input, weight, residual, _within(fused.activation, grid), grid, target))
+        grid = Grid.of(user) if user and calls(user, quantize) else _FLOAT
+        table = _table(node, grid)
+        if user and grid.dtype == input.grid.dtype and (table or is_clamp(fused.activation)):
+            replace(user, _layer(node, input, weight, residual, _within(fused.activation, grid), grid, target, table))
         else:
             replace(node, _layer(node, input, weight, residual, fused.activation, _FLOAT, target))
     else:
         _lower_with_separate_sum(node, input, weight, residual, target)
+
+
+def _table(layer: Node, output: Grid) -> Table | None:
+    if ACTIVATION_INPUTS not in layer.meta or output.dtype != torch.int8 or output.is_narrow:
+        return None
+    table = table_for(Fused.of(layer).activation, layer.meta[ACTIVATION_INPUTS], output)
+    if table is None:
+        note(layer).reason = "writes float32: a table cannot follow its activation over this range"
+    return table
 
 
 def _lower_with_separate_sum(node: Node, input: _Values, weight: _Weight, residual: _Values, target: Target) -> None:
@@ -218,6 +242,7 @@ def _layer(
     activation: Activation,
     output: Grid,
     target: Target,
+    table: Table | None = None,
 ) -> Node:
     values, scales, zero_point = weight
     bias, geometry = Fused.of(node).bias, Fused.of(node).geometry
@@ -247,8 +272,11 @@ def _layer(
         zero_points=[grid.zero_point for grid in grids],
         channel_scales=scales,
         float_output=output is _FLOAT,
+        rounds_once=node.meta.get(ROUNDS_ONCE, False) and input.grid.dtype == torch.int8,
+        **(table._asdict() if table else {}),
     )
     note(result).kind, note(result).fused = note(node).kind, list(note(node).fused)
+    note(result).reason = note(node).reason
     if geometry is None:
         result = reshaped_to_rows(node, retype(result, output.dtype), input.node, like=node)
     return retype(result, output.dtype)
@@ -270,6 +298,23 @@ def _lower_mean(node: Node, target: Target) -> None:
     if value(node).dim() == 2:
         pooled = emit(node, aten.flatten.using_ints, pooled, 1, like=result)
     replace(result, pooled)
+
+
+def _lower_gate(node: Node) -> bool:
+    """Takes in a gated product that nothing else uses."""
+    product, output = first_input(node), Grid.of(node)
+    if GATES not in product.meta or not only_user(product) or output.dtype != torch.int8 or output.is_narrow:
+        return False
+    operands: Any = product.args
+    image, gate = _stored(operands[product.meta[GATES]]), operands[1 - product.meta[GATES]]
+    if image.grid.dtype != torch.int8 or image.grid.scale >= LARGEST_RATIO * output.scale:
+        return False
+    if calls(gate, aten.expand.default, aten.expand_as.default):
+        gate = first_input(gate)
+    quantization = [image.grid.scale, output.scale], [image.grid.zero_point, output.zero_point]
+    become(node, arm._gate.default, image.node, gate, *quantization)
+    note(node).name = note(product).name
+    return True
 
 
 def _lower_quantize(node: Node) -> None:

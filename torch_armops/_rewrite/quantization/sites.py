@@ -14,16 +14,37 @@ from torch.fx import Graph, Node
 
 from ..._capture.nodes import aten, calls, emit, is_constant, note, retype, same_shape_and_type, value
 from ..lowering.pooling import mean_of
+from ..lowering.views import lower_splits
 from ..passes.activations import activation_of, is_clamp
-from ..passes.layers import Fused
+from ..passes.layers import Fused, lineage_of
 from .arithmetic import Choice, Policy, choose_arithmetic
 from .corrections import correct_bias
-from .grids import DYNAMIC, QUANTIZE_WEIGHT, Grid, dequantize, merge_duplicates, moves_values, quantize
+from .gates import gate_of
+from .grids import (
+    ACTIVATION_INPUTS,
+    DYNAMIC,
+    GATES,
+    QUANTIZE_WEIGHT,
+    ROUNDS_ONCE,
+    Grid,
+    dequantize,
+    merge_duplicates,
+    moves_values,
+    quantize,
+)
+from .tables import has_table
 
 OUTPUT = -1  # In place of an argument's position.
 _RESIDUAL = Fused._fields.index("residual")
+ACTIVATION = Fused._fields.index("activation")  # Its inputs are measured for a table, and never rounded.
 
 Site = tuple[Node, int]
+
+
+def expose_sites(graph: Graph, policy: Policy) -> None:
+    """Comes before anything else here. The parts of a split become slices, which 8-bit values can pass through."""
+    if policy.scheme > 1:
+        lower_splits(graph)
 
 
 def _is_sum(node: Node) -> bool:
@@ -35,6 +56,15 @@ def _is_sum(node: Node) -> bool:
 def _is_clamp(node: Node) -> bool:
     activation = activation_of(node)
     return activation is not None and is_clamp(activation)
+
+
+def _takes_table(layer: Node, policy: Policy) -> bool:
+    return policy.scheme > 1 and has_table(Fused.of(layer).activation) and Fused.of(layer).residual is None
+
+
+def _gated_image(node: Node, policy: Policy) -> Node | None:
+    gated = gate_of(node) if policy.scheme > 1 else None
+    return gated.image if gated else None
 
 
 def _numbered(nodes: Iterable[Node], kind: Callable[[Node], str]) -> dict[Node, str]:
@@ -54,8 +84,10 @@ def _written_in_8_bits(graph: Graph, layers: Collection[Node], policy: Policy) -
     for node in graph.nodes:
         inputs = [x for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
         if node in layers:
-            if is_clamp(Fused.of(node).activation):
+            if is_clamp(Fused.of(node).activation) or _takes_table(node, policy):
                 free.add(node)
+        elif _gated_image(node, policy) in free and not policy.skips(note(node).name):
+            free.add(node)
         elif inputs and free.issuperset(inputs) and not policy.skips(note(node).name):
             keeps_8_bits = moves_values(node) or mean_of(node) or _is_sum(node) or _is_clamp(node)
             free |= {node} if keeps_8_bits else set()
@@ -102,8 +134,14 @@ def choose_sites(
             # Users with ranges of their own would each make the layer's output be quantised again.
             if node in wanted and node in free and len(users) > 1:
                 positions[node].append(OUTPUT)
+            if node in wanted and _takes_table(node, policy):
+                positions[node].append(ACTIVATION)
         elif node in free and node in wanted:
             positions[node] = [0] if mean_of(node) else [0, 1] if _is_sum(node) else []
+            if image := _gated_image(node, policy):
+                positions[node] = [node.args.index(image)]
+            if policy.scheme > 1 and positions[node] and len(users) > 1:
+                positions[node].append(OUTPUT)
 
     others = [node for node in reversed(positions) if node not in layers]
     names = layers | _numbered(others, lambda node: getattr(node.target, "__name__", ""))
@@ -123,7 +161,8 @@ def _calibrated_sites(sites: Mapping[str, Site], calibrated: Collection[str]) ->
     """Those that are sure to be the calibrated ones. If a module's calls differ in number, names have slipped."""
 
     def calls_by_module(names: Iterable[str]) -> collections.Counter[str]:
-        return collections.Counter(name.rsplit(":", 2)[0] for name in names if name.endswith(":0"))
+        calls_with_sites = {name.rpartition(":")[0] for name in names}
+        return collections.Counter(call.rpartition(":")[0] for call in calls_with_sites)
 
     now, before = calls_by_module(sites), calls_by_module(calibrated)
     slipped = {module for module in now if now[module] != before[module]}
@@ -145,7 +184,7 @@ def _shared_grids(graph: Graph, sites: Mapping[str, Site], grids: Mapping[str, t
 
     groups = {name: {name} for name in sites}
     for name, (node, position) in sites.items():
-        linked = {name} if position == OUTPUT else {name, *origins.get(node.args[position], ())}
+        linked = {name} if position in (OUTPUT, ACTIVATION) else {name, *origins.get(node.args[position], ())}
         group = set().union(*[groups[member] for member in linked])
         groups |= dict.fromkeys(group, group)
     return {name: Grid.covering({Grid(*grids[member]) for member in group}) for name, group in groups.items()}
@@ -158,11 +197,19 @@ def apply_quantization(
     for node, (arithmetic, reason) in choices.items():
         note(node).reason = reason
         node.meta |= {QUANTIZE_WEIGHT: arithmetic != "float", DYNAMIC: arithmetic == "dynamic"}
+        node.meta[ROUNDS_ONCE] = policy.scheme > 1
         if arithmetic != "float":
             correct_bias(node)
     sites = _calibrated_sites(choose_sites(graph, choices, policy, grids), grids)
     for name, grid in _shared_grids(graph, sites, grids).items():
         node, position = sites[name]
+        if position == ACTIVATION:
+            node.meta[ACTIVATION_INPUTS] = grid
+            continue
+        if node in choices and position == 0:
+            lineage_of(node).shares_scale = grid != Grid(*grids[name])
+        if calls(node, aten.mul.Tensor) and position != OUTPUT:
+            node.meta[GATES] = position
         tensor, before = (node, node.next) if position == OUTPUT else (node.args[position], node)
         assert isinstance(tensor, Node)
         stored = retype(emit(before, quantize, tensor, *grid, like=tensor), grid.dtype)
