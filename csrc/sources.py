@@ -14,21 +14,21 @@ FLAGS = [
     "-Wextra",
     "-fvisibility=hidden",
     "-fno-math-errno",
-    # Kernels fuse explicitly.Elsewhere, fusing would make 8 - bit results differ between instruction sets.
+    # Kernels fuse explicitly. Elsewhere, fusing would make 8-bit results differ between instruction sets.
     "-ffp-contract=off",
 ]
 BINDING_FLAGS = ["-DTORCH_TARGET_VERSION=0x020a000000000000", "-DPy_LIMITED_API=0x030A0000"]
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mfma", "-mf16c"]
-# The kinds of vector, as in kernels / contract.h.Each `kernels.cpp` and `arithmetic.cpp` is compiled for each of them.
+# The kinds of vector, as in kernels/contract.h. Each `kernels.cpp` and `arithmetic.cpp` is compiled for each of them.
 _VECTORS: dict[str, dict[str, list[str]]] = {
     "x86_64": {"portable": [], "avx2": _AVX2, "avx512": _AVX512},
     "aarch64": {"portable": [], "neon": []},
 }
 # Only an `arithmetic.cpp` or a `half.cpp` is compiled for these.
 _HALF_VECTORS = {"aarch64": {"neon_half": ["-march=armv8.2-a+fp16"]}}
-# The files of kernels / isa that extend one of those kinds.
+# The files of kernels/isa that extend one of those kinds.
 _EXTENSIONS = {
     "x86_64": {"avx512_vnni": [*_AVX512, "-mavx512vnni"]},
     "aarch64": {

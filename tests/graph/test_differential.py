@@ -21,6 +21,7 @@ from torch_armops import _torch
 SEEDS = range(*map(int, os.environ.get("ARMOPS_TEST_MODELS", "0:20").split(":")))
 # What a step may add to its result, as a share of its largest value.
 FLOAT_NOISE, INT8_NOISE = 3e-6, 2e-2
+PRECISION_NOISES = {"float16": 2e-3, "bfloat16": 8e-3}
 MARGIN = 8
 
 LAYOUTS = {
@@ -138,6 +139,12 @@ def check_fixed_size(model, calls, path):
     assert_same_frozen(armops.optimize(model, calls[0].inputs(), fixed_size=True), model, calls, path)
 
 
+def check_precision(model, calls, path):
+    precision = list(PRECISION_NOISES)[len(model.steps) % 2]
+    fast = armops.optimize(model, calls[0].inputs(), precision=precision)
+    assert_same_frozen(fast, model, calls, path, PRECISION_NOISES[precision])
+
+
 def check_quantize(model, calls, path):
     """It is tried only on what it was calibrated on, since other values may be clipped."""
     calls = [calls[0], *[call for call in calls[2:3] if call.values[0].numel()]]
@@ -172,7 +179,7 @@ def check_accelerate(model, calls, path):
 
 
 # Tracing takes most of the time, so each model gets one of these.
-CHECKS = [check_optimize, check_fixed_size, check_optimize, check_quantize, check_optimize]
+CHECKS = [check_optimize, check_fixed_size, check_precision, check_quantize, check_optimize]
 CHECKS += [check_dynamic, check_optimize, check_backend, check_accelerate, check_fixed_size]
 
 

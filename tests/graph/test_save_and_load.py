@@ -130,7 +130,7 @@ def test_algorithms_are_chosen_at_load(path):
 
     assert "winograd" in algorithm(reloaded(armops.optimize(model, x), path))
     [entry] = [entry for entry in json.loads(metadata_of(path)[DOCUMENT])["tensors"] if "prepare" in entry]
-    assert entry["shape"] == [64, 64, 3, 3] and entry["prepare"].keys() == {"convolution", "tuned_for"}
+    assert entry["shape"] == [64, 64, 3, 3] and entry["prepare"].keys() == {"convolution", "transposed", "tuned_for"}
     rewrite(path, lambda document: document["tensors"][0]["prepare"].update(tuned_for=[1, 64, 1, 1]))
     assert "winograd" not in algorithm(armops.load(path))
     assert_matches(armops.load(path), model, x)

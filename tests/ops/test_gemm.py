@@ -38,6 +38,21 @@ def test_sizes_beyond_a_cache_block(m, k, n, dtype):
             assert_close(result, expected, dtype)
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 70, 37), (13, 300, 50), (2, 5000, 17)])
+def test_float16_with_fast_math(m, k, n, isa):
+    a, b, c = (random(*shape, dtype=torch.float16) for shape in ((m, k), (k, n), (n,)))
+    layer = armops.nn.Linear(k, n, dtype=torch.float16, fast_math=True)
+    layer.load_state_dict({"weight": b.T, "bias": c})
+    with torch.no_grad():
+        results = [armops.gemm(a, operand, c, fast_math=True) for operand in (b, armops.prepare_gemm(b, fast_math=True))]
+        results.append(layer(a))
+    for result in results:
+        assert_close(result, reference.gemm(a, b, c), torch.float16, fast_math=True)
+    has_half_arithmetic = isa in ("neon_dotprod", "neon_i8mm")
+    assert torch.equal(results[1], armops.gemm(a, armops.prepare_gemm(b), c)) != has_half_arithmetic
+
+
 def test_every_tile_remainder():
     a, b = random(30, 21), random(21, 70)
     expected = reference.gemm(a, b)
