@@ -181,6 +181,11 @@ def test_padding_by_side(padding):
     assert torch.equal(F.conv2d(F.pad(x, _torch.padding_by_side(layer), "reflect"), layer.weight, layer.bias), layer(x))
 
 
+def test_convolving_method():
+    layer, x = nn.Conv1d(1, 1, 3), torch.randn(1, 1, 6)
+    assert torch.equal(_torch.convolving_method(nn.Conv1d)(layer, x, layer.weight, layer.bias), layer(x))
+
+
 def test_output_padding_for():
     layer, x = nn.ConvTranspose2d(1, 1, 3, stride=3, output_padding=(1, 0), dilation=2), torch.randn(1, 1, 4, 4)
     assert list(_torch.output_padding_for(layer, x, None)) == [1, 0]
@@ -459,6 +464,25 @@ def test_names_used_inside_an_export():
     assert [node.target for node in graph.nodes if node.op == "call_function"] == [aten.sin.default]
     assert aten.sin.default in asked
     assert _torch.DispatchMode is TorchDispatchMode
+
+
+def test_fake_view():
+    def read(x):
+        with _torch.outside_tracing():
+            view = _torch.fake_view(x, [2], [3])
+        assert (view.shape, view.stride(), _torch.memory_of(view)) == ((2,), (3,), _torch.memory_of(x))
+
+    traced_sizes(read, torch.ones(9))
+
+
+def test_without_memory_formats():
+    def noted_format():
+        graph = make_fx(torch.sin, tracing_mode="fake")(torch.ones(3)).graph
+        return graph.find_nodes(op="call_function", target=aten.sin.default)[0].meta["tensor_meta"].memory_format
+
+    with _torch.without_memory_formats():
+        assert noted_format() is None
+    assert noted_format() == torch.contiguous_format
 
 
 def test_wrap_reasoning():

@@ -140,6 +140,11 @@ def padding_by_side(convolution: nn.Module) -> list[int]:
     return convolution._reversed_padding_repeated_twice  # type: ignore[return-value]
 
 
+def convolving_method(convolution: Any) -> Any:
+    """What a convolution class's `forward` calls with its input, weight and bias."""
+    return convolution._conv_forward
+
+
 def output_padding_for(convolution: Any, input: Tensor, output_size: list[int] | None) -> list[int]:
     """A transposed convolution module's `output_padding`, or the one that gives `output_size`."""
     geometry = (convolution.stride, convolution.padding, convolution.kernel_size, len(convolution.kernel_size))

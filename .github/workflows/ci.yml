@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: tools/apt-install libopenblas0-serial
+      - run: tools/apt-install libopenblas0-pthread
         if: runner.os == 'Linux'
       - run: make lint test
       - name: Benchmark

@@ -422,7 +422,7 @@ def test_weights_are_freed_with_the_model(x):
 def test_bad_arguments(x):
     model = Block()
     for options, message in [
-        ({"precision": "float16"}, "precision is 'float16'"),
+        ({"precision": "int8"}, "precision is 'int8'"),
         ({"algorithm": "fft"}, "algorithm is 'fft'"),
     ]:
         with pytest.raises(ValueError, match=message):

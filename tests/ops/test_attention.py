@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from checks import assert_close, assert_equal
 
 from torch_armops._ops.planning import native_plan
+from torch_armops._ops.schema import bind
 
 arm = torch.ops.arm
 SEEDS = [pytest.param(0, marks=pytest.mark.emulated), *range(1, 20)]
@@ -77,7 +78,7 @@ def test_no_keys_give_zeros():
 def test_scratch_does_not_grow_with_the_length():
     def scratch(length):
         x, mask = torch.empty(1, 2, length, 64, device="meta"), torch.empty(length, 1, device="meta")
-        return native_plan("_attention", (x, x, x, mask, 1.0, 0.0, False, False, True, False)).scratch_bytes
+        return native_plan("_attention", bind(arm._attention.default, (x, x, x, mask, 1.0, 0.0)).values()).scratch_bytes
 
     assert scratch(768 * 128) == scratch(768 * 2)
 

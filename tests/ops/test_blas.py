@@ -4,6 +4,7 @@ import ctypes.util
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,7 +22,8 @@ SGEMM = ctypes.CFUNCTYPE(None, *[ctypes.c_int] * 6, ctypes.c_float, *_MATRIX, *_
 
 
 @pytest.fixture
-def sgemm():
+def sgemm(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     try:
         library = ctypes.CDLL(LIBRARY)
     except OSError:
@@ -137,6 +139,7 @@ def test_a_blas_is_used_only_for_the_sizes_that_it_wins():
         if min(args[3:6]) < 192:
             time.sleep(0.01)
 
+    torch.set_num_threads(1)
     extension.select_isa("portable")  # So slow that no hiccup in four rounds can lose the race.
     try:
         assert blas.use(SGEMM(instant_when_large))
@@ -146,6 +149,13 @@ def test_a_blas_is_used_only_for_the_sizes_that_it_wins():
     finally:
         blas.use(None)
     assert calls == [(192, 256, 256)]
+
+
+def test_a_serial_openblas_is_refused(monkeypatch):
+    monkeypatch.setenv("TORCH_ARMOPS_BLAS", "libopenblas.so.0")
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(cblas_sgemm=None, openblas_get_parallel=lambda: 0))
+    with pytest.raises(ImportError, match="a serial build of OpenBLAS"):
+        blas.use_default()
 
 
 def test_the_variable_names_the_library(sgemm, monkeypatch):

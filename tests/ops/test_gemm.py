@@ -45,7 +45,9 @@ def test_float16_with_fast_math(m, k, n, isa):
     layer = armops.nn.Linear(k, n, dtype=torch.float16, fast_math=True)
     layer.load_state_dict({"weight": b.T, "bias": c})
     with torch.no_grad():
-        results = [armops.gemm(a, operand, c, fast_math=True) for operand in (b, armops.prepare_gemm(b, fast_math=True))]
+        results = [
+            armops.gemm(a, operand, c, fast_math=True) for operand in (b, armops.prepare_gemm(b, fast_math=True))
+        ]
         results.append(layer(a))
     for result in results:
         assert_close(result, reference.gemm(a, b, c), torch.float16, fast_math=True)

@@ -305,6 +305,12 @@ BAD_ARGUMENTS = {
         "zero_points": [[0], [128, 0]],
         "ceil_mode": [True],
     },
+    "gate": {
+        "input": [random(2, 6, 4, 4), random(6, 4, 4, dtype=torch.int8)],
+        "gate": [random(2, 6), random(1, 6, 1, 1), random(2, 6, 1, 1).half()],
+        "scales": [[1.0], [1.0, 0.0], [200.0, 1.0]],
+        "zero_points": [[0], [0, 128]],
+    },
     "rescale": {
         "input": [random(3, 6).half(), random(3, 6).int()],
         "other": [random(3, 5), random(6), random(3, 6).double()],

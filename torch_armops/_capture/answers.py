@@ -231,7 +231,11 @@ def _convolution(
     _: Any,
     groups: int,
 ) -> Tensor | None:
-    if transposed or image.dim() != weight.dim() or not (_is_plain(image) and _has_a_format(image) and _is_plain(weight)):
+    if (
+        transposed
+        or image.dim() != weight.dim()
+        or not (_is_plain(image) and _has_a_format(image) and _is_plain(weight))
+    ):
         return None
     numbers = [*weight.shape, *stride, *padding, *dilation, groups]
     if not all(type(n) is int for n in numbers) or len(numbers) != 4 * image.dim() - 5 or not _is_contiguous(weight):

@@ -33,11 +33,15 @@ def use_default() -> None:
     if (name := library_name()) is None:
         return
     try:
-        sgemm = ctypes.CDLL(name).cblas_sgemm
+        library = ctypes.CDLL(name)
+        sgemm = library.cblas_sgemm
     except (OSError, AttributeError) as error:
         raise ImportError(
             f"{_VARIABLE} is {name!r}; it must be 'none' or a library with cblas_sgemm ({error})"
         ) from None
+    # Its calls share one buffer, so two at once give wrong sums.
+    if hasattr(library, "openblas_get_parallel") and library.openblas_get_parallel() == 0:
+        raise ImportError(f"{_VARIABLE} is {name!r}, a serial build of OpenBLAS; it must be one with threads")
     use(sgemm)
 
 

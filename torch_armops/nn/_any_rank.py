@@ -137,13 +137,13 @@ class _Transposed(AnyRank):
 class Conv1d(_Ordinary, torch.nn.Conv1d):
     """`torch.nn.Conv1d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
 
-    _stock = _named_stock(torch.nn.Conv1d._conv_forward)
+    _stock = _named_stock(_torch.convolving_method(torch.nn.Conv1d))
 
 
 class Conv3d(_Ordinary, torch.nn.Conv3d):
     """`torch.nn.Conv3d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
 
-    _stock = _named_stock(torch.nn.Conv3d._conv_forward)
+    _stock = _named_stock(_torch.convolving_method(torch.nn.Conv3d))
 
 
 class ConvTranspose1d(_Transposed, torch.nn.ConvTranspose1d):

@@ -1,6 +1,7 @@
 #include "kernels/simd/narrow/neon.h"
 // The kernels are written over that header.
 #include "kernels/int8/products.h"
+#include "kernels/int8/tile_dotprod.h"
 #include "kernels/int8/tile_i8mm.h"
 #include "kernels/isa/exports.h"
 

@@ -63,8 +63,10 @@ struct PairedTile {
 inline void paired_gemm(const GemmArgs& args) {
   const Index pairs = ceil_div(args.rows, 2), tiles = ceil_div(pairs, kTileRows / 2);
   Prefetch prefetch{};
-  if (args.next_b)
-    prefetch = {intptr_t(args.next_b) - intptr_t(args.b), lesser(kCacheLine, ceil_div(2 * kCacheLine, tiles))};
+  if (args.next_b) {
+    prefetch.offset = intptr_t(args.next_b) - intptr_t(args.b);
+    prefetch.step = lesser(kCacheLine, ceil_div(2 * kCacheLine, tiles));
+  }
   const Index tile_bytes = args.next_b ? args.depth * kPanel * Index{sizeof(float)} / tiles : 0;
   for (Index tile = 0; tile < tiles; ++tile, prefetch.offset += tile_bytes) {
     const Range own = share(pairs, tiles, tile);

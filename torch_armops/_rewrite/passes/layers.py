@@ -7,7 +7,19 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import SOURCE, arguments, aten, become, emit, example_size, find, is_constant, note, replace, value
+from ..._capture.nodes import (
+    SOURCE,
+    arguments,
+    aten,
+    become,
+    emit,
+    example_size,
+    find,
+    is_constant,
+    note,
+    replace,
+    value,
+)
 from ..._ops.activations import Activation
 from ..._ops.convolution import Convolution, outputs_first, planar, why_no_kernel
 from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
@@ -200,7 +212,8 @@ def _recognise_convolution(node: Node, call: Arguments) -> str:
     if reason := _why_not(node, input, weight, bias):
         return reason
     rank, transposed = value(weight).dim() - 2, call.get("transposed", node.target in _TRANSPOSED)
-    if reason := why_no_kernel(value(weight).shape, call["groups"], transposed):
+    # Our own operators without that argument are 2-D and not transposed.
+    if reason := why_no_kernel(value(weight).shape, call.get("groups", 1), transposed):
         return reason
     _name_after_weight(node, weight)
     if transposed:

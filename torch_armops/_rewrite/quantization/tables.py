@@ -80,7 +80,9 @@ def table_for(activation: Activation, inputs: Grid, output: Grid) -> Table | Non
         return None
     # So is the place where the output starts to clip, if that wastes little or the table needs it.
     aligned = [high / math.floor(high / step)] if high >= step else []
-    for width in [*aligned, step] if high > 4 * step else [step, *aligned]:
+    preferred = [*aligned, step] if high > 4 * step else [step, *aligned]
+    # A slightly wider segment moves each other bend, perhaps to where it hurts less.
+    for width in [*preferred, *[step * (1 + extra / 50) for extra in range(1, 6)]]:
         first = math.floor(low / width) - 1
         starts = [number * width for number in range(first + 1, first + _SEGMENTS - 1)]
         samples = [[curve(min(max(x + (0.5 + place) * width, lowest), highest)) for place in _PLACES] for x in starts]
