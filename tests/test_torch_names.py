@@ -181,6 +181,18 @@ def test_padding_by_side(padding):
     assert torch.equal(F.conv2d(F.pad(x, _torch.padding_by_side(layer), "reflect"), layer.weight, layer.bias), layer(x))
 
 
+def test_intercept():
+    library = torch.library.Library("intercepted", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: 2 * x, "CPU")
+    op = torch.ops.intercepted.twice.default
+    registration = _torch.intercept(op, lambda own, x: own(x) + 1)
+    with torch.inference_mode():
+        assert op(torch.tensor(3)) == 7
+    del registration
+    assert op(torch.tensor(3)) == 6
+
+
 def test_convolving_method():
     layer, x = nn.Conv1d(1, 1, 3), torch.randn(1, 1, 6)
     assert torch.equal(_torch.convolving_method(nn.Conv1d)(layer, x, layer.weight, layer.bias), layer(x))

@@ -145,6 +145,17 @@ def convolving_method(convolution: Any) -> Any:
     return convolution._conv_forward
 
 
+def intercept(op: Operator, choose: Callable[..., Any]) -> Any:
+    """Has each call go to `choose(its own kernel, *args)`, for as long as the result lives. It replaces no kernel."""
+    key, library = torch.DispatchKey.BackendSelect, torch.library.Library(op.namespace, "IMPL")
+
+    def kernel(keys: Any, *args: Any) -> Any:
+        return choose(functools.partial(op.redispatch, keys.remove(key)), *args)
+
+    library.impl(op, kernel, key.name, with_keyset=True)
+    return library
+
+
 def output_padding_for(convolution: Any, input: Tensor, output_size: list[int] | None) -> list[int]:
     """A transposed convolution module's `output_padding`, or the one that gives `output_size`."""
     geometry = (convolution.stride, convolution.padding, convolution.kernel_size, len(convolution.kernel_size))

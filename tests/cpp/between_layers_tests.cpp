@@ -214,5 +214,31 @@ const Suite kShortCopies("short_copies", [] {
   expect_everywhere(operators::concatenate, {std::vector<Array>{input, other}, Index{0}}, expected, true);
 });
 
+// With whole numbers for sides, and a threshold that no ratio of theirs is near, rounding decides nothing.
+const Suite kSuppress("suppress", [] {
+  const Index count = size_up_to(40, 300);
+  const double threshold = double(between(0, 9)) / 10 + 1e-4;
+  Values sides, expected;
+  const auto area = [&](Index a, Index b) {
+    const auto length = [&](Index axis) {
+      const double end = std::min(sides[4 * a + 2 + axis], sides[4 * b + 2 + axis]);
+      return std::max(0., end - std::max(sides[4 * a + axis], sides[4 * b + axis]));
+    };
+    return length(0) * length(1);
+  };
+  for (Index box = 0; box < count; ++box) {
+    const Index left = between(0, 20), top = between(0, 20);
+    for (const Index side : {left, top, left + between(1, 6), top + between(1, 6)}) sides.push_back(double(side));
+    bool keeps = true;
+    for (Index other = 0; other < box; ++other) {
+      const double shared = area(box, other);
+      keeps &= !expected[other] || shared / (area(box, box) + area(other, other) - shared) <= threshold;
+    }
+    expected.push_back(keeps);
+  }
+  const Array boxes = Array::of(DType::kFloat32, {count, 4}, sides);
+  expect_equal(any_machine().run(operators::suppress, {boxes, threshold}), expected);
+});
+
 }  // namespace
 }  // namespace armops::test

@@ -173,8 +173,8 @@ def check_backend(model, calls, path):
 def check_accelerate(model, calls, path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "part of an accelerated model")
-        # Dynamo knows only the strides of torch's fake kernels, and its fake roll differs from the real one.
-        layouts = all(name != "roll" for name, _, _ in model.steps)
+        # Dynamo knows only the strides of torch's fake kernels. Some real ones, and attention's fast path, give others.
+        layouts = all(name not in ("roll", "channel_shuffle", "multihead") for name, _, _ in model.steps)
         assert_same(armops.accelerate(copy.deepcopy(model)), model, calls, layouts=layouts)
 
 

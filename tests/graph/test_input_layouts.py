@@ -85,6 +85,25 @@ def test_a_signal_whose_batch_of_one_hides_channels_last():
 
 
 @torch.no_grad()
+def every_other_column(x):
+    return x.as_strided((*x.shape[:-1], x.shape[-1] // 2), (*x.stride()[:-1], 2 * x.stride(-1)))
+
+
+@pytest.mark.filterwarnings("ignore::torch_armops.RetraceWarning")
+@pytest.mark.parametrize("layouts", [(torch.clone, channels_last), (channels_last, torch.clone)])
+def test_strides_that_are_read_where_the_fake_kernel_gives_others(layouts):
+    model = Net(lambda m, x: every_other_column(m.conv(x).roll(1, 3)), conv=conv())
+    inputs = [layout(torch.randn(2, 4, 5, 6)) for layout in layouts]
+    fast = armops.optimize(model, inputs[0])
+    for x in inputs:
+        assert_matches(fast, model, x)
+
+
+def test_calibration_runs_with_the_models_strides():
+    model, x = Net(lambda m, x: every_other_column(m.conv(x)[..., -1]), conv=nn.Conv1d(1, 8, 2)), torch.randn(2, 1, 7)
+    assert_matches(armops.quantize(model, [(x,)]), model, x, tolerance=0.05)
+
+
 def test_symbolic_strides_are_the_models():
     def function(m, x):
         y = m.conv(x).relu()

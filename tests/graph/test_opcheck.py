@@ -260,6 +260,11 @@ def _embedding():
     yield tensor(4, 100, dtype=torch.float16).t(), tensor(dtype=torch.int32)
 
 
+def _suppress():
+    yield tensor(5, 4), 0.5
+    yield tensor(4, 3).t(), 0.1
+
+
 def _conv2d_live():
     for input, weight in itertools.islice(images_and_weights(), 0, None, 3):
         yield input, weight, list(conv_layer(weight.shape, padding=1)), tensor(len(weight))

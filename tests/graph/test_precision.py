@@ -102,6 +102,17 @@ def test_tracing_again_finds_the_16_bit_weights(precision):
     assert reasons(fast, longer) == unmeasured
 
 
+@each_precision
+def test_tracing_again_may_use_a_16_bit_table_in_another_way(precision):
+    def forward(self, tokens):
+        return self.table(tokens) if tokens.shape[1] < 5 else self.table(tokens) + self.table(torch.arange(3)).sum(0)
+
+    model, longer = Net(forward, table=nn.Embedding(50, 8)), torch.randint(50, (1, 9))
+    fast = armops.optimize(model, (torch.randint(50, (1, 4)),), precision=precision)
+    with pytest.warns(armops.RetraceWarning):
+        assert_matches(fast, model, longer, tolerance=TOLERANCES[precision])
+
+
 def scaled_layers(weight=1.0, between=1.0, bias=0.0):
     model = Net(
         lambda self, x: self.c(self.b((self.a(x).flip(3) * between).abs()).relu()), a=conv(), b=conv(), c=conv()

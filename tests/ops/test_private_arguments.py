@@ -112,6 +112,7 @@ CALLS = {
             "zero_points": [0, 0],
         },
     ),
+    "suppress": lambda: (arm._suppress, {"boxes": random(3, 4), "threshold": 0.5}),
     "gate": lambda: (
         arm._gate,
         {
@@ -305,6 +306,7 @@ BAD_ARGUMENTS = {
         "zero_points": [[0], [128, 0]],
         "ceil_mode": [True],
     },
+    "suppress": {"boxes": [random(4), random(3, 5), random(3, 4).half()]},
     "gate": {
         "input": [random(2, 6, 4, 4), random(6, 4, 4, dtype=torch.int8)],
         "gate": [random(2, 6), random(1, 6, 1, 1), random(2, 6, 1, 1).half()],

@@ -22,6 +22,7 @@ from .._runtime.structure import Structure, flatten, unflatten
 from .._runtime.updates import ArgumentWatch
 from .copies import named_weights
 from .functional import Definitions, remove_writes
+from .layouts import pin_traced_layouts
 from .nodes import SOURCE, is_random
 from .state import Snapshot
 from .symbolic import Budget, speed_up
@@ -91,6 +92,7 @@ class _Findings:
     updates: bool = False
     depends_on_layout: bool = False
     depends_on_offset: bool = False
+    read_strides: bool = False
     read_weights: frozenset[str] = frozenset()
 
 
@@ -110,6 +112,7 @@ class _Flat(nn.Module):
                 leaves, findings.outputs, findings.updates = call_flat(model, inputs, tensors)
             findings.depends_on_layout = watcher.depends_on_layout()
             findings.depends_on_offset = watcher.depends_on_offset()
+            findings.read_strides = watcher.read_strides()
             findings.read_weights = frozenset(reader.read)
             return tuple(leaves)
 
@@ -132,6 +135,8 @@ def export(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free:
             layouts = [(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None) for x in tensors]
         if not remove_writes(program.graph):
             program = program.run_decompositions({})
+        if findings.read_strides:
+            pin_traced_layouts(program.graph)
     if "manual_seed" in attempts and any(map(is_random, program.graph.nodes)):
         raise RuntimeError("it seeds torch's generator, which a graph cannot; draw those numbers once, into a buffer")
     nodes, weights = _placeholders(program, model)

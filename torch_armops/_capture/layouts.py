@@ -9,7 +9,7 @@ from torch.fx import Graph, Interpreter, Node
 
 from .. import _torch
 from .._ops.schema import Operator
-from .nodes import aten, emit, example_size
+from .nodes import aten, calls, emit, example_size, find, first_input, is_view, value
 
 REAL_ORDER = "armops_real_order"
 _DRAWS_FOR_EACH_ELEMENT = ("_like", "dropout", "bernoulli", "normal", "uniform")
@@ -26,7 +26,22 @@ _READS_STRIDES = (
 
 def dense(tensor: Tensor, order: Sequence[int], copy: bool) -> Tensor:
     """Marks a tensor that must be dense, with its dimensions lying in memory in `order`."""
-    return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+
+def viewed_by(reader: Node, tensor: Node) -> tuple[Node, Node]:
+    """The first of the views that lead to a reader's operand, or else the reader, and the tensor that it takes."""
+    while is_view(tensor):
+        reader, tensor = tensor, first_input(tensor)
+    return reader, tensor
+
+
+def pin_traced_layouts(graph: Graph) -> None:
+    """For a model that reads strides. It saw the fake ones, and some real kernels, such as roll's, choose others."""
+    for reader in find(graph, aten.as_strided.default):
+        user, base = viewed_by(reader, first_input(reader))
+        if base.op != "placeholder" and not calls(base, dense) and value(base).dim() > 1:
+            user.replace_input_with(base, emit(base.next, dense, base, memory_order(value(base)), False, like=base))
 
 
 def sees_strides(node: Node) -> bool:

@@ -124,5 +124,8 @@ class Watcher(TorchFunctionMode):
         """After `contiguous` or `reshape`, a write to one tensor shows in the other for some layouts only."""
         return bool(self._read) or any(_torch.version_of(x) != version for x, version in self._maybe_copies)
 
+    def read_strides(self) -> bool:
+        return "stride" in self._read
+
     def depends_on_offset(self) -> bool:
         return "storage_offset" in self._read

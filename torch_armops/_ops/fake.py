@@ -147,6 +147,11 @@ def _pool2d(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     return _empty_image(input, (input.shape[1], *sizes), True, dtype)
 
 
+@shaped_by(arm._suppress.default)
+def _suppress(call: Arguments) -> tuple[Sequence[int], torch.dtype]:
+    return call["boxes"].shape[:1], torch.uint8
+
+
 @_fake(arm._rescale.default)
 def _rescale(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     input: Tensor = call["input"]

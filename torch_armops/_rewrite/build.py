@@ -29,7 +29,7 @@ from .precision.steps import key_of
 from .quantization.arithmetic import Policy, choose_arithmetic
 from .quantization.grids import Grid, quantize
 from .quantization.sites import apply_quantization, expose_sites
-from .records import LayerRecords, Records, record_operands
+from .records import LayerRecords, Records, record_operands, widened_tables
 from .version1_records import Version1Records
 
 
@@ -144,7 +144,8 @@ def trace_again(
         }
         traced = trace_hollow(model, inputs, tensors, origin.options.get("fixed_size", False))
         real = {name: tensor for name, tensor in traced.weights.items() if name not in hollow}
-        constants = Constants({**real, **origin.spares, **buffers})
+        tables = widened_tables(origin.options.get("layers", ()), buffers)
+        constants = Constants({**tables, **real, **origin.spares, **buffers})
         records = _records(origin.options)
         try:
             fuse_graph(traced.graph, Folder(constants.value, records), constants.read)

@@ -15,7 +15,7 @@ been added since. A record is plain data:
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -98,6 +98,15 @@ def _new_name(record: Record, role: str, taken: set[str]) -> str:
         count += 1
         name = f"{stem}_{count}"
     return name
+
+
+def widened_tables(records: Iterable[Record], buffers: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """By path, the embeddings that were kept only in 16 bits. A later trace may look constant indices up in one."""
+    return {
+        record["layer"]["weight"]: buffers[record["buffers"]["weight"]].float()
+        for record in records
+        if record["layer"]["kind"] == "embedding" and [record["layer"]["weight"]] == record["sources"]
+    }
 
 
 class LayerRecords:

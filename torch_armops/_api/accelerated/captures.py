@@ -26,6 +26,7 @@ from ..._capture.symbolic import SizesTooComplexError
 from ..._runtime import forks
 from ..._runtime.frozen import depth_of_the_call
 from ...nn import _route
+from . import boxes
 from .backend import Backend, graphs_made
 from .sizes import watch_sizes, watching_sizes
 
@@ -56,6 +57,7 @@ class Site:
     """
 
     def __init__(self, backend: Backend, warn: Callable[[str], None]) -> None:
+        boxes.serve_torchvision()
         self._warn = warn
         self._sizes_may_vary = True
         self.counts: collections.Counter[types.CodeType] = collections.Counter()
@@ -69,11 +71,14 @@ class Site:
         self._run = _torch.compile_frames(types.FunctionType(self.code, names), backend, self._on_frame)
 
     def run(self, entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outer, boxes.call.is_accelerated = boxes.call.is_accelerated, True
         try:
             result = self._run(entry, args, kwargs)
         except BaseException:
             self._unconfirmed = {}  # Python fails too, so the call was at fault and not the capture.
             raise
+        finally:
+            boxes.call.is_accelerated = outer
         if self._unconfirmed:
             confirmed, self._unconfirmed = self._unconfirmed, {}
             self.refusals |= confirmed

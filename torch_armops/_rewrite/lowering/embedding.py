@@ -12,9 +12,8 @@ from .coverage import why_not
 
 @shaped_by(arm._embedding.default)
 def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
-    return [*call["indices"].shape, call["weight"].shape[1]], torch.float32 if call["float_output"] else call[
-        "weight"
-    ].dtype
+    weight = call["weight"]
+    return [*call["indices"].shape, weight.shape[1]], torch.float32 if call["float_output"] else weight.dtype
 
 
 def lower(graph: Graph) -> None:

@@ -232,7 +232,11 @@ def _dim_after(view: Node, dim: int) -> int | None:
 
 def _batch_norm(tail: _Tail) -> bool:
     result = _normalised(tail.user)
-    if result is None or tail.channel_dim != 1 or not tail.is_affine or is_quantized_weight(tail.fused.weight):
+    if result is None or not tail.is_affine or is_quantized_weight(tail.fused.weight):
+        return False
+    # One channel could be any of the dimensions of size 1.
+    has_one_channel = value(tail.fused.weight).shape[0] == 1 and statically_known_true(value(result).shape[1] == 1)
+    if tail.channel_dim != 1 and not has_one_channel:
         return False
     call, folded = arguments(tail.user), Folded(tail.layer, tail.user)
     operands = tuple(call[name] for name in ("running_mean", "running_var", "weight", "bias", "eps"))

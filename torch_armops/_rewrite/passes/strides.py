@@ -6,16 +6,14 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.layouts import REAL_ORDER, dense, memory_order, sees_strides
+from ..._capture.layouts import REAL_ORDER, dense, memory_order, sees_strides, viewed_by
 from ..._capture.nodes import (
     aten,
     become,
     calls,
     emit,
     find,
-    first_input,
     is_constant,
-    is_view,
     mark_constants,
     mark_variable,
     only_user,
@@ -34,9 +32,7 @@ def pin_strides(graph: Graph) -> None:
     for reader in filter(sees_strides, list(graph.nodes)):
         for tensor in reader.all_input_nodes:
             # Pinning what a view is taken from gets gaps and offsets right too.
-            user, base = reader, tensor
-            while is_view(base):
-                user, base = base, first_input(base)
+            user, base = viewed_by(reader, tensor)
             fake = value(base)
             if not isinstance(fake, Tensor) or fake.layout != torch.strided or calls(base, dense):
                 continue

@@ -1,0 +1,45 @@
+"""torchvision's nms is ours inside an accelerated call, and only there."""
+
+import pytest
+import torch
+from torch import nn
+from torchvision.ops import nms
+
+import torch_armops as armops
+
+
+class Filter(nn.Module):
+    def forward(self, boxes, scores, threshold):
+        return nms(boxes, scores, threshold)
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return armops.accelerate(Filter().eval())
+
+
+def runs_ours(function, *args):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function(*args)
+    return "arm::_suppress" in {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.2, 1 / 3, 0.55])
+def test_it_keeps_the_same_boxes(fast, threshold, isa):
+    for count in (0, 1, 40, 1000):
+        for boxes in (torch.rand(count, 4).sort().values, torch.randint(9, (count, 4)).float()):
+            scores = torch.randint(50, (count,)).float()
+            for odd in (torch.nan, torch.inf, -torch.inf):
+                boxes[torch.rand(count, 4) < 0.01] = odd
+                scores[torch.rand(count) < 0.01] = odd
+            torch.testing.assert_close(fast(boxes, scores, threshold), nms(boxes, scores, threshold))
+
+
+def test_other_calls_are_torchvisions(fast):
+    boxes, scores = torch.rand(9, 4).sort().values, torch.rand(9)
+    assert runs_ours(fast, boxes, scores, 0.5)
+    assert not runs_ours(nms, boxes, scores, 0.5)
+    assert not runs_ours(fast, boxes.double(), scores.double(), 0.5)
+    with pytest.raises(RuntimeError, match="same number of elements"):
+        fast(boxes, scores[1:], 0.5)
+    assert not runs_ours(nms, boxes, scores, 0.5)
