@@ -209,11 +209,11 @@ def shape_env_of(size: torch.SymInt) -> Any:
     return size.node.shape_env
 
 
-def fake_tensor(like: Tensor, sizes: Sequence[Any], strides: Sequence[Any]) -> Tensor:
-    """A new tensor with the type and the fake mode of `like`. Call it while that mode is dispatching."""
+def fake_tensor(like: Tensor, sizes: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype | None = None) -> Tensor:
+    """A new tensor in the fake mode of `like`, by default of its type. Call it where no dispatch mode is active."""
     assert isinstance(like, FakeTensor) and like.fake_mode.shape_env is not None
     with in_kernel_invocation_manager(like.fake_mode), like.fake_mode.shape_env.suppress_guards():
-        meta = torch.empty_strided(sizes, strides, dtype=like.dtype, device="meta")
+        meta = torch.empty_strided(sizes, strides, dtype=dtype or like.dtype, device="meta")
     return FakeTensor(like.fake_mode, meta, like.fake_device)
 
 

@@ -32,6 +32,7 @@ CASES: dict[str, Sequence[str]] = {
     "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
     "small-model": ["60-convolutions"],
     "planning": ["mobilenetv2"],
+    "capture": list(families.FAMILIES),
     "tuning": ["resnet50", "resnet18", "unet-transposed"],
     "many-threads": ["resnet50", "mobilenetv2", "detector"],
     "saving": ["resnet50"] if sys.platform == "linux" else [],
@@ -75,7 +76,7 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
     # These imports take longer than a few layers do.
-    from . import accuracy, fixed_costs, many_threads, model_families, precision, whole_models
+    from . import accuracy, capture, fixed_costs, many_threads, model_families, precision, whole_models
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
@@ -83,6 +84,7 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "family-memory": lambda: model_families.peak_memory(case),
         "small-model": lambda: fixed_costs.time_small_model(case, seconds, peers),
         "planning": lambda: fixed_costs.time_planning(case),
+        "capture": lambda: capture.time_capture(case),
         "tuning": lambda: fixed_costs.time_tuning(case, seconds),
         "many-threads": lambda: many_threads.model_gains(case),
         "saving": lambda: fixed_costs.time_loading(case),

@@ -102,6 +102,20 @@ def planning(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def capture(results: Results, setting: str) -> Scorecard:
+    labels = {"optimize": "`optimize`", "fixed": "With `fixed_size`", "quantize": "`quantize` on one batch"}
+    card = Scorecard(f"Time to freeze, over a fixed-size export: {setting}", ["Family", "Export, s", *labels.values()])
+    ratios: dict[str, dict[str, float]] = {who: {} for who in labels}
+    for name, figures in family_cases(results, "capture", setting).items():
+        export = figures["export"]["seconds"]
+        for who in labels:
+            ratios[who][name] = figures[OURS][who] / export
+        card.rows.append([name, f"{export:.2f}", *(f"{ratios[who][name]:.1f}x" for who in labels)])
+    for who, label in labels.items():
+        card.target_worst(f"{label}, slowest", ratios[who], 4 if who == "fixed" else 6, at_most=True)
+    return card
+
+
 def tuning(results: Results, setting: str) -> Scorecard:
     header = ["Model", "Tuning, s", "Layers timed", "Changed", "Estimated, ms", "Tuned, ms", "Gain"]
     card = Scorecard(f"`tune=True`: {setting}", header)
@@ -232,6 +246,7 @@ TABLES = {
     "family-memory": family_memory,
     "small-model": small_model,
     "planning": planning,
+    "capture": capture,
     "tuning": tuning,
     "many-threads": many_threads,
     "saving": saving,

@@ -109,6 +109,14 @@ def order(x):
     return sorted(dims, key=lambda dim: -x.stride(dim))
 
 
+def is_dense(x):
+    return torch.empty_like(x).stride() == x.stride()
+
+
+def uses(model, *names):
+    return any(name in names for name, _, _ in model.steps)
+
+
 def assert_same(fast, model, calls, noise=FLOAT_NOISE, layouts=True):
     for call in calls:
         results, expected = call.run(fast), call.run(model)
@@ -117,7 +125,9 @@ def assert_same(fast, model, calls, noise=FLOAT_NOISE, layouts=True):
             result, reference, where = results[index], expected[index], f"result {index} for {call} of {model}"
             assert (result.dtype, result.shape) == (reference.dtype, reference.shape), where
             assert largest(result - reference) <= bound, where
-            assert not layouts or order(result) == order(reference), where
+            # Attention's fast path has its own layout, which is restored only for a dense output.
+            is_known = not uses(model, "multihead") or is_dense(reference)
+            assert not (layouts and is_known) or order(result) == order(reference), where
 
 
 def assert_same_frozen(fast, model, calls, path, noise=FLOAT_NOISE):
@@ -148,7 +158,7 @@ def check_precision(model, calls, path):
 def check_quantize(model, calls, path):
     """It is tried only on what it was calibrated on, since other values may be clipped."""
     calls = [calls[0], *[call for call in calls[2:3] if call.values[0].numel()]]
-    if any(name == "by_size" for name, _, _ in model.steps):  # Batches must all run the same layers.
+    if uses(model, "by_size"):  # Batches must all run the same layers.
         calls = calls[:1]
     small = armops.quantize(model, [call.inputs() for call in calls])
     assert_same_frozen(small, model, calls, path, INT8_NOISE)
@@ -174,7 +184,7 @@ def check_accelerate(model, calls, path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "part of an accelerated model")
         # Dynamo knows only the strides of torch's fake kernels. Some real ones, and attention's fast path, give others.
-        layouts = all(name not in ("roll", "channel_shuffle", "multihead") for name, _, _ in model.steps)
+        layouts = not uses(model, "roll", "channel_shuffle", "multihead")
         assert_same(armops.accelerate(copy.deepcopy(model)), model, calls, layouts=layouts)
 
 

@@ -92,7 +92,7 @@ def every_other_column(x):
 @pytest.mark.filterwarnings("ignore::torch_armops.RetraceWarning")
 @pytest.mark.parametrize("layouts", [(torch.clone, channels_last), (channels_last, torch.clone)])
 def test_strides_that_are_read_where_the_fake_kernel_gives_others(layouts):
-    model = Net(lambda m, x: every_other_column(m.conv(x).roll(1, 3)), conv=conv())
+    model = Net(lambda m, x: every_other_column(m.conv(x).roll(1, 3)).sum(2).sum(1), conv=conv())
     inputs = [layout(torch.randn(2, 4, 5, 6)) for layout in layouts]
     fast = armops.optimize(model, inputs[0])
     for x in inputs:

@@ -159,6 +159,6 @@ def test_buffers_are_named_after_their_weights(frozen_today):
 
 def test_a_batch_norm_of_one_channel_is_folded_again_where_every_size_is_1():
     model = nn.Sequential(nn.Conv1d(1, 1, 1), nn.BatchNorm1d(1)).eval()
-    fast = armops.optimize(Net(lambda m, x: m.layers(x) * int(x.shape[2]), layers=model), (torch.randn(3, 1, 6),))
+    fast = armops.optimize(model, (torch.randn(3, 1, 6),))
     with pytest.warns(armops.RetraceWarning):
         assert_matches(fast, model, torch.randn(1, 1, 1))

@@ -147,7 +147,12 @@ def emit(before: Node, target: Callable[..., Any], *args: Any, like: Node | None
 
 def retype(node: Node, dtype: torch.dtype) -> Node:
     """Corrects the type of a value that was borrowed with `like`."""
-    node.meta["val"] = value(node).new_empty(value(node).shape, dtype=dtype)
+    like = value(node)
+    if all(isinstance(size, int) for size in like.shape):
+        node.meta["val"] = like.new_empty(like.shape, dtype=dtype)
+    else:  # torch would take long to work out symbolic strides, which are stale by now.
+        with _torch.outside_tracing():
+            node.meta["val"] = _torch.fake_tensor(like, like.shape, like.stride(), dtype)
     return node
 
 

@@ -6,13 +6,13 @@
 
 namespace armops {
 
-// BFMMLA has four times the multiplies of FMLA, but is nearer to waiting for its loads.
+// BFMMLA has four times the multiplies of FMLA, and its loop has a little more to issue beside them.
 constinit const BFloat16Kernels kNeonBFloat16{{.isa = "neon_i8mm",
                                                .operands = DType::kBFloat16,
                                                .sums = DType::kFloat32,
                                                .lanes = kLanes,
                                                .tile_columns = kPanel,
-                                               .macs_per_cycle = 3.25 * kMacsPerCycle,
+                                               .macs_per_cycle = 3.75 * kMacsPerCycle,
                                                .max_depth = 2048,
                                                .multiply = paired_gemm},
                                               pair_rows,

@@ -59,6 +59,8 @@ def checked_bias(bias: Tensor, dtype: torch.dtype) -> Tensor:
 def without_denormals(weight: Tensor) -> Tensor:
     """Zeroes dead channels, and the tiny weights of other channels where they are less than rounding."""
     sizes = weight.abs()
+    if sizes.amin() >= _DEAD:
+        return weight
     peaks = sizes.amax(list(range(1, weight.dim())), keepdim=True)
     floors = torch.where(peaks < _DEAD, _DEAD, (peaks * 2.0**-30).clamp(max=_DEAD))
     return weight.masked_fill(sizes < floors, 0)
@@ -102,6 +104,8 @@ def finite(bias: Tensor) -> Tensor:
 
 
 def requantized(weight: Tensor, zero_point: int, scales: Tensor, coarser: Tensor) -> Tensor:
+    if torch.equal(scales, coarser):
+        return weight
     return (scaled(weight.int() - zero_point, scales / coarser).round() + zero_point).to(torch.int8)
 
 

@@ -15,12 +15,15 @@ from . import folding
 from .layers import Fused, lineage_of, update
 
 
+def for_each_channel(node: Node) -> Node:
+    """Corrects a value that was borrowed from a weight with `like`, to a float32 vector for its output channels."""
+    node.meta["val"] = value(node).new_empty(value(node).shape[0], dtype=torch.float32)
+    return node
+
+
 def per_channel(before: Node, constant: Any, weight: Node) -> Node:
     """`constant` as a vector for the output channels. It needs only the weight's shape, whose values may be gone."""
-    channels = value(weight).shape[0]
-    vector = emit(before, folding.per_channel, constant, channels, like=weight)
-    vector.meta["val"] = value(weight).new_empty(channels, dtype=torch.float32)
-    return vector
+    return for_each_channel(emit(before, folding.per_channel, constant, value(weight).shape[0], like=weight))
 
 
 class Folded:

@@ -34,7 +34,7 @@ from ..lowering.layers import Target, operand, prepared_convolution
 from ..lowering.pooling import mean_of, overhangs
 from ..passes import folding
 from ..passes.activations import activation_of, bounds_of, is_clamp
-from ..passes.folds import per_channel
+from ..passes.folds import for_each_channel, per_channel
 from ..passes.layers import ACTIVATION_CALL, Fused, fused_layer, lineage_of, reshaped_to_rows
 from .arithmetic import NO_8BIT_KERNEL, can_be_dynamic, has_8bit_kernel, room_for_bias
 from .gates import LARGEST_RATIO
@@ -156,8 +156,8 @@ def _weight(node: Node, read: Callable[[Node], Tensor]) -> _Weight | None:
     if not is_quantized_weight(weight):
         if not node.meta.get(QUANTIZE_WEIGHT):
             return None
-        scales = emit(node, folding.symmetric_scales, weight)
-        return _Weight(emit(node, folding.to_int8, weight, scales), scales, 0)
+        scales = for_each_channel(emit(node, folding.symmetric_scales, weight, like=weight))
+        return _Weight(retype(emit(node, folding.to_int8, weight, scales, like=weight), torch.int8), scales, 0)
     call = arguments(stored_weight(weight))
     values, zero_point = call["input"], call.get("zero_points", call.get("zero_point")) or 0
     if value(values).dtype not in EIGHT_BIT or call.get("axis", 0) != 0 or "group_size" in call:
@@ -249,10 +249,10 @@ def _layer(
     room, lineage = room_for_bias(node, zero_point), lineage_of(node)
     lineage.arithmetic, lineage.input_scale = "int8", input.grid.scale
     if bias is not None:
-        bias = emit(node, folding.finite, bias)
-        coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale, room)
-        values, scales = emit(node, folding.requantized, values, zero_point, scales, coarser), coarser
-    scales = operand(node, "scales", folding.packed, scales, torch.float32)
+        bias = emit(node, folding.finite, bias, like=bias)
+        coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale, room, like=scales)
+        values, scales = emit(node, folding.requantized, values, zero_point, scales, coarser, like=values), coarser
+    scales = operand(node, "scales", folding.packed, scales, torch.float32, like=scales)
     if bias is not None:
         bias = operand(node, "bias", folding.int32_bias, bias, scales, input.grid.scale, room, like=bias)
         bias = retype(bias, torch.int32)
