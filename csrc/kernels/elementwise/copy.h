@@ -87,19 +87,24 @@ struct Copy {
 
   static void transposed(const Source* from, Index from_stride, Target* to, Index to_stride, Index rows,
                          Index columns) {
-    // Squares of whole cache lines, so that neither side needs a line twice.
-    constexpr Index kSquare = 32;
-    for (Index top = 0; top < rows; top += kSquare) {
-      for (Index column = 0; column < columns; column += kWidth) {
-        for (Index row = top; row < lesser(rows, top + kSquare); row += kWidth) {
-          const Source* source = from + column * from_stride + row;
-          Target* target = to + row * to_stride + column;
-          if (rows - row >= kWidth && columns - column >= kWidth) {
-            block(source, from_stride, target, to_stride, kWidth, kWidth);
-          } else {
-            block(source, from_stride, target, to_stride, rows - row, columns - column);
-          }
-        }
+    const auto move = [&](Index row, Index column) ARMOPS_LAMBDA {
+      const Source* source = from + column * from_stride + row;
+      Target* target = to + row * to_stride + column;
+      if (rows - row >= kWidth && columns - column >= kWidth) {
+        block(source, from_stride, target, to_stride, kWidth, kWidth);
+      } else {
+        block(source, from_stride, target, to_stride, rows - row, columns - column);
+      }
+    };
+    // A strip is whole cache lines wide, so that neither side needs a line twice. It runs along the lines of the side
+    // whose lines are further apart, which leaves the CPU few enough streams to prefetch.
+    constexpr Index kStrip = greater(kWidth, kCacheLine / Index{lesser(sizeof(Source), sizeof(Target))});
+    const bool follows_source = from_stride > to_stride;
+    const Index across = follows_source ? columns : rows, along = follows_source ? rows : columns;
+    for (Index first = 0; first < across; first += kStrip) {
+      for (Index i = 0; i < along; i += kWidth) {
+        for (Index j = first; j < lesser(across, first + kStrip); j += kWidth)
+          move(follows_source ? i : j, follows_source ? j : i);
       }
     }
   }
