@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from checks import assert_close, assert_equal, significant_strides
@@ -121,3 +123,26 @@ def test_geometry_edited_in_place_is_obeyed():
     for name, value in [("stride", (1, 1)), ("padding", (2, 1)), ("dilation", (2, 2)), ("stride", [2, 1])]:
         setattr(layer, name, value)
         assert_like_stock(layer, input)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("window", [(2,), (3, 2, 1), ((3, 2), (1, 2), (1, 0), (2, 1)), ((2,), ())], ids=str)
+def test_max_pool(window, ceil_mode):
+    stock = torch.nn.MaxPool2d(*window, ceil_mode=ceil_mode)
+    ours = armops.convert(copy.deepcopy(stock))
+    image = torch.randn(2, 5, 9, 8)
+    image[0, 0, 3, 3] = torch.nan
+    for x in (image, image[:, :1], image[..., :5, :2], image.half(), image[0], image[:0], image.double()):
+        for input in (x, x.mT.contiguous().mT, x.movedim(-3, -1).contiguous().movedim(-1, -3)):
+            torch.testing.assert_close(ours(input), stock(input), rtol=0, atol=0, equal_nan=True, check_stride=True)
+    assert armops.explain(ours, (image,))[0].algorithm == "pool"
+
+
+def test_max_pool_leaves_indices_gradients_and_scripts_to_torch():
+    x = torch.randn(1, 2, 4, 4, requires_grad=True)
+    assert armops.nn.MaxPool2d(2, return_indices=True)(x.detach())[1].dtype == torch.int64
+    with torch.enable_grad():
+        armops.nn.MaxPool2d(2)(x).sum().backward()
+    assert x.grad.sum() == 8
+    assert torch.equal(torch.jit.script(armops.nn.MaxPool2d(2))(x), torch.nn.MaxPool2d(2)(x))
+    assert type(armops.restore(armops.nn.MaxPool2d(2))) is torch.nn.MaxPool2d

@@ -24,6 +24,7 @@ from .._runtime.tuning import prepared_buffer
 from .._torch import pytree
 from ..nn import _any_rank
 from ..nn._convert import has_own_forward, is_ours, stock_class_of
+from ..nn._pool import why_torch_pools
 from ..nn._route import why_torch
 from .accelerated.report import Uncaptured, is_accelerated, run_accelerated
 from .arguments import as_call, require_module
@@ -154,6 +155,8 @@ def _name_of_ours(step: Step, input: torch.dtype, output: torch.dtype | None) ->
 
 
 def _why_torch_runs(module: Any, input: Tensor) -> str | None:
+    if isinstance(module, our_nn.MaxPool2d):
+        return why_torch_pools(module, input)
     weight = module.weight
     reason = why_torch(input, weight)
     if reason is None and isinstance(module, _any_rank.AnyRank):
@@ -170,6 +173,8 @@ def _describe_module(row: Row, module: Any, input: Tensor | None) -> None:
         row.reason = "it has a forward of its own; optimize looks inside it" if own else "not converted or optimized"
     elif reason := _why_torch_runs(module, input):
         row.reason = reason
+    elif isinstance(module, our_nn.MaxPool2d):
+        row.algorithm, row.isa = "pool", extension.current_isa()
     else:
         input, weight = input.to(row.dtype), module.weight.to(row.dtype)  # As autocast does.
         if isinstance(module, our_nn.Linear):

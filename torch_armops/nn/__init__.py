@@ -3,8 +3,9 @@
 from ._any_rank import Conv1d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._conv import Conv2d
 from ._linear import Linear
+from ._pool import MaxPool2d
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Linear"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Linear", "MaxPool2d"]
 
 # Pickles name a class by its module, so they must name the public one.
 for _name in __all__:

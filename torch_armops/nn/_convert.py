@@ -14,6 +14,7 @@ from ._any_rank import Conv1d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTra
 from ._conv import Conv2d
 from ._linear import Linear
 from ._options import OPTIONS, ConvolutionOptions
+from ._pool import MaxPool2d
 from ._stand_ins import remove_stand_ins
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -26,11 +27,12 @@ _OURS: dict[type[nn.Module], type[nn.Module]] = {
     nn.ConvTranspose2d: ConvTranspose2d,
     nn.ConvTranspose3d: ConvTranspose3d,
     nn.Linear: Linear,
+    nn.MaxPool2d: MaxPool2d,
 }
 
 
 def convert(model: Model, fast_math: bool = False, algorithm: str | None = None) -> Model:
-    """Makes every convolution and linear layer in `model` run on our kernels, in place, and returns `model`.
+    """Makes every convolution, linear layer and `MaxPool2d` in `model` run on our kernels, in place, and returns it.
 
     A layer with its own `forward` is left alone. The model still trains, and its state_dict is unchanged.
     `algorithm="direct"` rules Winograd out.

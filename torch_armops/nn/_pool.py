@@ -1,0 +1,45 @@
+"""torch's max pooling of an NCHW image also finds each maximum's place, which takes ten times as long."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import _torch
+from .._ops.encoding import POOL_MAX
+from .._ops.schema import arm
+from . import _route
+
+
+def _pair(setting: Any) -> list[int]:
+    numbers = list(setting) if isinstance(setting, (tuple, list)) else [setting]
+    return numbers * 2 if len(numbers) == 1 else numbers
+
+
+def why_torch_pools(module: torch.nn.MaxPool2d, input: Tensor) -> str:
+    """The reason that torch runs this call, or else an empty string."""
+    if module.return_indices:
+        return "its indices are used"
+    if not _route.is_other_inference(input, input, None):
+        return _route.why_torch(input, input) or "the call is traced, or records gradients"
+    if input.dim() != 4 or not input.numel():
+        return "the input is not a batch of images"
+    return "torch is as fast on channels-last" if _torch.suggest_memory_format(input) == torch.channels_last else ""
+
+
+def _pool(module: torch.nn.MaxPool2d, input: Tensor) -> Tensor:
+    window = module.kernel_size, module.stride or module.kernel_size, module.padding, module.dilation
+    pooled: Tensor = arm._pool.default(input, POOL_MAX, *map(_pair, window), module.ceil_mode)
+    return pooled.clone(memory_format=torch.contiguous_format)
+
+
+class MaxPool2d(torch.nn.MaxPool2d):
+    """`torch.nn.MaxPool2d`, with eager inference on our kernels."""
+
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]  # TorchScript infers it from `return_indices`.
+        if not torch.jit.is_scripting():  # noqa: SIM102  # It skips only a branch with this very condition.
+            if not why_torch_pools(self, input):
+                return _pool(self, input)
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return F.max_pool2d(input, *window, ceil_mode=self.ceil_mode, return_indices=self.return_indices)
