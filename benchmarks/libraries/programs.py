@@ -20,6 +20,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 import torch_armops as armops
+from torch_armops._cli.networks import settle_batch_norms
 
 from .. import photographs
 
@@ -42,15 +43,8 @@ def _batch(size: int) -> Tensor:
 
 
 def _settled(model: nn.Module, images: Any) -> Any:
-    """Without real statistics, a random network's activations decay until every input gives the same answer."""
-    model.eval()
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm2d):
-            norm.momentum = 1.0
-            norm.train()
-    with torch.no_grad():
-        model(images)
-    return model.eval()
+    settle_batch_norms(model.eval(), images)
+    return model
 
 
 def yolo(change: Change) -> Program:

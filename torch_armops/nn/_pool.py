@@ -1,6 +1,6 @@
 """torch's max pooling of an NCHW image also finds each maximum's place, which takes ten times as long."""
 
-from typing import Any
+from typing import Any, no_type_check
 
 import torch
 import torch.nn.functional as F
@@ -37,7 +37,9 @@ def _pool(module: torch.nn.MaxPool2d, input: Tensor) -> Tensor:
 class MaxPool2d(torch.nn.MaxPool2d):
     """`torch.nn.MaxPool2d`, with eager inference on our kernels."""
 
-    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]  # TorchScript infers it from `return_indices`.
+    # TorchScript infers the result's type from `return_indices`, and misreads a comment for mypy.
+    @no_type_check
+    def forward(self, input: Tensor):
         if not torch.jit.is_scripting():  # noqa: SIM102  # It skips only a branch with this very condition.
             if not why_torch_pools(self, input):
                 return _pool(self, input)

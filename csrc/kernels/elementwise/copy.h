@@ -1,7 +1,7 @@
 // Strided copies that convert and transpose.
 #pragma once
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/transpose.h"
 
 namespace armops {
 namespace {
@@ -37,18 +37,6 @@ struct BFloat16 {
     store_first(address, narrow(value != value ? splat<U32>(0x7fc0) : rounded), lanes);
   }
 };
-
-template <class V, int Count>
-ARMOPS_INLINE void transpose(V (&rows)[Count]) {
-  ARMOPS_UNROLL for (int round = 1; round < Count; round *= 2) {
-    V zipped[Count];
-    ARMOPS_UNROLL for (int i = 0; i < Count / 2; ++i) {
-      zipped[2 * i] = zip<0>(rows[i], rows[i + Count / 2]);
-      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + Count / 2]);
-    }
-    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) rows[i] = zipped[i];
-  }
-}
 
 template <class From, class To>
 struct Copy {

@@ -11,9 +11,9 @@ constexpr Index kMaxDepth = kIsHalf ? 128 : 576;
 
 void multiply(const GemmArgs& args) {
   if constexpr (!kIsHalf) {
-    if (args.b_row_stride != kPanel) return gemm<FloatProduct<F32>, false>(args);
+    if (args.b_row_stride != kPanel) return gemm<F32, false>(args);
   }
-  gemm<FloatProduct<Real>>(args);
+  gemm<Real>(args);
 }
 
 constexpr GemmKernel kKernel{.isa = kIsHalf ? "neon_dotprod" : kIsaName,

@@ -28,16 +28,12 @@ struct GemmArgs {
 
 struct GemmKernel {
   const char* isa;
-  // The elements that GemmArgs counts have the sums' type: four 8-bit operands make one 32-bit word.
+  // The elements that GemmArgs counts have the sums' type: two bfloat16 operands make one 32-bit word.
   DType operands, sums;
   Index lanes, tile_columns;  // In one vector, and in a full tile.
   double macs_per_cycle;      // Of a typical core, for choosing algorithms.
   Index max_depth;            // Sums restart this often, which keeps their rounding error within our bounds.
   void (*multiply)(const GemmArgs&);
-  // How it wants each operand, where that is not plain rows and the panels of prepared weights.
-  Index expansion = 1;  // The size of either, packed, over its plain size.
-  void (*pack_rows)(const void* const* rows, Index count, Index depth, void* packed) = nullptr;
-  void (*pack_panels)(const void* panels, Index bytes, void* packed) = nullptr;
 };
 
 // For one tile of columns, in float32. Its b holds this many steps of the depth for one column, then for the next, up

@@ -1,4 +1,4 @@
-// The GEMM micro-kernel, for any kind of product: float32, float16, or 8-bit values grouped in 32-bit words.
+// The GEMM micro-kernel, for vectors of float32 or float16.
 #pragma once
 
 #include "kernels/elementwise/clamp.h"
@@ -9,17 +9,6 @@ namespace armops {
 namespace {
 
 constexpr int kTileVectors = kRegisters / 8;
-
-// A product gives its Vector, add_product(a, b, sum) and, where multiplies take a lane, add_lane_product.
-template <class V>
-struct FloatProduct {
-  using Vector = V;
-  ARMOPS_INLINE static V add_product(V a, V b, V sum) { return multiply_add_in_place(a, b, sum); }
-  template <int Lane>
-  ARMOPS_INLINE static V add_lane_product(V a, V b, V sum) {
-    return multiply_add_lane<Lane>(a, b, sum);
-  }
-};
 
 // The row tiles share the prefetching of the next block of b. Each starts `offset` bytes from its own b, and moves
 // `step` bytes for every four rows that it reads.
@@ -33,9 +22,8 @@ struct Prefetch {
 template <class V>
 constexpr int kDealtPanels = kMultipliesByLane ? 1 : ceil_div(kTileVectors * kLanesOf<V>, kPanel);
 
-template <class Product, int Rows, int Vectors, bool Packed>
+template <class V, int Rows, int Vectors, bool Packed>
 struct GemmTile {
-  using V = typename Product::Vector;
   using T = Scalar<V>;
   static constexpr int kWidth = kLanesOf<V>;
   static constexpr int kColumns = Vectors * kWidth;
@@ -60,7 +48,7 @@ struct GemmTile {
       ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
         const V value = splat<V>(load<T>(a[r] + k + i));
         ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = Product::add_product(value, weights[v], sums[r][v]);
+          sums[r][v] = multiply_add_in_place(value, weights[v], sums[r][v]);
           settle(sums[r][v]);
         }
       }
@@ -83,7 +71,7 @@ struct GemmTile {
                   first + kLoadedTogether < Vectors ? kLoadedTogether * kWidth : kPanel - first * kWidth % kPanel);
           ARMOPS_UNROLL for (int v = 0; v < kLoadedTogether; ++v) ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
             V& sum = sums[r][first + v];
-            sum = Product::template add_lane_product<decltype(lane)::value>(values[r], weights[v], sum);
+            sum = multiply_add_lane<decltype(lane)::value>(values[r], weights[v], sum);
           }
         }
       });
@@ -133,7 +121,7 @@ struct GemmTile {
         }
       }
     }
-    if constexpr (!std::is_integral_v<T>) clamp_tile(sums, args.clamp);
+    clamp_tile(sums, args.clamp);
     const Index stride = args.c_stride;
     T* c = static_cast<T*>(args.c) + row * stride + column;
     ARMOPS_UNROLL for (int r = 0; r < Rows; ++r, advance(c, stride)) {
@@ -181,28 +169,26 @@ struct GemmTile {
   }
 };
 
-template <class Product, int Rows, bool Packed>
+template <class V, int Rows, bool Packed>
 ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Prefetch prefetch) {
-  constexpr int kWidth = kLanesOf<typename Product::Vector>, kVectors = kTileVectors;
+  constexpr int kWidth = kLanesOf<V>, kVectors = kTileVectors;
   Index column = 0;
   if constexpr (Rows <= 2) {
     // Few rows need more columns to hide the latency of their multiplies.
     constexpr int kWide = Rows == 1 ? 8 : 2 * kVectors;
-    if (args.columns > (kWide - 1) * kWidth)
-      column = GemmTile<Product, Rows, kWide, Packed>::run(args, row, 0, prefetch);
+    if (args.columns > (kWide - 1) * kWidth) column = GemmTile<V, Rows, kWide, Packed>::run(args, row, 0, prefetch);
   }
   while (column < args.columns) {
     with_constant<kVectors>(lesser(kVectors, ceil_div(args.columns - column, kWidth)), [&](auto vectors) ARMOPS_LAMBDA {
-      column = GemmTile<Product, Rows, decltype(vectors)::value, Packed>::run(args, row, column, prefetch);
+      column = GemmTile<V, Rows, decltype(vectors)::value, Packed>::run(args, row, column, prefetch);
     });
   }
 }
 
-template <class Product, bool Packed = true>
+template <class V, bool Packed = true>
 void gemm(const GemmArgs& args) {
   // Even tiles, since a last one of a row or two would run at a fraction of the speed.
   const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
-  using V = typename Product::Vector;
   constexpr Index kSize = sizeof(Scalar<V>);
   const bool deals = kDealtPanels<V> > 1 && tiles >= kDealtPanels<V>;
   const Index hands = deals ? kDealtPanels<V> : 1;
@@ -219,9 +205,8 @@ void gemm(const GemmArgs& args) {
     prefetch.offset +=
         deals ? tile % kDealtPanels<V> * panel_bytes + tile / kDealtPanels<V> * part_bytes : tile * part_bytes;
     const Index rows = fewest + (tile < taller);
-    with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
-      gemm_rows<Product, decltype(count)::value, Packed>(args, row, prefetch);
-    });
+    with_constant<kTileRows>(
+        rows, [&](auto count) ARMOPS_LAMBDA { gemm_rows<V, decltype(count)::value, Packed>(args, row, prefetch); });
     row += rows;
   }
 }

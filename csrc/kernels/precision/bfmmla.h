@@ -10,7 +10,7 @@ namespace {
 
 template <int Rows, int Vectors>
 struct PairedTile {
-  using Plain = GemmTile<FloatProduct<F32>, Rows, Vectors, true>;
+  using Plain = GemmTile<F32, Rows, Vectors, true>;
   static constexpr int kPairs = ceil_div(Rows, 2), kColumns = Vectors * kLanes;
 
   // Each sum is two rows by two columns.

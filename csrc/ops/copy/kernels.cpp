@@ -1,22 +1,13 @@
 #include "ops/copy/kernels.h"
 
 #include "kernels/simd/target.h"
+// The kernels are written over that header.
+#include "kernels/simd/transpose.h"
 
 namespace armops {
 namespace {
 
 using Shorts = uint16_t __attribute__((vector_size(16)));
-
-// One round of zips. On N vectors, log2(N) rounds interleave them, and log2(lanes) rounds undo that.
-template <class V, int Count>
-ARMOPS_INLINE void zip_round(V (&vectors)[Count]) {
-  V zipped[Count];
-  ARMOPS_UNROLL for (int i = 0; i < Count / 2; ++i) {
-    zipped[2 * i] = zip<0>(vectors[i], vectors[i + Count / 2]);
-    zipped[2 * i + 1] = zip<1>(vectors[i], vectors[i + Count / 2]);
-  }
-  ARMOPS_UNROLL for (int i = 0; i < Count; ++i) vectors[i] = zipped[i];
-}
 
 // Zips cannot make threes. Lane i of the result is lane source(i) of the three vectors, laid end to end.
 template <class V, class Source>

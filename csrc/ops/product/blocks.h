@@ -1,4 +1,5 @@
-// The one driver of every GEMM kernel: it cuts a product into blocks that suit the kernel and the caches.
+// The one driver of every floating-point GEMM kernel: it cuts a product into blocks that suit the kernel and the
+// caches.
 #pragma once
 
 #include "cpu/tuning.h"
@@ -12,9 +13,7 @@ struct Blocks {
 
   Blocks(const GemmKernel& kernel, const Caches& caches, const GemmArgs& whole) : rows(whole.rows) {
     const Index size = size_of(kernel.sums);
-    const Index max_depth = is_8bit(kernel.operands)
-                                ? kernel.max_depth
-                                : lesser(kernel.max_depth, tuning::gemm_rows_bytes(caches) / (kTileRows * size));
+    const Index max_depth = lesser(kernel.max_depth, tuning::gemm_rows_bytes(caches) / (kTileRows * size));
     depth = round_up(even_block(whole.depth, max_depth), 8);
     segments = even_block(whole.segments, greater(1, max_depth / greater(whole.depth, 1)));
     const Index fitting = tuning::gemm_block_bytes(caches) / (depth * segments * size);
@@ -23,7 +22,7 @@ struct Blocks {
     columns = within(round_down(fitting, tuning::kMinBlockColumns), fewest, tuning::kMaxBlockColumns);
     // If a cannot stay in L2, each block of it serves several of b before the next is fetched.
     const Index kept = tuning::gemm_kept_bytes(caches);
-    if (is_8bit(kernel.operands) || whole.rows * whole.depth * size <= kept || whole.columns <= columns) return;
+    if (whole.rows * whole.depth * size <= kept || whole.columns <= columns) return;
     strip = columns;
     columns = even_block(ceil_div(whole.columns, strip), tuning::kMaxBlockColumns / strip) * strip;
     rows = even_block(whole.rows, greater(kept / (depth * size), tuning::kMinBlockRows));

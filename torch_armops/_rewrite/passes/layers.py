@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
@@ -26,6 +25,7 @@ from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
 from ..._ops.planning import plan_convolution
 from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
 from ..lineage import LINEAGE, Lineage, detached
+from ..lowering.coverage import why_not
 
 ACTIVATION_CALL = "armops_activation_call"  # In Node.meta of a layer: the operator, other args and kwargs it took in.
 FAST_MATH = "armops_fast_math"  # In Node.meta of a linear layer: whether the model's own call asked for it.
@@ -146,16 +146,11 @@ def recognise_layers(graph: Graph) -> None:
 
 
 def _why_not(node: Node, input: Node, weight: Node, bias: Node | None) -> str:
-    tensors = [value(operand) for operand in (node, input, weight, bias) if operand is not None]
     if not is_constant(weight) or not is_constant(bias):
         return "its weight or bias is computed from the input"
-    for tensor in tensors:
-        if tensor.device.type != "cpu":
-            return f"the device is {tensor.device.type}"
-        if tensor.dtype not in FLOAT_TYPES:
-            return f"the type is {tensor.dtype}"
-        if tensor.layout != torch.strided:
-            return "a tensor is sparse"
+    for operand in filter(None, (node, input, weight, bias)):
+        if reason := why_not(operand, types=FLOAT_TYPES):
+            return reason
     if value(input).dtype != value(node).dtype:
         return "its input and output differ in type"
     if not all(isinstance(size, int) and size > 0 for size in value(weight).shape):
