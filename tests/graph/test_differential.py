@@ -18,7 +18,9 @@ from random_models import CHANNELS, RandomModel
 import torch_armops as armops
 from torch_armops import _torch
 
-SEEDS = range(*map(int, os.environ.get("ARMOPS_TEST_MODELS", "0:20").split(":")))
+_CHOSEN = os.environ.get("ARMOPS_TEST_MODELS")
+_HAVE_FOUND_FAULTS = [32, 443, 696, 856, 2697]
+SEEDS = range(*map(int, _CHOSEN.split(":"))) if _CHOSEN else [*range(20), *_HAVE_FOUND_FAULTS]
 # What a step may add to its result, as a share of its largest value.
 FLOAT_NOISE, INT8_NOISE = 3e-6, 2e-2
 PRECISION_NOISES = {"float16": 2e-3, "bfloat16": 8e-3}
@@ -125,8 +127,8 @@ def assert_same(fast, model, calls, noise=FLOAT_NOISE, layouts=True):
             result, reference, where = results[index], expected[index], f"result {index} for {call} of {model}"
             assert (result.dtype, result.shape) == (reference.dtype, reference.shape), where
             assert largest(result - reference) <= bound, where
-            # Attention's fast path has its own layout, which is restored only for a dense output.
-            is_known = not uses(model, "multihead") or is_dense(reference)
+            # These have other layouts than their fake kernels, which are restored only for a dense output.
+            is_known = not uses(model, "multihead", "roll") or is_dense(reference)
             assert not (layouts and is_known) or order(result) == order(reference), where
 
 

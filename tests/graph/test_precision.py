@@ -144,6 +144,25 @@ def test_a_layer_near_the_limits_of_float16_stays_float32(settings, reason):
     assert not reasons(armops.optimize(model, (x,), precision="bfloat16", fixed_size=True), x)
 
 
+@pytest.mark.parametrize("layer", [nn.Linear(8, 3, bias=False), nn.Conv1d(8, 3, 1, bias=False)], ids=["linear", "conv"])
+@torch.no_grad()
+def test_an_output_in_tiny_units_is_not_rounded_away(layer):
+    model = Net(lambda self, x: self.last(self.first(x).relu()) * self.units, first=nn.Linear(8, 8), last=layer)
+    units = torch.tensor([1, 1e-6, 1e-7])
+    model.register_buffer("units", units if isinstance(layer, nn.Linear) else units[:, None])
+    x = torch.randn(2, 8, 8)
+    frozen = armops.optimize(model, (x,), precision="float16", fixed_size=True)
+    assert list(reasons(frozen, x)) == ["last"]
+    for fast in (frozen, armops.accelerate(copy.deepcopy(model), precision="float16")):
+        assert error(fast(x) / model.units, model(x) / model.units) <= TOLERANCES["float16"]
+
+
+def test_a_dead_channel_inside_a_model_does_not_keep_its_layer_in_float32():
+    model, x = nn.Sequential(conv(), nn.ReLU(), conv()).eval(), torch.randn(1, 4, 8, 8)
+    model[0].weight.data[0] *= 1e-9
+    assert not reasons(armops.optimize(model, (x,), precision="float16", fixed_size=True), x)
+
+
 def test_attention_whose_scores_could_overflow_stays_float32():
     model, x = Net(lambda self, x: F.scaled_dot_product_attention(x, x, x)), torch.randn(1, 2, 16, 32)
     for scale, reason in ((1, ""), (50, "float32: its scores reach")):

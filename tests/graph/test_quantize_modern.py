@@ -71,6 +71,13 @@ def test_activations_stay_8_bit(module):
     assert conversions(small, x) == ["quantize"]
 
 
+def test_a_sigmoid_is_not_clipped_to_the_inputs_that_calibration_gave_it():
+    model = nn.Sequential(nn.Linear(2, 1, bias=False), nn.Sigmoid(), nn.Linear(1, 1, bias=False)).eval()
+    model[0].weight.data, model[2].weight.data = torch.tensor([[5.0, -5.0]]), torch.ones(1, 1)
+    x = torch.rand(256, 2).sort().values
+    assert_matches(armops.quantize(model, [(x.flip(1),)]), model, x, tolerance=TOLERANCE)
+
+
 def test_a_curve_too_sharp_for_a_table_is_computed_in_float():
     model = nn.Sequential(nn.Linear(1, 1, bias=False), nn.SiLU(), nn.Linear(1, 1, bias=False)).eval()
     nn.init.ones_(model[0].weight)

@@ -202,3 +202,8 @@ def test_tune_must_be_a_bool(saved):
     for call in (lambda: armops.load(path, tune="no"), lambda: armops.optimize(model, (x,), tune="no")):
         with pytest.raises(TypeError, match="tune is 'no'; it must be True or False"):
             call()
+
+
+def test_an_empty_example_has_nothing_to_time():
+    model, x = nn.Conv2d(32, 32, 3).eval(), torch.randn(0, 32, 12, 12)
+    assert armops.optimize(model, (x,), tune=True)(x).shape == (0, 32, 10, 10)

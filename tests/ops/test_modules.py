@@ -146,3 +146,7 @@ def test_max_pool_leaves_indices_gradients_and_scripts_to_torch():
     assert x.grad.sum() == 8
     assert torch.equal(torch.jit.script(armops.nn.MaxPool2d(2))(x), torch.nn.MaxPool2d(2)(x))
     assert type(armops.restore(armops.nn.MaxPool2d(2))) is torch.nn.MaxPool2d
+
+
+def test_linear_can_skip_its_initialisation():
+    assert torch.nn.utils.skip_init(armops.nn.Linear, 3, 4).weight.shape == (4, 3)

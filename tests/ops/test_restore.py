@@ -70,3 +70,9 @@ def test_converted_model_exports_to_onnx(dynamo, grad):
         None, {"x": x.numpy()}
     )
     torch.testing.assert_close(torch.from_numpy(result), model(x))
+
+
+def test_a_linear_layer_keeps_an_attribute_that_only_convolutions_take():
+    layer = nn.Linear(2, 2)
+    layer.algorithm = "mine"
+    assert armops.restore(armops.convert(layer, algorithm="direct")).algorithm == "mine"

@@ -26,7 +26,7 @@ _READS_STRIDES = (
 
 def dense(tensor: Tensor, order: Sequence[int], copy: bool) -> Tensor:
     """Marks a tensor that must be dense, with its dimensions lying in memory in `order`."""
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, list(order), dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
 def viewed_by(reader: Node, tensor: Node) -> tuple[Node, Node]:

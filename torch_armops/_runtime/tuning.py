@@ -101,7 +101,7 @@ def _contests(module: FrozenModule) -> Iterator[_Contest]:
         seen.add(name)
         layer = weights.PREPARED_OPERATORS[step.operator](bind(find_operator(step.operator), step.args, step.kwargs))
         prepared = module._buffers[name]
-        if layer is not None and (dtype := weights.type_of(prepared)).is_floating_point:
+        if layer is not None and all(step.tuned_for) and (dtype := weights.type_of(prepared)).is_floating_point:
             input = torch.empty(step.tuned_for, dtype=dtype, device="meta", memory_format=torch.channels_last)
             yield _Contest(name, layer, input, [*map(Candidate, [prepared, *_runners_up(prepared, layer, input)])])
 

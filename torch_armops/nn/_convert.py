@@ -64,7 +64,7 @@ def restore(model: Model) -> Model:
             del module.cls_to_become
         _restore_class(module)
         if took_options and not _takes_options(module):
-            for option in OPTIONS:
+            for option in ("fast_math",) if isinstance(module, nn.Linear) else OPTIONS:
                 vars(module).pop(option, None)
     return model
 

@@ -18,8 +18,18 @@ class Linear(torch.nn.Linear):
 
     fast_math: bool = False
 
-    def __init__(self, *args: Any, fast_math: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    # torch's `skip_init` looks for `device` among the parameters.
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        fast_math: bool = False,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
         self.fast_math = fast_math
 
     def extra_repr(self) -> str:

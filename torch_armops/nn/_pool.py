@@ -1,20 +1,15 @@
 """torch's max pooling of an NCHW image also finds each maximum's place, which takes ten times as long."""
 
-from typing import Any, no_type_check
+from typing import no_type_check
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _torch
-from .._ops.encoding import POOL_MAX
+from .._ops.encoding import POOL_MAX, pair
 from .._ops.schema import arm
 from . import _route
-
-
-def _pair(setting: Any) -> list[int]:
-    numbers = list(setting) if isinstance(setting, (tuple, list)) else [setting]
-    return numbers * 2 if len(numbers) == 1 else numbers
 
 
 def why_torch_pools(module: torch.nn.MaxPool2d, input: Tensor) -> str:
@@ -29,8 +24,14 @@ def why_torch_pools(module: torch.nn.MaxPool2d, input: Tensor) -> str:
 
 
 def _pool(module: torch.nn.MaxPool2d, input: Tensor) -> Tensor:
-    window = module.kernel_size, module.stride or module.kernel_size, module.padding, module.dilation
-    pooled: Tensor = arm._pool.default(input, POOL_MAX, *map(_pair, window), module.ceil_mode)
+    stride = module.kernel_size if module.stride in ((), []) else module.stride
+    window = {
+        "kernel_size": module.kernel_size,
+        "stride": stride,
+        "padding": module.padding,
+        "dilation": module.dilation,
+    }
+    pooled: Tensor = arm._pool.default(input, POOL_MAX, *map(pair, window, window.values()), module.ceil_mode)
     return pooled.clone(memory_format=torch.contiguous_format)
 
 

@@ -8,7 +8,7 @@
 namespace armops {
 namespace {
 
-constexpr Int8Packing kPairing{Int8Gemm<MatrixTile, 6, 4>::table(), 1, 2, 8, pair_rows, pair_columns};
+constexpr Int8Packing kPairing{Int8Gemm<MatrixTile, 6, 4>::table(), 1, 2, 10, pair_rows, pair_columns};
 
 }  // namespace
 

@@ -167,7 +167,7 @@ def _summary(error: BaseException) -> str:
 class Captures:
     """All that belongs to one accelerated model. A copy has the same settings, and no captures yet."""
 
-    def __init__(self, fast_math: bool, algorithm: str | None, precision: str | None) -> None:
+    def __init__(self, fast_math: bool, algorithm: str | None, precision: str | None = None) -> None:
         self._backend = Backend(fast_math, algorithm, precision)
         self.sites: dict[Hashable, Site] = {}
         self._has_warned = False

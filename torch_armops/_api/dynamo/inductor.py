@@ -40,10 +40,13 @@ class Inductor:
         fakes = [self._fakes[reference] for reference in inputs]
         if not any(map(_does_work, steps.values())) or not all(isinstance(x, _PASSED) for x in fakes):
             return None
+        symbols = len(self._symbols)
+        strides_for = _strides_function(fakes[:symbols], fakes)
+        if strides_for is None:
+            return None
         with torch.no_grad():
             module = _module(steps, inputs, [*map(Value, outputs)])
             compiled = _torch.compile_with_inductor(module, fakes, self._options)
-        symbols, strides_for = len(self._symbols), _strides_function(fakes[: len(self._symbols)], fakes)
         return Part(lambda *args: compiled(*map(_with_strides, args, strides_for(*args[:symbols]))), inputs)
 
 
@@ -96,14 +99,20 @@ class _KnownSizes(Interpreter):
         return _UNKNOWN if _torch.depends_on_data(result) else result
 
 
-def _strides_function(symbols: Sequence[Any], fakes: Sequence[Any]) -> Callable[..., Any]:
-    """From the symbols' values to the strides that each of the fakes then has, or None for a number."""
+def _strides_function(symbols: Sequence[Any], fakes: Sequence[Any]) -> Callable[..., Any] | None:
+    """From the symbols' values to the strides that each of the fakes then has, or None for a number.
+
+    After a graph break, a stride may hold a symbol that the graph is not given. Then there is no such function.
+    """
     printer = _torch.python_printer()()
 
     def spell(size: int | torch.SymInt) -> str:
         return f"{printer.doprint(_torch.expression_of(size)) if isinstance(size, torch.SymInt) else size}, "
 
     names = [str(_torch.symbol_of(size)) for size in symbols]
+    used = [_torch.expression_of(n) for x in filter(_is_strided, fakes) for n in x.stride() if not isinstance(n, int)]
+    if any(str(symbol) not in names for expression in used for symbol in expression.free_symbols):
+        return None
     # Two inputs may have one symbol, and one may have become a constant.
     parameters = [name if name.isidentifier() and name not in names[:i] else f"_{i}" for i, name in enumerate(names)]
     strides = [f"({''.join(map(spell, fake.stride()))})" if _is_strided(fake) else "None" for fake in fakes]

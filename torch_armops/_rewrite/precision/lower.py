@@ -14,12 +14,12 @@ from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
 from ..lowering.layers import Target, prepared_matrix, prepared_planar
 from ..passes.folding import UnfaithfulFoldError
 from .ranges import why_not_weights
-from .steps import reducible, weight_of
+from .steps import exposed_channels, reducible, weight_of
 
 
-def rounded(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+def rounded(weight: Tensor, bias: Tensor | None, channel_dim: int | None, dtype: torch.dtype) -> Tensor:
     """A graph from Dynamo is lowered before its weights are known, and again if this refuses them."""
-    if dtype == torch.float16 and why_not_weights(weight, bias):
+    if dtype == torch.float16 and why_not_weights(weight, bias, channel_dim):
         raise UnfaithfulFoldError
     return weight.to(dtype)
 
@@ -41,7 +41,8 @@ def _reduce(node: Node, dtype: torch.dtype, target: Target) -> None:
     if whole is None:
         set_arguments(node, precision=DTYPE_CODES[dtype])
         return
-    weight = retype(emit(node, rounded, whole, bias if dtype == torch.float16 else None, dtype, like=whole), dtype)
+    judged = (bias, exposed_channels(node)) if dtype == torch.float16 else (None, None)
+    weight = retype(emit(node, rounded, whole, *judged, dtype, like=whole), dtype)
     input, call = first_input(node), arguments(node)
     if calls(node, arm._embedding.default):
         # As an operand, it is kept only in 16 bits.

@@ -12,7 +12,7 @@ from ..._capture.layouts import Runner
 from ..._capture.nodes import arguments, calls
 from ..._capture.trace import Trace
 from ..._ops.schema import Arguments, arm
-from .steps import key_of, reducible, weight_of
+from .steps import exposed_channels, key_of, reducible, weight_of
 
 # An eighth of the largest float16, which leaves room for other inputs and for partial sums.
 _LARGEST = 2.0**13
@@ -37,9 +37,16 @@ def _out_of_range(what: str, tensor: Tensor) -> str:
     )
 
 
-def why_not_weights(weight: Tensor, bias: Tensor | None) -> str:
-    """The reason that a layer with them cannot be float16, if there is one."""
-    return _out_of_range("its weights", weight) or ("" if bias is None else _too_large("its biases", _peak(bias)))
+def why_not_weights(weight: Tensor, bias: Tensor | None, channel_dim: int | None) -> str:
+    """The reason that a layer with them cannot be float16, if any. `channel_dim` is from `exposed_channels`."""
+    if reason := _out_of_range("its weights", weight) or (
+        "" if bias is None else _too_large("its biases", _peak(bias))
+    ):
+        return reason
+    if channel_dim is None:
+        return ""
+    peaks = weight.movedim(channel_dim, 0).flatten(1).abs().amax(1)
+    return _out_of_range("one output's weights", peaks[peaks > 0].min()) if peaks.any() else ""
 
 
 def judge_weights(evaluate: Callable[[Node], Tensor]) -> Callable[[Node], str]:
@@ -47,7 +54,9 @@ def judge_weights(evaluate: Callable[[Node], Tensor]) -> Callable[[Node], str]:
 
     def judge(node: Node) -> str:
         weight, bias = weight_of(node)
-        return "" if weight is None else why_not_weights(evaluate(weight), None if bias is None else evaluate(bias))
+        if weight is None:
+            return ""
+        return why_not_weights(evaluate(weight), None if bias is None else evaluate(bias), exposed_channels(node))
 
     return judge
 

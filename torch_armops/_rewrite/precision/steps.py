@@ -3,11 +3,12 @@
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, calls, find, first_input, is_constant, note, value
+from ..._capture.nodes import arguments, aten, calls, find, first_input, is_constant, note, value
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, describe
 
 _LAYERS = (arm._convolution.default, arm._gemm_prepared.default)
+_MIXERS = (*_LAYERS, arm._attention.default, arm._layer_norm.default, aten.sym_size.int)
 
 
 def reducible(graph: Graph) -> list[Node]:
@@ -24,6 +25,24 @@ def weight_of(node: Node) -> tuple[Node | None, Node | None]:
         return first_input(node) if calls(node, arm._embedding.default) else None, None
     call = arguments(node)
     return first_input(call["prepared"]), call["bias" if "bias" in call else "c"]
+
+
+def exposed_channels(node: Node) -> int | None:
+    """Its weight's dimension of output channels, if they reach the model's outputs unmixed, each in its own units.
+
+    Elsewhere a faint channel is lost beside the others anyway, and trained networks have many that are dead.
+    """
+    if not calls(node, *_LAYERS) or arguments(node)["residual"] is not None:
+        return None
+    waiting, seen = list(node.users), set()
+    while waiting:
+        user = waiting.pop()
+        if user.op == "output":
+            return 0 if calls(node, arm._convolution.default) else -1
+        if user not in seen and not calls(user, *_MIXERS):
+            seen.add(user)
+            waiting += user.users
+    return None
 
 
 def key_of(node: Node) -> str:

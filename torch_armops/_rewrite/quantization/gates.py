@@ -14,7 +14,7 @@ from ..passes.fusions import GatedImage, gated_images
 from ..passes.layers import Fused, fused_layer
 from .grids import before_moves
 
-LARGEST_RATIO = 128  # Of the input's scale to the output's.
+LARGEST_RATIO = 128  # Of the input's scale to the output's: kMaxGateRatio in csrc/kernels/int8/contract.h.
 
 
 @shaped_by(arm._gate.default)

@@ -16,7 +16,9 @@ _SEGMENTS = 32  # The two at the ends are flat, and serve all that lies beyond.
 _POSITIONS = 256  # In a segment, and also the fractions in a step of the output.
 _PLACES = [i / 8 - 0.5 for i in range(9)]  # Where a segment is sampled, from its middle.
 _MARGIN = 1.1  # Beyond the calibrated inputs.
-_FLAT = 0.25  # In steps of the output, as is the next.
+_FAR = 100  # Times those, for a table that covers any input.
+_FLAT = 0.25  # In steps of the output, as are the next two.
+_NEGLIGIBLE_ERROR = 0.5
 LARGEST_ERROR = 1.5
 _LEAST_STEP = 1e-30
 
@@ -73,6 +75,13 @@ def table_for(activation: Activation, inputs: Grid, output: Grid) -> Table | Non
         return min(max(steps, output.low), output.high)
 
     lowest, highest = [_MARGIN * inputs.scale * (q - inputs.zero_point) for q in (inputs.low, inputs.high)]
+    # The outputs are clipped only by their own range, if that costs next to nothing.
+    far = _FAR * max(-lowest, highest)
+    return _table(curve, -far, far, _NEGLIGIBLE_ERROR) or _table(curve, lowest, highest, LARGEST_ERROR)
+
+
+def _table(curve: _Curve, lowest: float, highest: float, largest_error: float) -> Table | None:
+    """It is flat beyond those two inputs."""
     low, high = _where_flat_begins(curve, lowest), _where_flat_begins(curve, highest)
     # Zero is the end of a segment, since that is where most activations bend. That may waste one.
     step = (high - low) / (_SEGMENTS - 3)
@@ -87,7 +96,7 @@ def table_for(activation: Activation, inputs: Grid, output: Grid) -> Table | Non
         starts = [number * width for number in range(first + 1, first + _SEGMENTS - 1)]
         samples = [[curve(min(max(x + (0.5 + place) * width, lowest), highest)) for place in _PLACES] for x in starts]
         segments = [*map(_fitted, samples)]
-        if max(map(_Segment.error, segments, samples)) <= LARGEST_ERROR:
+        if max(map(_Segment.error, segments, samples)) <= largest_error:
             segments = [_line(curve(lowest), curve(lowest)), *segments, _line(curve(highest), curve(highest))]
             return Table([first, *[each.middle for each in segments], *[each.rise for each in segments]], width)
     return None

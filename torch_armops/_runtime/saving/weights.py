@@ -121,7 +121,9 @@ def prepare(weight: Tensor, recipe: dict[str, Any]) -> Tensor:
         return matrix
     layer = layer_from(recipe["convolution"])
     if tuned_for is not None:
-        planar = Convolution.of_layer(layer)._replace(transposed=expect(recipe["transposed"], bool, "transposed"))
+        planar = Convolution.of_layer(layer)._replace(
+            transposed=expect(recipe.get("transposed", False), bool, "transposed")
+        )
         form = plan_convolution(torch.empty(tuned_for, dtype=weight.dtype, device="meta"), weight, planar).form
     prepared: Tensor = arm._prepare_conv2d(weight, layer, form)
     return prepared
