@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ._api.optimize import optimize
     from ._api.quantize import quantize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Quantization",

@@ -60,3 +60,22 @@ class Excited(nn.Module):
         y = y * self.excite(y.mean((2, 3), keepdim=True)).sigmoid()
         y = self.head(self.grow(self.project(y).relu()).relu())
         return y if len(x) > 2 else y[:1]
+
+
+class Reader(nn.Module):
+    """The operators of a text model, and some that come between other layers. A small batch needs another graph."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm = nn.Embedding(20, 8), nn.LayerNorm(8)
+        self.mix, self.signal, self.head = nn.Linear(8, 24), nn.Conv1d(8, 8, 3), nn.Linear(8, 5)
+        self.groups, self.pool = nn.GroupNorm(2, 8), nn.MaxPool2d(2)
+        self.eval()
+
+    def forward(self, tokens):
+        x = self.table(tokens)
+        x = x + F.scaled_dot_product_attention(*self.mix(self.norm(x)).chunk(3, -1), is_causal=True)
+        y = self.groups(self.signal(F.pad(x.mT, (1, 1), "reflect")))
+        y = self.pool(F.interpolate(y[:, None], scale_factor=2.0, mode="bilinear"))[:, 0]
+        y = self.head((y @ x).softmax(-1).mean(1) * 8 - 1)
+        return y if len(tokens) > 2 else y[:1]

@@ -79,3 +79,31 @@ def test_state_dict_of_a_frozen_module():
 def test_prepared_gemm_operands(isa):
     for (a, b, expected), tolerance in zip(opened("prepared_gemm"), (1e-5, 1e-3, 0), strict=True):
         assert error(armops.gemm(a, b), expected) <= tolerance
+
+
+VERSION_2 = DIRECTORY.with_name("version-2")
+# Against what that release gave on x86. Arm rounds the inputs of 16-bit layers too.
+VERSION_2_TOLERANCES = {"float": 2e-5, "bfloat16": 2e-2, "int8": 4e-3, "reader-float16": 1e-2, "reader-dynamic": 1e-2}
+
+
+def assert_as_in_version_2(module, name, count):
+    for input, output in torch.load(VERSION_2 / "calls.pt")[name][:count]:
+        assert error(module(input), output) <= VERSION_2_TOLERANCES.get(name, 2e-5)
+
+
+@pytest.mark.parametrize("name", VERSION_2_TOLERANCES)
+@pytest.mark.emulated
+def test_version_2_file(name, isa):
+    assert_as_in_version_2(armops.load(VERSION_2 / f"{name}.safetensors"), name, 1)
+
+
+@pytest.mark.parametrize("name", ["int8", "reader-float16"])
+@pytest.mark.emulated
+def test_version_2_exported_program(name):
+    assert_as_in_version_2(torch.export.load(VERSION_2 / f"{name}.pt2").module(), name, 1)
+
+
+@pytest.mark.parametrize("name", [*VERSION_2_TOLERANCES, "accelerated"])
+@torch.no_grad()
+def test_version_2_pickle_runs_and_traces_again(name):
+    assert_as_in_version_2(torch.load(VERSION_2 / f"{name}.pt", weights_only=False), name, 2)

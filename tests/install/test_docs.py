@@ -11,7 +11,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     "page",
     [
         *["README.md", "docs/api.md", "docs/accuracy.md", "docs/acl.md", "docs/saving.md", "docs/accelerate.md"],
-        *[pytest.param(page, marks=pytest.mark.slow) for page in ("docs/models.md", "docs/quantization.md")],
+        *[
+            pytest.param(page, marks=pytest.mark.slow)
+            for page in ("docs/models.md", "docs/precision.md", "docs/quantization.md")
+        ],
     ],
 )
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ class Linear(torch.nn.Linear):
         self.fast_math = fast_math
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + ", fast_math=True" * bool(self.fast_math)
+        return super().extra_repr() + (", fast_math=True" if self.fast_math else "")
 
     def prepare(self) -> None:
         """Refreshes the prepared weights. Needed only after writing a few elements through `.data`."""

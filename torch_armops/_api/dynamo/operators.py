@@ -44,7 +44,8 @@ def use_public_operators(module: GraphModule, convolutions: bool, target: Target
         return
     if not convolutions:  # The graph will be rewritten.
         keep_upsampling_whole(module.graph)
-    for node in find(module.graph, torch.nn.functional.linear, *[torch.conv2d] * convolutions):
+    layers = (torch.nn.functional.linear, torch.conv2d) if convolutions else (torch.nn.functional.linear,)
+    for node in find(module.graph, *layers):
         if len(node.args) < 2 or why_torch(*map(_example, node.args[:2])) or not _example(node.args[1]).numel():
             continue
         if node.target is not torch.conv2d:

@@ -121,7 +121,7 @@ def _replace(output: Node, attention: _Attention) -> None:
     else:
         become(output, arm._attention.default, *args)
     note(node).kind = "attention"
-    note(node).fused = ["mask"] * (attention.mask is not None) + ["causal"] * attention.causal
+    note(node).fused = [name for name, given in (("mask", attention.mask), ("causal", attention.causal)) if given]
 
 
 def _unrepeated(heads: Node, query: Node) -> Node:
