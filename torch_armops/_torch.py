@@ -386,6 +386,23 @@ def _unpacking_ranges() -> Iterator[None]:
         yield
 
 
+def _filling_from_tensors() -> AbstractContextManager[Any]:
+    """Dynamo ends a graph at `x.new_full(size, tensor)`, which reads the tensor as a number. `fill_` does not."""
+    from torch._dynamo.variables import TensorVariable
+
+    call = TensorVariable.call_method
+
+    def call_method(tensor: Any, translator: Any, name: str, args: Any, options: Any) -> Any:
+        value = args[1].realize() if name == "new_full" and len(args) == 2 else None
+        if isinstance(value, TensorVariable) and value.ndim == 0 and not value.requires_grad:
+            empty: Any = call(tensor, translator, "new_empty", [args[0]], options)
+            if empty.dtype == value.dtype:  # Otherwise new_full may refuse a value that fill_ would wrap.
+                return empty.call_method(translator, "fill_", [value], {})
+        return call(tensor, translator, name, args, options)
+
+    return mock.patch.object(TensorVariable, "call_method", call_method)
+
+
 @contextlib.contextmanager
 def _without_transformer_fast_path() -> Iterator[None]:
     """It hides a whole layer in one operator. Traced as a constant, the switch gets no guard."""
@@ -418,7 +435,12 @@ def compile_frames(
     def callback(frame: Any, *state: Any) -> Any:
         def capture(sizes_may_vary: bool) -> Any:
             settings = _CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}
-            with torch._dynamo.config.patch(settings), _unpacking_ranges(), _without_transformer_fast_path():
+            with (
+                torch._dynamo.config.patch(settings),
+                _unpacking_ranges(),
+                _filling_from_tensors(),
+                _without_transformer_fast_path(),
+            ):
                 result = convert(frame, *state)
             return None if result.guarded_code is None else result
 

@@ -222,6 +222,22 @@ def test_range_as_a_calls_arguments(x):
     assert_matches(*pair(Net(forward, conv=conv())), x)
 
 
+def test_a_tensor_as_a_fill_value_does_not_end_the_graph(x, graph_count):
+    def forward(m, x):
+        return m.conv(m.conv(x) + x.new_full(x.shape[2:], x[0, 0, 0, 0], dtype=x.dtype))
+
+    fast, stock = pair(Net(forward, conv=conv()))
+    assert_matches(fast, stock, x)
+    assert_matches(fast, stock, x + 1)
+    assert len(graph_count) == 1
+
+
+def test_a_fill_value_that_does_not_fit_still_raises(x):
+    fast, _ = pair(Net(lambda m, x: m.conv(x) + x.new_full((1,), x.max(), dtype=torch.uint8), conv=conv()))
+    with torch.no_grad(), pytest.raises(RuntimeError, match="without overflow"):
+        fast(x + 300)
+
+
 def test_one_seed_gives_stock_draws(x):
     model = Net(lambda m, x: F.dropout(m.conv(x)) + torch.randn_like(m.conv(x + 1)), conv=conv())
     assert_matches(*[lambda each=each: (torch.manual_seed(0), each(x))[1] for each in pair(model)])
