@@ -38,7 +38,10 @@ CASES: dict[str, Sequence[str]] = {
     "saving": ["resnet50"] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
     "convert": ["resnet50"],
-    "precision": ["resnet50", "mobilenetv2", "mobilenetv3-small", "detector", "minilm", "decoder-1", "decoder-16"],
+    "precision": [
+        *["resnet50", "mobilenetv2", "mobilenetv3-small", "detector", "minilm"],
+        *[f"decoder-{rows}" for rows in (1, 8, 16)],
+    ],
     "int8": ["resnet50"],
     "int8-accuracy": ["resnet50", "efficientnet-lite0", "dinov2-small"],
 }

@@ -55,7 +55,9 @@ constexpr double kBlasMargin = 1.5;
 // 16 bits
 
 // With no more rows than this, a layer waits for its weights, so it repays widening them from 16 bits on each call.
-constexpr Index kWidenedRows = 16;
+constexpr Index kWidenedRows = 8;
+// With fewer, a widened block's product is too short to hide the prefetching of the next.
+constexpr Index kMinRowsToPrefetchWidened = 5;
 // The block that is widened at a time. For those few rows it stays in L1, and for more in L2.
 constexpr Index kWidenedColumns = 128, kWidenedDepth = 32, kDeepWidenedDepth = 256;
 // Sums that are not yet of the output's type take this many columns at a time.

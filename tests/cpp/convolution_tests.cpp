@@ -97,8 +97,13 @@ const Suite kDepthwisePlanes("depthwise_planes", [] {
     const Index before = between(0, span), after = between(0, span);
     return Extent{greater(1, outputs * stride + span - before - after), kernel, stride, dilation, before, after};
   };
-  const LayerCase layer{between(1, 2), between(1, 9), 1, between(1, 2), extent(one_of({3, 5, 7}), 1, between(0, 24)),
-                        extent(between(1, 7), one_of({1, 1, 3}), size_up_to(50, 300)), Algorithm::kDepthwise};
+  const LayerCase layer{between(1, 2),
+                        between(1, 9),
+                        1,
+                        between(1, 2),
+                        extent(one_of({3, 5, 7}), 1, between(0, 24)),
+                        extent(between(1, 7), one_of({1, 1, 3}), size_up_to(50, 300)),
+                        Algorithm::kDepthwise};
   FloatCase test(layer, DType::kFloat32);
   while (test.input.strides.back() != 1) test.input = Array::random(DType::kFloat32, layer.input());
   test.check_prepared({Form::kDepthwise});

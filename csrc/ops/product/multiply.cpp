@@ -21,6 +21,16 @@ void multiply_and_finish(const Kernels& kernels, const GemmKernel& kernel, const
   multiply_in_blocks(kernel, args, blocks, [](GemmArgs&, Index, Index) {}, take, finish);
 }
 
+// What the kernel should prefetch while it multiplies a widened block. It can only fetch a run of adjacent bytes, as
+// many as that block has, so the panels take turns. After its last turn, each gives way to the next block's.
+const void* upcoming_weights(const Matrix& panels, const GemmArgs& whole, Index column, Index columns, Range depth,
+                             Index block_depth) {
+  const Index count = ceil_div(columns, kPanel), panel = column / kPanel + depth.begin / block_depth % count;
+  if (depth.begin + count * block_depth < whole.segments * whole.depth)
+    return offset(panels, panel, depth.begin * kPanel).data;
+  return (panel + count) * kPanel < whole.columns ? offset(panels, panel + count, 0).data : nullptr;
+}
+
 }  // namespace
 
 void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Epilogue& epilogue,
@@ -53,6 +63,8 @@ void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const 
     }
     block.b = offset(to, 0, (depth.begin - rows.begin) * kPanel).data;
     block.panel_stride = to.row_stride;
+    if (whole.rows >= tuning::kMinRowsToPrefetchWidened)
+      block.next_b = upcoming_weights(panels, whole, column, block.columns, depth, blocks.depth * blocks.segments);
     kernel.multiply(block);
   };
   multiply_and_finish(kernels, kernel, without_b, blocks, epilogue, first_channel, take);
