@@ -36,6 +36,7 @@ def _arm_columns(arm: Results, peers: Results) -> dict[str, dict[str, float]]:
     cards = {
         "N1, float32": arm_cards.families(arm, peers, N1),
         "N1, float16": arm_cards.families_in_16_bits(arm, peers, N1),
+        "N1, 8 bits": arm_cards.int8_families(arm, peers),
         "V1, bfloat16": arm_cards.families_in_16_bits(arm, peers, V1),
     }
     return {
