@@ -7,7 +7,7 @@ from . import results, summary
 from .arm import scorecards as arm_cards
 from .host import scorecards as host_cards
 from .results import Results
-from .scorecard import render, shortfalls
+from .scorecard import Scorecard, render, shortfalls
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 ALL_TABLES = results.DIRECTORY / "README.md"
@@ -24,19 +24,19 @@ def replace_section(page: str, name: str, text: str) -> str:
     return pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page)
 
 
-def all_tables(host: Results, arm: Results, peers: Results) -> str:
-    modelled, measured = arm_cards.scorecards(arm, arm, peers), host_cards.scorecards(host)
+def _section(title: str, introduction: str, cards: list[Scorecard]) -> str:
+    parts = [f"## {title}", introduction, "### Missed targets, and cases in which a peer is faster", shortfalls(cards)]
+    return "\n\n".join([*parts, render(cards)])
+
+
+def _wall_clock(host: Results) -> str:
     machine = "; ".join(f"{name}: {value}" for name, value in host.machine.items())
-    parts = [
-        _INTRODUCTION,
-        "## Missed targets, and every case in which a peer is faster",
-        shortfalls([*modelled, *measured]),
-        "## Arm, modelled",
-        render(modelled) or "Run `make bench-arm`.",
-        "## Wall clock",
-        f"{machine}.\n\n{render(measured)}" if host.figures else "Run `make bench`.",
-    ]
-    return "\n\n".join(parts) + "\n"
+    return _section(f"Wall clock on {host.machine['CPU']}", f"{machine}.", host_cards.scorecards(host))
+
+
+def all_tables(hosts: list[Results], arm: Results, peers: Results) -> str:
+    modelled = _section("Arm, modelled", "From `make bench-arm`.", arm_cards.scorecards(arm, arm, peers))
+    return "\n\n".join([_INTRODUCTION, modelled, *(_wall_clock(host) for host in hosts if host.figures)]) + "\n"
 
 
 def summarised(page: str, host: Results, arm: Results, peers: Results) -> str:
@@ -54,7 +54,7 @@ def main() -> None:
     from . import chart  # Only the chart needs matplotlib.
 
     host, arm, peers = map(Results.load, (results.HOST, results.ARM, results.ARM_PEERS))
-    ALL_TABLES.write_text(all_tables(host, arm, peers))
+    ALL_TABLES.write_text(all_tables([host, *results.other_hosts()], arm, peers))
     PAGE.write_text(summarised(PAGE.read_text(), host, arm, peers))
     if panels := summary.panels(host, arm, peers):
         chart.draw(panels, PAGE.with_suffix(".png"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 DIRECTORY = Path(__file__).resolve().parent / "results"
@@ -39,6 +40,18 @@ class Results:
 
     def cases(self, suite: str, setting: str) -> dict[str, Figures]:
         return {key[2]: figures for key, figures in self.figures.items() if key[:2] == (suite, setting)}
+
+
+def host_file(cpu: str) -> Path:
+    """`HOST` belongs to the CPU that the manual summarises. Each other CPU gets a file beside it."""
+    if Results.load(HOST).machine.get("CPU", cpu) == cpu:
+        return HOST
+    words = re.findall("[a-z0-9.]+", cpu.lower().replace("(r)", ""))
+    return HOST.with_name(f"host-{'-'.join(words)}.json")
+
+
+def other_hosts() -> list[Results]:
+    return [Results.load(path) for path in sorted(HOST.parent.glob("host-*.json"))]
 
 
 def best(figures: Figures, quantity: str, *excluded: str) -> tuple[float, str]:

@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2], help="for layers and families")
     parser.add_argument("--seconds", type=float, default=1.0, help="to spend on a layer; a model gets six times that")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="for models; fewer are not saved")
-    parser.set_defaults(output=results.HOST)
+    parser.set_defaults(output=results.host_file(info.describe()["CPU"]))
     options = parser.parse_args()
     pairs = selection.chosen(parser, options, CASES)
 

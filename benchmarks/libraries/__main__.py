@@ -34,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.libraries", description=__doc__)
     selection.add_options(parser, [SUITE])
     parser.add_argument("--seconds", type=float, default=10.0, help="to spend timing each program")
-    parser.set_defaults(output=results.HOST)
+    parser.set_defaults(output=results.host_file(info.describe()["CPU"]))
     options = parser.parse_args()
     pairs = selection.chosen(parser, options, {SUITE: list(GOALS)})
 

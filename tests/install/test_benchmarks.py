@@ -17,6 +17,15 @@ def seconds(**times):
     return {who: {"seconds": time} for who, time in times.items()}
 
 
+def test_another_cpu_gets_a_file_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "HOST", tmp_path / "host.json")
+    for cpu in ("Cortex-A76", "Intel(R) Xeon(R) @ 2.00GHz", "Cortex-A76"):
+        Results({"CPU": cpu}, {("gemm", SETTING, "tiny"): seconds(armops=1)}).merge_into(results.host_file(cpu))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["host-intel-xeon-2.00ghz.json", "host.json"]
+    assert Results.load(results.HOST).machine == {"CPU": "Cortex-A76"}
+    assert [each.machine for each in results.other_hosts()] == [{"CPU": "Intel(R) Xeon(R) @ 2.00GHz"}]
+
+
 def test_partial_runs_merge_but_machines_do_not(tmp_path):
     path, first, second = tmp_path / "results.json", ("gemm", SETTING, "tiny"), ("gemm", SETTING, "decode-8")
     Results({"CPU": "a"}, {first: seconds(armops=1), second: seconds(armops=2)}).merge_into(path)
