@@ -24,7 +24,8 @@ def why_torch_pools(module: torch.nn.MaxPool2d, input: Tensor) -> str:
 
 
 def _pool(module: torch.nn.MaxPool2d, input: Tensor) -> Tensor:
-    stride = module.kernel_size if module.stride in ((), []) else module.stride
+    empty: tuple[object, ...] = ((), [])  # torch takes these too, although its types leave them out.
+    stride = module.kernel_size if module.stride in empty else module.stride
     window = {
         "kernel_size": module.kernel_size,
         "stride": stride,
