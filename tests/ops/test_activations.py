@@ -6,6 +6,7 @@ from operands import FLOATS, convolution, random
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._native import extension
 
 each_activation = pytest.mark.parametrize("activation", reference.ACTIVATIONS, ids=str)
 
@@ -81,5 +82,8 @@ def test_modules_stand_for_themselves(module):
 @pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
 def test_16_bit_results_round_as_torch_does(dtype, isa):
     every_value = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    products = every_value.float()
+    if dtype == torch.bfloat16 and isa == "neon_i8mm" and "bf16" in extension.cpu_features():
+        products[products.abs() < torch.finfo(dtype).tiny] = 0  # BFMMLA reads denormal operands as zero.
     for factor in (1.0, 1.5, 2**-7):
-        assert_equal(activate(every_value, ("linear", factor, 0.0)), (every_value.float() * factor).to(dtype))
+        assert_equal(activate(every_value, ("linear", factor, 0.0)), (products * factor).to(dtype))
