@@ -423,6 +423,12 @@ def test_errors_name_a_decoders_cache():
         armops.optimize(Net(lambda m, x, cache: x), (torch.randn(2, 4), DynamicCache()))
 
 
-def test_errors_name_a_lack_of_memory():
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    "allocate",
+    [lambda x: x.new_zeros(2**58), lambda x: armops.gemm(x[:1, :1].expand(2**23, 1), x[:1, :1].expand(1, 2**23))],
+    ids=["torch", "ours"],
+)
+def test_errors_name_a_lack_of_memory(allocate):
     with pytest.raises(torch.OutOfMemoryError, match="ran out of memory"):
-        armops.optimize(Net(lambda m, x: x + x.new_zeros(2**58).sum()), torch.randn(2, 4))
+        armops.optimize(Net(lambda m, x: x + allocate(x).sum()), torch.randn(2, 4))

@@ -12,6 +12,8 @@ WAYS_OUT = (
     "Use torch_armops.accelerate(model), torch.compile(model, backend='armops') or torch_armops.convert(model), "
     "which need no whole graph, or optimize its parts one by one."
 )
+# Plain RuntimeErrors: of torch's allocator, whose wording depends on its build, of C++ and of our operators.
+_FAILED_ALLOCATIONS = ("can't allocate memory", "not enough memory", "bad_alloc", "could not allocate memory")
 
 
 def summary(error: BaseException) -> str:
@@ -21,7 +23,7 @@ def summary(error: BaseException) -> str:
 def raise_if_out_of_memory(error: BaseException) -> None:
     if isinstance(error, torch.OutOfMemoryError):
         raise error
-    if isinstance(error, MemoryError) or "can't allocate memory" in str(error) or "bad_alloc" in str(error):
+    if isinstance(error, MemoryError) or any(words in str(error) for words in _FAILED_ALLOCATIONS):
         raise torch.OutOfMemoryError(
             f"the process ran out of memory while running or preparing the model: {summary(error)}\n"
             "Free some, or pass a smaller example: other batch sizes work all the same."
