@@ -182,7 +182,8 @@ def test_backend_fuses_the_layers_of_a_graph_that_our_runtime_cannot_take(obstac
 
     model = Net(function, conv=conv(4, 4), norm=norm(4), linear=nn.Linear(16, 16))
     model.register_buffer("elsewhere", torch.ones(2, device="meta"))
-    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 4, 8, 16)
+    # With 8 keys, torch 2.13's own compiled flex attention is wrong on AVX2.
+    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 4, 16, 16)
     for change in (lambda: None, model.conv.weight.neg_, lambda: model.norm.running_var[:1].fill_(-model.norm.eps)):
         change()
         torch.testing.assert_close(compiled(x)[0], model(x)[0], rtol=1e-4, atol=1e-4, equal_nan=True)
