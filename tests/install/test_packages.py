@@ -92,7 +92,7 @@ def test_the_wheel_is_abi3_typed_and_small(wheel):
     assert set(re.findall(r"^Requires-Dist: ([^;\n]*)$", metadata, re.MULTILINE)) == {
         "torch>=2.10",
         "numpy",
-        "safetensors",
+        "safetensors>=0.8",
     }
 
 
