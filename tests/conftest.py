@@ -14,6 +14,13 @@ def isa(request):
     return request.param
 
 
+@pytest.fixture
+def jit():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has dropped TorchScript")
+    return torch.jit
+
+
 @pytest.fixture(autouse=True)
 def _isolated():
     """Seeds each test, and undoes its choice of instruction set and thread count."""

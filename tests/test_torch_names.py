@@ -117,9 +117,9 @@ def test_dispatch_modes():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_jit_is_tracing():
+def test_jit_is_tracing(jit):
     seen = []
-    torch.jit.trace(lambda x: (seen.append(_torch.jit_is_tracing()), x + 1)[1], torch.ones(1), check_trace=False)
+    jit.trace(lambda x: (seen.append(_torch.jit_is_tracing()), x + 1)[1], torch.ones(1), check_trace=False)
     assert seen == [True] and not _torch.jit_is_tracing()
 
 

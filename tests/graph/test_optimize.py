@@ -310,6 +310,11 @@ def test_bad_calls(pair):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_model_is_refused(jit):
+    with pytest.raises(TypeError, match="TorchScript"):
+        armops.optimize(jit.script(conv().eval()), (torch.randn(2, 4, 5, 5),))
+
+
 def test_bad_models():
     x = torch.randn(2, 4, 5, 5)
     with pytest.raises(ValueError, match=r"model.1 is in training mode; call model.eval\(\)"):
@@ -323,8 +328,6 @@ def test_bad_models():
     with pytest.raises(RuntimeError, match="changes count on every call"):
         armops.optimize(counter, (x,))
     assert counter.count == 0
-    with pytest.raises(TypeError, match="TorchScript"):
-        armops.optimize(torch.jit.script(conv().eval()), (x,))
     with pytest.raises(TypeError, match="model is a builtin_function"):
         armops.optimize(torch.relu, (x,))
     with pytest.raises(TypeError, match="example_inputs is a int"):

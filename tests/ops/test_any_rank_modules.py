@@ -113,12 +113,12 @@ def test_output_layout_follows_the_kernel_that_torch_would_pick(name, options, c
 @every_class
 class TestDropIn:
     @pytest.mark.filterwarnings("ignore:.*torch.jit")
-    def test_it_can_be_scripted_and_stays_ours(self, name):
+    def test_it_can_be_scripted_and_stays_ours(self, name, jit):
         layer, input = layer_and_input(name, library=nn, stride=2)
         model = nn.Sequential(layer, nn.ReLU())
         expected, file = model(input), io.BytesIO()
-        torch.jit.save(torch.jit.script(armops.convert(model)), file)
-        assert_equal(torch.jit.load(io.BytesIO(file.getvalue()))(input), expected)
+        jit.save(jit.script(armops.convert(model)), file)
+        assert_equal(jit.load(io.BytesIO(file.getvalue()))(input), expected)
         assert "arm::_convolution" in operators_run(model, input)
 
     def test_state_dict_repr_and_pickle(self, name):

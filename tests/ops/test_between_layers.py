@@ -136,12 +136,21 @@ def test_adaptive_pooling(seed):
             assert_close(arm._adaptive_pool(x, mode, size), expected)
 
 
+def torch_fuses_positions():
+    """Only some of torch's builds round a linear resize's source position once, as we do. A long axis shows it."""
+    positions = F.interpolate(torch.arange(458.0)[None, None], size=532, mode="linear").flatten()
+    step = torch.tensor(458 / 532).item()
+    fused = (step * (torch.arange(532).double() + 0.5) - 0.5).float()
+    return torch.equal(positions[290:305], fused[290:305])  # Around 256, where the two roundings differ.
+
+
 @seeded
 def test_resizing(seed):
+    longest = 700 if torch_fuses_positions() else 30
     for rng in cases(seed, 40):
         rank, mode = rng.randint(1, 3), rng.randrange(4)
         dtype = rng.choice(FLOATS if mode >= 2 else [*FLOATS, torch.int8])
-        x = in_any_layout(rng, *image_shape(rng, rank, (700, 30, 6)[rank - 1]), dtype=dtype)
+        x = in_any_layout(rng, *image_shape(rng, rank, (longest, 30, 6)[rank - 1]), dtype=dtype)
         size, scales = [0] * rank, [0.0] * rank
         if rng.random() < 0.5:
             size = [rng.randint(1, 3 * each) for each in x.shape[2:]]

@@ -138,14 +138,18 @@ def test_max_pool(window, ceil_mode):
     assert armops.explain(ours, (image,))[0].algorithm == "pool"
 
 
-def test_max_pool_leaves_indices_gradients_and_scripts_to_torch():
+def test_max_pool_leaves_indices_and_gradients_to_torch():
     x = torch.randn(1, 2, 4, 4, requires_grad=True)
     assert armops.nn.MaxPool2d(2, return_indices=True)(x.detach())[1].dtype == torch.int64
     with torch.enable_grad():
         armops.nn.MaxPool2d(2)(x).sum().backward()
     assert x.grad.sum() == 8
-    assert torch.equal(torch.jit.script(armops.nn.MaxPool2d(2))(x), torch.nn.MaxPool2d(2)(x))
     assert type(armops.restore(armops.nn.MaxPool2d(2))) is torch.nn.MaxPool2d
+
+
+def test_max_pool_can_be_scripted(jit):
+    x = torch.randn(1, 2, 4, 4)
+    assert torch.equal(jit.script(armops.nn.MaxPool2d(2))(x), torch.nn.MaxPool2d(2)(x))
 
 
 def test_linear_can_skip_its_initialisation():

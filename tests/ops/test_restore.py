@@ -53,9 +53,9 @@ def test_restore_takes_our_own_layers_and_leaves_derived_ones():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_restored_model_can_be_scripted():
+def test_restored_model_can_be_scripted(jit):
     model, x = small_model(), torch.randn(2, 3, 5, 6)
-    torch.testing.assert_close(torch.jit.script(armops.restore(armops.convert(copy.deepcopy(model))))(x), model(x))
+    torch.testing.assert_close(jit.script(armops.restore(armops.convert(copy.deepcopy(model))))(x), model(x))
 
 
 @pytest.mark.filterwarnings("ignore")
