@@ -260,12 +260,21 @@ def test_expression_and_symbol():
     traced_sizes(read, torch.ones(5))
 
 
+@pytest.mark.parametrize("pool", [F.max_pool2d, F.avg_pool2d])
+def test_pooling_is_not_tied_to_odd_or_even_sizes(pool):
+    def read(x):
+        pool(x, 2)
+        assert not any("Mod" in str(guard.expr) for guard in _torch.shape_env_of(x.shape[2]).guards)
+
+    traced_sizes(read, torch.ones(2, 3, 8, 10))
+
+
 def test_python_printer():
     def read(x):
         size, spell = x.shape[0], _torch.python_printer()().doprint
         source = spell(_torch.expression_of(torch.sym_max(size // 2, 3) + size % 4))
         assert eval(source, {str(_torch.symbol_of(size)): 11}) == 8
-        assert spell(_torch.expression_of(torch.sym_sqrt(size))).startswith(f"{_torch.PRINTED_SQRT}(")
+        assert spell(_torch.expression_of(torch.sym_sqrt(size))).partition("(")[0] in (_torch.PRINTED_SQRT, "math.sqrt")
 
     traced_sizes(read, torch.ones(5))
 

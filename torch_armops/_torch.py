@@ -180,7 +180,11 @@ EXPORT_LOGGERS = (
     "torch._export.non_strict_utils",
     "torch._subclasses.fake_tensor",
 )
-PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root.
+PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root, unless as math's.
+
+if torch.__version__ < "2.13":
+    # Later versions do this. The original also tests the remainder, which ties a pooling to odd or even sizes.
+    importlib.import_module("torch._meta_registrations").div_rtn = operator.floordiv  # type: ignore[attr-defined]
 
 
 def example_of(size: torch.SymInt | torch.SymFloat) -> int | float | None:

@@ -273,6 +273,8 @@ def arm_quantizer(**options):
 
 
 def pt2e(model, quantizer, data, train=False):
+    if torch.__version__ < "2.11":
+        pytest.skip("torchao's own quantizers find no layers in this torch's graphs")
     from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 
     graph = torch.export.export(copy.deepcopy(model).train(train), data[0], dynamic_shapes=[{0: torch.export.Dim.AUTO}])

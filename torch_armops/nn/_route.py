@@ -24,6 +24,12 @@ def _is_accelerating() -> bool:
     return capture.is_accelerating
 
 
+@_torch.run_while_tracing
+def _is_exporting() -> bool:
+    """Dynamo 2.10 takes a direct call to be true, even under `torch.compile`."""
+    return torch.compiler.is_exporting()
+
+
 def is_rewritten() -> bool:
     """Whether `accelerate` is capturing the call. Its rewrite takes torch's layers, which trace in half the time."""
     return _is_compiling() and _is_accelerating()
@@ -75,7 +81,7 @@ def is_other_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
     if input.dtype != weight.dtype and not torch.is_autocast_enabled("cpu"):
         return False
     if _is_compiling():
-        return type(weight) is Parameter and not torch.compiler.is_exporting()
+        return type(weight) is Parameter and not _is_exporting()
     is_traced = _torch.dispatch_modes() or _torch.jit_is_tracing()
     return type(input) is Tensor and type(weight) in (Parameter, Tensor) and not is_traced
 
