@@ -10,8 +10,8 @@ ArenaLayout lay_out_arena(std::span<const Lifetime> buffers) {
   for (size_t i = 0; i < buffers.size(); ++i) {
     if (buffers[i].bytes && length(buffers[i].times)) by_size.push_back(i);
   }
-  std::stable_sort(by_size.begin(), by_size.end(),
-                   [&](size_t a, size_t b) { return buffers[a].bytes > buffers[b].bytes; });
+  const auto rank = [&](size_t i) { return std::pair(-buffers[i].bytes, i); };
+  std::sort(by_size.begin(), by_size.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
   ArenaLayout layout{std::vector<Index>(buffers.size())};
   for (const size_t i : by_size) {
     const Lifetime& own = buffers[i];

@@ -82,8 +82,8 @@ Dims strides_for_reshape(const Tensor& input, const Dims& sizes) {
       stride = greater(stride, input.sizes[dim] > 1 ? input.strides[dim] : 0);
     return stride;
   };
-  std::stable_sort(groups.begin(), groups.end(),
-                   [&](const Group& a, const Group& b) { return outer_stride(a) > outer_stride(b); });
+  const auto rank = [&](const Group& group) { return std::pair(-outer_stride(group), group.from.begin); };
+  std::sort(groups.begin(), groups.end(), [&](const Group& a, const Group& b) { return rank(a) < rank(b); });
   Dims order;
   for (const Group& group : groups) {
     for (Index dim = group.from.begin; dim < group.from.end; ++dim) order.push_back(dim);

@@ -52,7 +52,8 @@ class Recorder {
   Program program(const std::vector<Index>& outputs, std::vector<Array>& given) const {
     std::vector<Index> order(arrays_.size()), numbers(arrays_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return kinds_[a] < kinds_[b]; });
+    std::sort(order.begin(), order.end(),
+              [&](Index a, Index b) { return std::pair(kinds_[a], a) < std::pair(kinds_[b], b); });
     for (size_t i = 0; i < order.size(); ++i) {
       numbers[order[i]] = Index(i);
       if (kinds_[order[i]] != kNode) given.push_back(arrays_[order[i]]);

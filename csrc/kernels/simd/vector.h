@@ -28,6 +28,10 @@ using Scalar = std::remove_cvref_t<decltype(V{}[0])>;
 template <class V>
 constexpr int kLanesOf = sizeof(V) / sizeof(Scalar<V>);
 
+// Defined where kMultipliesByLane is set. Elsewhere Clang wants the name even in a branch that it discards.
+template <int Lane, class V>
+V multiply_add_lane(V a, V b, V sum) = delete;
+
 // Calls body(i) with each i below N as a compile-time constant.
 template <int N, class Body>
 ARMOPS_INLINE void unroll(Body body) {

@@ -4,25 +4,10 @@
 namespace armops {
 namespace {
 
-struct Mean {
-  using V = F32;
-  static constexpr float kStart = 0;
-  ARMOPS_INLINE static V join(V a, V b) { return a + b; }
-  ARMOPS_INLINE static V finish(V total, float scale) { return total * scale; }
-};
-
 struct LargestFloat {
   using V = Real;
   static constexpr float kStart = -kInfinity;
   ARMOPS_INLINE static V join(V a, V b) { return maximum(a, b); }
-  ARMOPS_INLINE static V finish(V total, float) { return total; }
-};
-
-template <class T>
-struct LargestByte {
-  typedef T V __attribute__((vector_size(sizeof(Bytes))));
-  static constexpr T kStart = std::is_signed_v<T> ? -128 : 0;
-  ARMOPS_INLINE static V join(V a, V b) { return a > b ? a : b; }
   ARMOPS_INLINE static V finish(V total, float) { return total; }
 };
 
@@ -90,10 +75,27 @@ void pool(const PoolRowArgs& args) {
   with_constant<3>(args.row_count, [&](auto rows) { pool_rows<Kind, rows>(args); });
 }
 
-inline void largest(const PoolRowArgs& args) {
+#ifndef ARMOPS_NEON_HALF
+struct Mean {
+  using V = F32;
+  static constexpr float kStart = 0;
+  ARMOPS_INLINE static V join(V a, V b) { return a + b; }
+  ARMOPS_INLINE static V finish(V total, float scale) { return total * scale; }
+};
+
+template <class T>
+struct LargestByte {
+  typedef T V __attribute__((vector_size(sizeof(Bytes))));
+  static constexpr T kStart = std::is_signed_v<T> ? -128 : 0;
+  ARMOPS_INLINE static V join(V a, V b) { return a > b ? a : b; }
+  ARMOPS_INLINE static V finish(V total, float) { return total; }
+};
+
+void largest(const PoolRowArgs& args) {
   if (args.type == kRealType) return pool<LargestFloat>(args);
   args.type == DType::kInt8 ? pool<LargestByte<int8_t>>(args) : pool<LargestByte<uint8_t>>(args);
 }
+#endif
 
 }  // namespace
 
