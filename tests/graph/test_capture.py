@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import io
 import os
 import random
@@ -59,6 +60,22 @@ def tapped(read):
 def test_features_stored_through_a_closure():
     model = tapped(lambda m: m.seen["mid"])
     model.conv.register_forward_hook(lambda layer, args, y: model.seen.update(mid=y))
+    assert_frozen(model)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda store: functools.partial(store),
+        lambda store: functools.partial(lambda call, y: call(y), store),
+        lambda store: functools.partial(lambda y, calls: calls[0](y), calls=(store,)),
+        lambda store: functools.partial(lambda calls, y: calls[0](y), [store]),
+    ],
+    ids=["function", "argument", "tuple", "list"],
+)
+def test_features_stored_through_a_closure_in_a_container(hold):
+    model = Net(lambda m, x: (m.store(m.conv(x)), m.seen["mid"])[1], conv=conv(), seen={})
+    model.store = hold(lambda y: model.seen.update(mid=y))
     assert_frozen(model)
 
 

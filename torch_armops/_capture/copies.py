@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import operator
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -153,7 +154,7 @@ class _Functions:
         """Comes after the model's own copy, which the functions refer to and are part of."""
 
         def own(thing: Any) -> Any:
-            return copy.deepcopy(thing, self._memo) if self._refers(thing) else thing
+            return self._swapped(copy.deepcopy(thing, self._memo)) if self._refers(thing) else thing
 
         for cell, copied_cell in self._cells.values():
             copied_cell.cell_contents = own(cell.cell_contents)
@@ -164,6 +165,29 @@ class _Functions:
             copied.__kwdefaults__ = {name: own(x) for name, x in (function.__kwdefaults__ or {}).items()}
             vars(copied).update({name: own(x) for name, x in vars(function).items()})
             copied.__globals__.update({name: own(function.__globals__[name]) for name in self._globals_of(function)})
+        if self._copies or self._methods:
+            for made in list(self._memo.values()):
+                self._swap_within(made)
+
+    def _swapped(self, thing: Any) -> Any:
+        """From Python 3.14, deepcopy keeps a function even if the memo has a copy of it."""
+        if type(thing) is tuple:
+            parts = tuple(map(self._swapped, thing))
+            return thing if all(map(operator.is_, parts, thing)) else parts
+        is_function = isinstance(thing, (types.FunctionType, types.BuiltinFunctionType))
+        return self._memo.get(id(thing), thing) if is_function else thing
+
+    def _swap_within(self, made: Any) -> None:
+        if isinstance(made, Tensor):  # It may be the user's own.
+            return
+        if isinstance(made, functools.partial):
+            parts = self._swapped(made.func), self._swapped(made.args), made.keywords, vars(made)
+            made.__setstate__(parts)  # type: ignore[attr-defined]
+        for holder in (made, getattr(made, "__dict__", None)):
+            if isinstance(holder, (dict, list)):
+                for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                    if (swapped := self._swapped(item)) is not item:
+                        holder[key] = swapped
 
 
 def _names_in(code: types.CodeType) -> set[str]:
