@@ -147,7 +147,7 @@ def test_outputs_have_the_strides_of_a_path_that_export_does_not_take():
     assert_matches(optimized(model, torch.randn(1, 5, 4)), model, torch.randn(3, 6, 4))
 
 
-@pytest.mark.skipif(torch.__version__ < "2.11", reason="its profiler gives no strides")
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="its profiler gives no strides")
 def test_tokens_become_a_channels_last_image():
     def function(m, x):
         image = m.linear(x).transpose(1, 2).reshape(x.shape[0], -1, 3, 5)

@@ -273,7 +273,7 @@ def arm_quantizer(**options):
 
 
 def pt2e(model, quantizer, data, train=False):
-    if torch.__version__ < "2.11":
+    if torch.__version__ < "2.13":
         pytest.skip("torchao's own quantizers find no layers in this torch's graphs")
     from torchao.quantization.pt2e import move_exported_model_to_eval, quantize_pt2e
 
