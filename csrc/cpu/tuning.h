@@ -56,10 +56,10 @@ constexpr double kBlasMargin = 1.5;
 
 // With no more rows than this, a layer waits for its weights, so it repays widening them from 16 bits on each call.
 constexpr Index kWidenedRows = 8;
-// With fewer, a widened block's product is too short to hide the prefetching of the next.
-constexpr Index kMinRowsToPrefetchWidened = 5;
-// The block that is widened at a time. For those few rows it stays in L1, and for more in L2.
-constexpr Index kWidenedColumns = 128, kWidenedDepth = 32, kDeepWidenedDepth = 256;
+// With more than this, widening a block once beats widening it in registers for each tile of rows.
+constexpr Index kRowsWidenedInRegisters = 24;
+// Such a block stays in L2.
+constexpr Index kWidenedColumns = 128, kWidenedDepth = 256;
 // Sums that are not yet of the output's type take this many columns at a time.
 constexpr Index kStagedSumColumns = 128;
 // Rows that are rounded or rearranged for the kernel stay in L2 while every column passes, but are no fewer than this.

@@ -17,6 +17,12 @@ struct FoursKernels {
   void (*widen)(const void* panel, Index depth, float* plain);
 };
 
+// The float32 kernel on plain 16-bit panels, whose strides count 16-bit elements.
+struct WideningKernels {
+  void (*from_float16)(const GemmArgs&);
+  void (*from_bfloat16)(const GemmArgs&);
+};
+
 struct HalfFinish {
   // On float16 values. Returns false, with nothing done, for what needs float32's range or accuracy.
   bool (*finish)(const FinishArgs&);

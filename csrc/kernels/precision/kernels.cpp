@@ -1,6 +1,7 @@
 #include "kernels/simd/target.h"
 // The kernels are written over that header.
 #include "kernels/precision/contract.h"
+#include "kernels/precision/widening.h"
 
 namespace armops {
 namespace {
@@ -35,5 +36,6 @@ void widen_fours(const void* panel, Index depth, float* plain) {
 }  // namespace
 
 ARMOPS_EXPORT(FoursKernels, (FoursKernels{group, widen_fours}))
+ARMOPS_EXPORT(WideningKernels, (WideningKernels{widening_gemm<Float16>, widening_gemm<BFloat16>}))
 
 }  // namespace armops

@@ -21,6 +21,17 @@ void multiply_and_finish(const Kernels& kernels, const GemmKernel& kernel, const
   multiply_in_blocks(kernel, args, blocks, [](GemmArgs&, Index, Index) {}, take, finish);
 }
 
+// Points a block, which has those rows of b from that column on, at its own 16-bit panels and at the next block's.
+GemmArgs on_panels(GemmArgs block, const Matrix& panels, const GemmArgs& whole, Index column, Range depth) {
+  block.b = offset(panels, column / kPanel, depth.begin * kPanel).data;
+  if (depth.end < whole.segments * whole.depth) {
+    block.next_b = offset(panels, column / kPanel, depth.end * kPanel).data;
+  } else if (column + block.columns < whole.columns) {
+    block.next_b = offset(panels, (column + block.columns) / kPanel, 0).data;
+  }
+  return block;
+}
+
 // What the kernel should prefetch while it multiplies a widened block. It can only fetch a run of adjacent bytes, as
 // many as that block has, so the panels take turns. After its last turn, each gives way to the next block's.
 const void* upcoming_weights(const Matrix& panels, const GemmArgs& whole, Index column, Index columns, Range depth,
@@ -45,11 +56,20 @@ void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& 
 void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const GemmArgs& whole,
                       const Epilogue& epilogue, Index first_channel, std::byte* scratch) {
   GemmKernel kernel = kernels.single->gemm;
-  kernel.max_depth = whole.rows <= tuning::kWidenedRows ? tuning::kWidenedDepth : tuning::kDeepWidenedDepth;
+  const bool in_registers = weights.packing == Packing::kOwnType && whole.rows <= tuning::kRowsWidenedInRegisters;
+  if (!in_registers) kernel.max_depth = tuning::kWidenedDepth;
   const Blocks blocks = Blocks(kernel, kernels.caches, whole).of_all_rows(whole, tuning::kWidenedColumns);
   GemmArgs without_b = whole;
   without_b.b = without_b.next_b = nullptr;
   const Matrix panels{static_cast<std::byte*>(const_cast<void*>(whole.b)), weights.type, whole.panel_stride, 1};
+  if (in_registers) {
+    const WideningKernels& widening = table_for<WideningKernels>(kernels.vectors);
+    const auto chosen = weights.type == DType::kFloat16 ? widening.from_float16 : widening.from_bfloat16;
+    const auto take = [&](const GemmArgs& block, Index column, Range depth) {
+      chosen(on_panels(block, panels, whole, column, depth));
+    };
+    return multiply_and_finish(kernels, kernel, without_b, blocks, epilogue, first_channel, take);
+  }
   const Index step = weights.packing == Packing::kFours ? kFour : 1;
   const auto take = [&](GemmArgs block, Index column, Range depth) {
     const Range rows{round_down(depth.begin, step), round_up(depth.end, step)};
@@ -63,8 +83,7 @@ void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const 
     }
     block.b = offset(to, 0, (depth.begin - rows.begin) * kPanel).data;
     block.panel_stride = to.row_stride;
-    if (whole.rows >= tuning::kMinRowsToPrefetchWidened)
-      block.next_b = upcoming_weights(panels, whole, column, block.columns, depth, blocks.depth * blocks.segments);
+    block.next_b = upcoming_weights(panels, whole, column, block.columns, depth, blocks.depth * blocks.segments);
     kernel.multiply(block);
   };
   multiply_and_finish(kernels, kernel, without_b, blocks, epilogue, first_channel, take);

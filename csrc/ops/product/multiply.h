@@ -10,9 +10,9 @@ namespace armops {
 void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Epilogue& epilogue,
               Index first_channel = 0);
 
-// The same in float32, from 16-bit panels, which it widens a block at a time.
+// The same in float32, from 16-bit panels, which it widens as it goes.
 void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const GemmArgs& whole,
                       const Epilogue& epilogue, Index first_channel, std::byte* scratch);
-constexpr Index kWidenedBytes = tuning::kWidenedColumns * (tuning::kDeepWidenedDepth + 2 * kFour) * sizeof(float);
+constexpr Index kWidenedBytes = tuning::kWidenedColumns * (tuning::kWidenedDepth + 2 * kFour) * sizeof(float);
 
 }  // namespace armops
