@@ -246,3 +246,15 @@ def test_a_precision_that_conflicts_with_the_model_is_refused(dtype, precision):
 def test_a_float16_model_with_a_float32_example_is_refused():
     with pytest.raises(RuntimeError, match="The model is float16, but an example input is float32"):
         armops.optimize(Classifier().half(), (torch.randn(1, 3, 16, 16),))
+
+
+@each_precision
+def test_narrow_weights_serve_any_number_of_rows(precision, isa):
+    """Several blocks of columns and of the depth, each with a remainder. Small integers make every sum exact."""
+    model = nn.Linear(1301, 219).eval().requires_grad_(False)
+    for weight in model.parameters():
+        weight.copy_(torch.randint_like(weight, -1, 2))
+    fast = armops.optimize(model, (torch.randn(2, 1301),), precision=precision)
+    for rows in [*range(2, 15), 24, 25, 1]:
+        x = torch.randint(-1, 2, (rows, 1301)).float()
+        assert torch.equal(fast(x), model(x))
