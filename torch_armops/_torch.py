@@ -180,7 +180,7 @@ EXPORT_LOGGERS = (
     "torch._export.non_strict_utils",
     "torch._subclasses.fake_tensor",
 )
-PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root, unless as math's.
+PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root. Older versions write math.sqrt.
 
 if torch.__version__ < "2.13":
     # Later versions do this. The original also tests the remainder, which ties a pooling to odd or even sizes.

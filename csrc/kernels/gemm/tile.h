@@ -35,7 +35,27 @@ struct GemmTile {
   static constexpr int kFitting = lesser(kAdjacent, kRegisters - Rows * (Vectors + 1));
   static constexpr int kLoadedTogether = Vectors % kFitting ? 1 : kFitting;
 
-  // Adds `Steps` steps, with each value of a repeated across a vector.
+  ARMOPS_INLINE static void start(V (&sums)[Rows][Vectors], const GemmArgs& args, Index column) {
+    const T* bias = static_cast<const T*>(args.bias);
+    ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const V first = bias ? load<V>(bias + column + v * kWidth) : V{};
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = first;
+    }
+  }
+
+  // Adds step k, with each value of a repeated across a vector.
+  ARMOPS_INLINE static void add_step(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k,
+                                     const V (&weights)[Vectors]) {
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+      const V value = splat<V>(load<T>(a[r] + k));
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = multiply_add_in_place(value, weights[v], sums[r][v]);
+        settle(sums[r][v]);
+      }
+    }
+  }
+
+  // Adds `Steps` such steps.
   template <int Steps>
   ARMOPS_INLINE static void add_repeated(V (&sums)[Rows][Vectors], const T* const (&a)[Rows], Index k, const T* b,
                                          Index panel_stride) {
@@ -45,13 +65,7 @@ struct GemmTile {
       V weights[Vectors];
       ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] =
           load<V>(panels[v * kWidth / kPanel] + i * kPanel + v * kWidth % kPanel);
-      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
-        const V value = splat<V>(load<T>(a[r] + k + i));
-        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = multiply_add_in_place(value, weights[v], sums[r][v]);
-          settle(sums[r][v]);
-        }
-      }
+      add_step(sums, a, k + i, weights);
     }
   }
 
@@ -141,11 +155,7 @@ struct GemmTile {
   [[gnu::noinline]] static Index make_tiles(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
     do {
       V sums[Rows][Vectors];
-      const T* bias = static_cast<const T*>(args.bias);
-      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const V start = bias ? load<V>(bias + column + v * kWidth) : V{};
-        ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
-      }
+      start(sums, args, column);
       if (args.c_is_cold) {
         prefetch_tile(args.c, args.c_stride, row, column);
         if (args.addend) prefetch_tile(args.addend, args.addend_stride, row, column);

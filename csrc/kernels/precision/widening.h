@@ -13,10 +13,7 @@ template <class Format, int Rows, int Vectors>
   using Tile = GemmTile<F32, Rows, Vectors, true>;
   constexpr int kLineSteps = kCacheLine / (kPanel * sizeof(uint16_t));
   F32 sums[Rows][Vectors];
-  ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-    const F32 start = args.bias ? load<F32>(static_cast<const float*>(args.bias) + column + v * kLanes) : F32{};
-    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
-  }
+  Tile::start(sums, args, column);
   const Index depth = args.depth, stride = args.panel_stride, first = column / kPanel * stride + column % kPanel;
   const uint16_t* b = static_cast<const uint16_t*>(args.b) + first;
   // Each turn prefetches its share of the next block.
@@ -31,13 +28,7 @@ template <class Format, int Rows, int Vectors>
       ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
         weights[v] = Format::read(b + v / kPanelVectors * stride + v % kPanelVectors * kLanes, kLanes);
       }
-      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
-        const F32 value = splat<F32>(load<float>(a[r] + k));
-        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = multiply_add_in_place(value, weights[v], sums[r][v]);
-          settle(sums[r][v]);
-        }
-      }
+      Tile::add_step(sums, a, k, weights);
       advance(b, kPanel);
     };
     Index k = 0;
