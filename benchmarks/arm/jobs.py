@@ -1,7 +1,6 @@
 """Builds the jobs of each suite on the host, where references, exports and calibration are cheap."""
 
 import tempfile
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -154,7 +153,7 @@ def _int8_model(name: str, peers: bool) -> Jobs:
 
     if peers:
         return {}
-    small = armops.quantize(models.load(name)[0], photographs.batches(photographs.CALIBRATION))
+    small = armops.quantize(models.load(name)[0], photographs.batches(photographs.CALIBRATION), tolerance=None)
     input = photographs.load(photographs.CAT)
     # 8-bit results are the same on every instruction set, so the host's are the reference.
     return _frozen(small, input, small(input).detach())
@@ -164,9 +163,7 @@ def _int8_family(name: str, peers: bool) -> Jobs:
     if peers:
         return {}
     model, input = families.load(name)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the 8-bit module's outputs")  # Random networks amplify rounding.
-        small = armops.quantize(model, [(input,)], fixed_size=True)
+    small = armops.quantize(model, [(input,)], fixed_size=True, tolerance=None)  # Random networks amplify rounding.
     return _frozen(small, input, small(input).detach())
 
 

@@ -1,7 +1,6 @@
 """What 8 bits cost trained models, on photographs that calibration has not seen."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 
 import torch
@@ -37,9 +36,7 @@ def share_in_8_bits(module: nn.Module, view: Tensor) -> float:
 
 def _our_modules(name: str, model: nn.Module) -> dict[str, nn.Module]:
     calibration = photographs.batches(photographs.CALIBRATION)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the 8-bit module's outputs")  # The table says as much.
-        modules = {OURS: armops.quantize(model, calibration, fixed_size=True)}
+    modules = {OURS: armops.quantize(model, calibration, fixed_size=True)}
     modules["tolerance"] = armops.quantize(model, calibration, fixed_size=True, tolerance=TOLERANCE)
     if name not in trained.CLASSIFIERS:
         modules["dynamic"] = armops.quantize(model, calibration, dynamic=True, fixed_size=True)

@@ -3,7 +3,6 @@
 import functools
 import gc
 import time
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -23,7 +22,7 @@ def _contenders(model: nn.Module, input: Tensor) -> dict[str, Callable[[], objec
         "export": lambda: torch.export.export(model, (input,), strict=False),
         "optimize": lambda: armops.optimize(model, (input,)),
         "fixed": lambda: armops.optimize(model, (input,), fixed_size=True),
-        "quantize": lambda: armops.quantize(model, [(input,)]),
+        "quantize": lambda: armops.quantize(model, [(input,)], tolerance=None),  # Random networks amplify rounding.
     }
 
 
@@ -44,8 +43,6 @@ def time_capture(name: str) -> Figures:
     """Export's best round counts, and our first, since SymPy remembers the sizes that it has met."""
     _import_everything()
     calls = _contenders(*families.load(name))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the 8-bit module's outputs")  # Random networks amplify rounding.
-        times = {who: _seconds(call) for who, call in calls.items()}
+    times = {who: _seconds(call) for who, call in calls.items()}
     export = min(times.pop("export"), *[_seconds(calls["export"]) for _ in range(_ROUNDS)])
     return {OURS: times, "export": {"seconds": export}}

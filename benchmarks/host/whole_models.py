@@ -76,7 +76,7 @@ def _accuracy(who: str, logits: Tensor, expected: Tensor) -> dict[str, float]:
 def time_int8(name: str, seconds: float, peers: Sequence[str]) -> Figures:
     model, input = models.load(name)
     calibration = photographs.batches(photographs.CALIBRATION)
-    modules = {OURS: armops.quantize(model, calibration), "float32": armops.optimize(model, (input,))}
+    modules = {OURS: armops.quantize(model, calibration, tolerance=None), "float32": armops.optimize(model, (input,))}
     contenders: dict[str, Model] = {**modules}
     sizes = {who: _saved_bytes(module) for who, module in modules.items()}
     if "onnxruntime" in peers:

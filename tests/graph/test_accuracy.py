@@ -1,8 +1,11 @@
-"""`compare`, and `quantize`'s tolerance and warning."""
+"""`compare`, and `quantize`'s tolerance."""
 
+import collections
 import copy
+import dataclasses
+import inspect
 import math
-import warnings
+import weakref
 
 import pytest
 import torch
@@ -11,9 +14,8 @@ from graph_helpers import Classifier, Net, assert_matches, conv
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._api import similarity
-
-pytestmark = pytest.mark.filterwarnings("ignore:the 8-bit module's outputs")
+from torch_armops._api import quantize, similarity
+from torch_armops._api.batches import counted
 
 
 def with_outlier(layer=lambda: nn.Linear(16, 16)):
@@ -30,8 +32,8 @@ def batches(*shape, count=3):
 
 
 @torch.no_grad()
-def cosines(model, module, data):
-    return [float(F.cosine_similarity(module(*x).flatten(), model(*x).flatten(), 0)) for x in data]
+def errors(model, module, data):
+    return [float(F.mse_loss(module(*x), model(*x)) / (2 * model(*x).var(correction=0))) for x in data]
 
 
 def arithmetic(module, batch):
@@ -43,10 +45,7 @@ def arithmetic(module, batch):
 def spoilt():
     torch.manual_seed(0)
     model, data = with_outlier(), batches(32, 16)
-    with pytest.warns(UserWarning, match=r"cosine of only 0\.\d+ .*tolerance=0\.01") as caught:
-        small = armops.quantize(model, iter(data))
-    assert [each.filename for each in caught if "cosine" in str(each.message)] == [__file__]
-    return model, small, data
+    return model, armops.quantize(model, iter(data), tolerance=None), data
 
 
 @torch.no_grad()
@@ -54,8 +53,9 @@ def test_compare_measures_the_outputs(spoilt):
     model, small, data = spoilt
     report = armops.compare(model, small, iter(data))
     results, expected = [torch.cat([each(*x) for x in data]) for each in (small, model)]
-    assert report.cosine == pytest.approx(sum(cosines(model, small, data)) / 3, abs=1e-5)
-    assert report.worst_cosine == pytest.approx(min(cosines(model, small, data)), abs=1e-5)
+    assert report.error == pytest.approx(sum(errors(model, small, data)) / 3, rel=1e-4)
+    assert report.worst_error == pytest.approx(max(errors(model, small, data)), rel=1e-4)
+    assert (report.cosine, report.worst_cosine) == (1 - report.error, 1 - report.worst_error)
     assert report.largest_error == pytest.approx(float((results - expected).abs().max()))
     assert report.top1_agreement == pytest.approx(float((results.argmax(1) == expected.argmax(1)).float().mean()))
     assert all(text in str(report) for text in (f"{report.cosine:.5f}", "largest error", "top-1", "int8"))
@@ -82,7 +82,7 @@ def test_compare_follows_a_sum_that_8_bits_keep_apart(activation):
         torch.randn(2, 32, 8),
     )
     x[..., 0], model.first.weight.data[:, 0] = 100, 0
-    first, last = armops.compare(model, armops.quantize(model, [(x, y)]), [(x, y)])
+    first, last = armops.compare(model, armops.quantize(model, [(x, y)], tolerance=None), [(x, y)])
     assert first.share > 0.9 > last.share > 0
 
 
@@ -119,26 +119,116 @@ def test_compare_refuses_bad_arguments(spoilt):
 
 
 @pytest.mark.parametrize(
-    ("results", "expected", "cosine"),
+    ("results", "expected", "error"),
     [
-        ([[1.0, -math.inf, math.nan]], [[2.0, -math.inf, math.nan]], 1),
-        ([[1.0, math.nan]], [[1.0, 1.0]], 0),
-        ([[0.0, 0.0]], [[0.0, 0.0]], 1),
-        ([[0.0, 0.0]], [[1.0, 0.0]], 0),
-        ([[1e9, 0.0], [1e-30, 1e-30]], [[1e9, 0.0], [1e-30, 0.0]], 0.5**0.5),
-        ([[1, 2, 3, 4]], [[1, 2, 3, 9]], 0.75),
-        ([[1.0, 2.0]], [[1.0]], 0),
+        ([[1.0, -2.0]], [[1.0, -1.0]], 0.25),
+        ([[101.0, 98.0]], [[101.0, 99.0]], 0.25),
+        ([[1.0, -2.0, -math.inf, math.nan, -1e9]], [[1.0, -1.0, -math.inf, math.nan, -1e9]], 0.25),
+        ([[1.0, math.nan]], [[1.0, 1.0]], math.inf),
+        ([[0.0, 0.0]], [[0.0, 0.0]], 0),
+        ([[0.0, 1.0]], [[0.0, 0.0]], math.inf),
+        ([[3.0]], [[2.0]], 0.125),
+        ([[1.0, 1.0]], [[1.0, 1.0000001]], 0),
+        ([[1e3, 0.0], [1e-30, -2e-30]], [[1e3, 0.0], [1e-30, -1e-30]], 0.25),
+        ([[1, 2, 3, 4]], [[1, 2, 3, 9]], 0.25),
+        ([[1.0, 2.0]], [[1.0]], 1),
+        ([[]], [[]], 0),
     ],
 )
-def test_cosine(results, expected, cosine):
-    assert similarity.cosine([*map(torch.tensor, results)], [*map(torch.tensor, expected)]) == pytest.approx(cosine)
+def test_error(results, expected, error):
+    found = similarity.differences(*[counted([*map(torch.tensor, each)], None) for each in (results, expected)])
+    assert similarity.worst_output(found, {}).error == pytest.approx(error)
+
+
+def regressor():
+    """It reads a pressure in pascals beside two small readings, and predicts a temperature."""
+    model, units = nn.Sequential(nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 1)).eval(), torch.tensor([1e5, 1, 1])
+    model[0].weight.data /= units
+    model[2].bias.data += 20
+    return model, torch.randn(256, 3) * units
+
+
+@pytest.mark.parametrize(("dynamic", "rows"), [(True, 256), (False, 256), (False, 1)])
+@torch.no_grad()
+def test_the_default_keeps_a_signal_that_an_offset_dwarfs(dynamic, rows):
+    model, x = regressor()
+    data = list(x.split(rows))[:32]
+    noise = armops.quantize(model, data, dynamic=dynamic, tolerance=None)
+    assert F.cosine_similarity(noise(x), model(x), 0) > 0.9999 and armops.compare(model, noise, data).error > 0.1
+    assert max(errors(model, armops.quantize(model, data, dynamic=dynamic), [(x,)])) < 0.02
+
+
+@pytest.mark.parametrize("disguise", [lambda y: y + 1000, lambda y: F.pad(y, (0, 1), value=-1e9)])
+def test_the_default_sees_noise_in_logits(disguise):
+    model, data = Net(lambda m, x: disguise(m.layers(x)), layers=with_outlier()), batches(32, 16)
+    small = armops.quantize(model, data)
+    assert arithmetic(small, data[0]) == {"layers.4": "float: to meet the tolerance"}
+    assert armops.compare(model, small, data).top1_agreement > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "held", "read"),
+    [({}, 8, 12), ({"dynamic": True}, 1, 1), ({"tolerance": 0.05}, 12, 12), ({"tolerance": None}, 0, 12)],
+)
+def test_an_accurate_model_pays_one_comparison(options, held, read, monkeypatch):
+    def loader():
+        for _ in range(12):
+            given.append(weakref.ref(x := torch.randn(32, 16)))
+            assert sum(each() is not None for each in given) <= 3
+            yield x
+
+    def freeze(*args):
+        built.append(real(*args))
+        return built[-1]
+
+    given, built, judged, real = [], [], [], quantize.freeze
+    monkeypatch.setattr(quantize, "freeze", freeze)
+    small = armops.quantize(nn.Linear(16, 4).eval(), loader(), outputs=lambda y: judged.append(1) or y, **options)
+    assert (len(given), len(judged), built) == (read, 2 * held, [small])
+    assert inspect.signature(armops.quantize).parameters["tolerance"].default == 0.05
+
+
+Pair = collections.namedtuple("Pair", "x bad")
+
+
+@dataclasses.dataclass
+class Heads:
+    good: torch.Tensor
+    others: dict
+
+
+def test_outputs_chooses_what_counts(tmp_path):
+    def function(m, x):
+        return Heads(m.good(x), {"pair": Pair(x + 1, m.bad(x))})
+
+    model, data = Net(function, good=nn.Linear(16, 16), bad=with_outlier()), batches(32, 16)
+    assert arithmetic(armops.quantize(model, data), data[0]) == {"bad.4": "float: to meet the tolerance"}
+    small = armops.quantize(model, data, outputs=lambda y: y.good)
+    assert arithmetic(small, data[0]) == {}
+    armops.save(small, tmp_path / "small")
+    for module in (small, armops.load(tmp_path / "small")):
+        report = armops.compare(model, module, data)
+        assert report.worst_error > 0.1 and report.worst_output == "output.others['pair'].bad"
+        report = armops.compare(model, module, data, outputs=lambda y: y.good)
+        assert report.worst_error < 1e-3 and report.worst_output == "output.good"
+        assert [row.name for row in report if row.share] == ["good"]
+    with pytest.raises(TypeError, match="outputs is 0; it must be None, or a function"):
+        armops.quantize(model, data, outputs=0)
+    with pytest.raises(TypeError, match="outputs returned a float; it must return a tensor"):
+        armops.compare(model, small, data, outputs=lambda y: y.good.sum().item())
+
+
+def test_results_that_are_left_in_the_arguments_count():
+    model = Net(lambda m, batch: batch.update(y=m.layers(batch["x"])), layers=with_outlier())
+    data = [({"x": x},) for (x,) in batches(32, 16)]
+    assert arithmetic(armops.quantize(model, data), data[0]) == {"layers.4": "float: to meet the tolerance"}
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tolerance_moves_only_the_layer_that_hurts(dynamic):
     model, data = with_outlier(), batches(32, 16)
     small = armops.quantize(model, iter(data), dynamic=dynamic, tolerance=0.01)
-    assert min(cosines(model, small, data)) >= 0.99
+    assert max(errors(model, small, data)) <= 0.01
     assert arithmetic(small, data[0]) == {"4": "float: to meet the tolerance"}
 
 
@@ -147,7 +237,7 @@ def test_tolerance_prefers_a_scale_for_each_row():
     model = nn.Sequential(nn.Linear(16, 16, bias=False), nn.LayerNorm(16, eps=1e-12), nn.Linear(16, 16)).eval()
     data = [(x * torch.logspace(-3, 0, 32)[:, None],) for (x,) in batches(32, 16)]
     small = armops.quantize(model, data, tolerance=0.01)
-    assert min(cosines(model, small, data)) >= 0.99
+    assert max(errors(model, small, data)) <= 0.01
     assert arithmetic(small, data[0]) == {"0": "a scale for each row: to meet the tolerance"}
 
 
@@ -156,15 +246,13 @@ def test_tolerance_holds_at_every_size():
     model = Net(lambda m, x: m.layers(x[..., : int(x.shape[3])]), layers=layers)
     data = [*batches(2, 8, 6, 6, count=2), *batches(2, 8, 6, 7, count=1)]
     small = armops.quantize(model, data, skip=["layers.0"], tolerance=0.01)
-    assert min(cosines(model, small, [*data, (x := torch.randn(2, 8, 6, 9),)])) >= 0.99
+    assert max(errors(model, small, [*data, (x := torch.randn(2, 8, 6, 9),)])) <= 0.01
     assert arithmetic(small, x) == {"layers.0": "float: named in skip", "layers.4": "float: to meet the tolerance"}
 
 
-def test_a_model_that_is_accurate_gets_no_warning_and_no_exception():
+def test_a_model_that_is_accurate_gets_no_exception():
     model, data = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 4)).eval(), batches(32, 16)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "the 8-bit")
-        plain = armops.quantize(model, data)
+    plain = armops.quantize(model, data, tolerance=None)
     assert_matches(armops.quantize(model, data, tolerance=0.01), plain, *data[0], tolerance=0)
 
 
@@ -200,7 +288,7 @@ def test_fixed_size():
 
 def test_a_tolerance_that_cannot_be_met():
     model, data = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 4)).eval(), batches(32, 16)
-    with pytest.raises(ValueError, match=r"tolerance is 1e-09, which cannot be met .* Raise it"):
+    with pytest.raises(ValueError, match=r"tolerance is 1e-09, which cannot be met .* output has an error .* Raise it"):
         armops.quantize(model, data, tolerance=1e-9)
     for tolerance in (0, -0.1, 1, True, math.nan):
         with pytest.raises(ValueError, match=f"tolerance is {tolerance}; it must be None, or a number between 0 and 1"):

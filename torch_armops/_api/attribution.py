@@ -21,9 +21,11 @@ from .._runtime.frozen import FrozenModule
 from .._runtime.program import compile_body
 from .._runtime.saving.weights import type_of
 from .._runtime.steps import Body, Step, find_operator
-from .similarity import Batch, as_vector, measured
+from .batches import Batch, Outputs, Selector, counted
+from .similarity import differences
 
 _RESHAPES = ("aten.reshape.default", "aten.squeeze.dim", "operator:getitem")
+_LARGEST_CHANGE = 1e6  # For a layer that brings NaN, since infinities have no shares.
 
 
 @dataclasses.dataclass
@@ -31,7 +33,7 @@ class LayerError:
     step: Step  # The reference's.
     dtype: torch.dtype | None = None  # Of the module's weights, or None if it has no such layer.
     reason: str = ""
-    error: float = 0.0  # Squared, relative to the outputs, and a mean over the batches.
+    error: float = 0.0  # As in similarity.py: a sum over the outputs, and a mean over the batches.
 
 
 def _layers(body: Body) -> dict[tuple[str, str, int], int]:
@@ -68,19 +70,26 @@ class _Stepper:
     """Runs a module's program for a batch, with `visit(index, operator, args, kwargs)` in place of each step."""
 
     def __init__(self, module: FrozenModule, batch: Batch) -> None:
-        program, self._tensors = module._choose(*batch.arguments())
-        self.body: Body = program.data["body"]
+        self._program, self._tensors = module._choose(*batch.arguments())
+        self.body: Body = self._program.data["body"]
         self._buffers = module._buffers
         self._run = compile_body(self.body, lambda operator, index: functools.partial(self._step, index, operator))
 
     def _step(self, index: int, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._visit(index, operator, args, kwargs)
 
-    def run(self, visit: Callable[..., Any]) -> list[Tensor]:
+    def run(self, visit: Callable[..., Any]) -> list[Any]:
         self._visit = visit
-        results = self._run(self._buffers, *[tensor.clone() for tensor in self._tensors])
-        tensors = [result.to_dense() for result in results if isinstance(result, Tensor)]
-        return [as_vector(tensors[i]).nan_to_num(0, 0, 0) for i in measured(tensors)]
+        results: list[Any] = self._run(self._buffers, *[tensor.clone() for tensor in self._tensors])
+        return results
+
+    def outputs(self, visit: Callable[..., Any], select: Selector | None) -> Outputs:
+        output = self._program.package(self.run(visit))
+        if self._program.data.get("updates"):
+            output, updates = output
+            if output is None:  # Its results are what it leaves in its arguments.
+                return counted(updates, None)
+        return counted(output, select)
 
 
 def _unrounded(operator: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor | None:
@@ -91,7 +100,9 @@ def _unrounded(operator: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor 
     return operator(*(call | {"float_output": True}).values()) if "float_output" in call else None
 
 
-def _add_batch(errors: dict[Any, LayerError], reference: _Stepper, module: _Stepper, weight: float) -> None:
+def _add_batch(
+    errors: dict[Any, LayerError], reference: _Stepper, module: _Stepper, select: Selector | None, weight: float
+) -> None:
     ours, theirs = _layers(module.body), _layers(reference.body)
     layer_at: dict[int, LayerError] = {}
     place_of: dict[int, int] = {}  # From a step of the module to the reference's with the same result.
@@ -122,26 +133,21 @@ def _add_batch(errors: dict[Any, LayerError], reference: _Stepper, module: _Step
         return output
 
     module.run(record)
-    exact = before = reference.run(functools.partial(substitute, -1))
+    before = reference.outputs(functools.partial(substitute, -1), select)
     for key, index in theirs.items():
         if index in values:
-            after = reference.run(functools.partial(substitute, index))
-            errors[key].error += weight * sum(map(_relative_change, before, after, exact))
+            after = reference.outputs(functools.partial(substitute, index), select)
+            changes = [min(each.error(), _LARGEST_CHANGE) for each in differences(after, before).values()]
+            errors[key].error += weight * sum(changes)
             before = after
 
 
-def _relative_change(before: Tensor, after: Tensor, exact: Tensor) -> float:
-    if before.shape != after.shape:  # Its size depends on the values.
-        return 1.0
-    return float((after - before).square().sum()) / (float(exact.square().sum()) or 1.0)
-
-
 def layer_errors(
-    reference: FrozenModule, module: FrozenModule, pairs: Sequence[tuple[Batch, Batch]]
+    reference: FrozenModule, module: FrozenModule, pairs: Sequence[tuple[Batch, Batch]], select: Selector | None
 ) -> list[LayerError]:
     """In the order that the layers run. Each pair is one batch, in the reference's types and in the module's."""
     errors: dict[Any, LayerError] = {}
     with plain_inference():
         for theirs, ours in pairs:
-            _add_batch(errors, _Stepper(reference, theirs), _Stepper(module, ours), 1 / len(pairs))
+            _add_batch(errors, _Stepper(reference, theirs), _Stepper(module, ours), select, 1 / len(pairs))
     return list(errors.values())

@@ -1,13 +1,12 @@
 import importlib.util
 import itertools
 import numbers
-import statistics
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from .. import _torch
 from .._capture.capture import freezing
@@ -23,13 +22,18 @@ from .._rewrite.quantization.arithmetic import (
     weight_key,
 )
 from .._rewrite.quantization.sites import expose_sites, grids_for
-from .._runtime.frozen import FrozenModule, RetraceWarning, depth_of_the_call
+from .._runtime.frozen import FrozenModule, RetraceWarning
 from .arguments import require_inference_model, require_module
-from .similarity import Batch, as_batches, cosine, outputs_of
-from .tolerance import Candidate, within_tolerance
+from .batches import Batch, Outputs, Selector, as_batches, counted, require_selector, run
+from .tolerance import Candidate, Judge, within_tolerance
 
-_POOR_COSINE = 0.98
-_BATCHES_TO_CHECK = 8
+
+class _Default(float):
+    """Unlike a tolerance that the caller chose, it is checked on the first few batches, since there may be many."""
+
+
+_DEFAULT_TOLERANCE = _Default(0.05)
+_BATCHES_BY_DEFAULT = 8
 
 
 def quantize(
@@ -39,7 +43,8 @@ def quantize(
     dynamic: bool = False,
     *,
     fixed_size: bool = False,
-    tolerance: float | None = None,
+    tolerance: float | None = _DEFAULT_TOLERANCE,
+    outputs: Callable[[Any], Any] | None = None,
 ) -> nn.Module:
     """A frozen 8-bit copy of a float32 `model`, with float inputs and outputs.
 
@@ -47,16 +52,16 @@ def quantize(
     activations. The submodules named in `skip` stay float. With `dynamic`, only linear layers become 8-bit, and each
     call finds its own scales. With `fixed_size`, only the first batch's sizes are traced, and others are refused.
 
-    `tolerance` is the most that 1 - cosine with the model's outputs may be, on any of the batches. The layers that hurt
-    most get a scale for each row, or stay float, until it is met. Without it, a cosine under 0.98 gives a warning.
+    `tolerance` is the most that an output's mean squared error may be, over twice the float output's variance. The
+    layers that hurt most get a scale for each row, or stay float, until it is met. One that is passed holds on all the
+    batches, and the default on the first eight, or the first one with `dynamic`. None checks nothing.
+    `outputs` is given the model's output, and returns the tensors that count. By default those are all the float ones.
     """
     _check_arguments(model, dynamic, tolerance)
+    require_selector(outputs)
     skip = _checked_skip(model, skip)
     calls = _checked_batches(batches)
-    if tolerance is not None:
-        kept = [batch.copy() for batch in calls]
-    else:
-        kept = [batch.copy() for batch in itertools.islice(calls, 1 if dynamic else _BATCHES_TO_CHECK)]
+    kept = [batch.copy() for batch in itertools.islice(calls, _batches_to_keep(tolerance, dynamic))]
     first = kept[0]
     require_inference_model(model, first.tensors)
     with freezing("tracing"):
@@ -64,13 +69,21 @@ def quantize(
     if not dynamic:
         quantizer.calibrate(itertools.chain(kept, calls), len(batches) if isinstance(batches, Sized) else None)
     with freezing("quantising"):
-        if tolerance is not None:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", RetraceWarning)  # For batches of other sizes.
-                return within_tolerance(quantizer.build, quantizer.layers(), kept, _expected(model, kept), tolerance)
         module = quantizer.build({})
-        _warn_if_inaccurate(model, module, kept)
-        return module
+        if tolerance is None:
+            return module
+        if isinstance(tolerance, _Default):
+            kept = [first, *[batch for batch in kept[1:] if _can_run(module, batch)]]
+        judge = Judge(_with_outputs(model, kept, outputs), outputs, tolerance)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RetraceWarning)  # For batches of other sizes.
+            return within_tolerance(module, quantizer.build, quantizer.layers(), judge)
+
+
+def _batches_to_keep(tolerance: float | None, dynamic: bool) -> int | None:
+    if isinstance(tolerance, _Default):
+        return 1 if dynamic else _BATCHES_BY_DEFAULT
+    return 1 if tolerance is None else None
 
 
 class _Quantizer:
@@ -112,22 +125,18 @@ class _Quantizer:
         return freeze(self._model, self._inputs, copied(self._traced), self._constants, options)
 
 
-def _expected(model: nn.Module, batches: Sequence[Batch]) -> list[list[Tensor]]:
+def _with_outputs(model: nn.Module, batches: Sequence[Batch], select: Selector | None) -> list[tuple[Batch, Outputs]]:
     with Snapshot(model):
-        return [outputs_of(model, batch) for batch in batches]
+        return [(batch, counted(run(model, batch), select)) for batch in batches]
 
 
-def _warn_if_inaccurate(model: nn.Module, module: FrozenModule, batches: Sequence[Batch]) -> None:
-    acceptance = module._programs.all[0].acceptance  # Tracing again only to check would take too long.
-    served = [x for x in batches if acceptance.accepts(x.structure, x.tensors) and acceptance.suits_layout(x.tensors)]
-    cosines = [*map(cosine, (outputs_of(module, batch) for batch in served), _expected(model, served))]
-    if cosines and (mean := statistics.fmean(cosines)) < _POOR_COSINE:
-        warnings.warn(
-            f"the 8-bit module's outputs have a cosine of only {mean:.3f} with the model's on these batches. Pass "
-            "tolerance=0.01 to keep the layers that hurt most in more bits, or see which they are with "
-            "torch_armops.compare(model, module, batches)",
-            stacklevel=depth_of_the_call(),
-        )
+def _can_run(module: FrozenModule, batch: Batch) -> bool:
+    """A module whose model could not be copied has only its first graph."""
+    try:
+        module._origin.model()
+    except RuntimeError:
+        return module._programs.all[0].acceptance.accepts(batch.structure, batch.tensors)
+    return True
 
 
 def _check_arguments(model: nn.Module, dynamic: bool, tolerance: Any) -> None:

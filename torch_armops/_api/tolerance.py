@@ -2,16 +2,16 @@
 
 import bisect
 import collections
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
-
-from torch import Tensor
 
 from .._rewrite.quantization.arithmetic import Choice
 from .._runtime.frozen import FrozenModule
 from .._runtime.steps import Buffer
 from .attribution import layer_errors
-from .similarity import Batch, cosine, outputs_of
+from .batches import Batch, Outputs, Selector, counted, run
+from .similarity import Differences, OutputError, Spread, differences, overall_spreads, worst_output
 
 _BATCHES_FOR_RANKING = 4
 _SECOND_THOUGHTS = 8  # Each builds and measures a module.
@@ -38,38 +38,44 @@ class _Move(NamedTuple):
     arithmetic: str
 
 
-class _Judge:
-    def __init__(self, batches: Sequence[Batch], expected: Sequence[Sequence[Tensor]], tolerance: float) -> None:
-        self.cases, self._tolerance = list(zip(batches, expected, strict=True)), tolerance
+class Judge:
+    """Holds batches, and the model's outputs for them."""
 
-    def worst_error(self, module: FrozenModule) -> float:
-        """Also puts the worst batches first."""
-        errors = [1 - cosine(outputs_of(module, batch), expected) for batch, expected in self.cases]
+    def __init__(self, cases: Sequence[tuple[Batch, Outputs]], select: Selector | None, tolerance: float) -> None:
+        self.cases, self.select, self.tolerance = list(cases), select, tolerance
+        self._overall: dict[str, Spread] = {}
+
+    def _differences(self, module: FrozenModule, batch: Batch, expected: Outputs) -> Differences:
+        return differences(counted(run(module, batch), self.select), expected)
+
+    def worst(self, module: FrozenModule) -> OutputError:
+        """Also puts the worst batches first, and prepares for `passes`."""
+        found = [self._differences(module, *case) for case in self.cases]
+        self._overall = overall_spreads(found)
+        errors = [worst_output(each, self._overall) for each in found]
         self.cases = [self.cases[i] for i in sorted(range(len(errors)), key=errors.__getitem__, reverse=True)]
         return max(errors)
 
     def passes(self, module: FrozenModule) -> bool:
-        for index, (batch, expected) in enumerate(self.cases):
-            if 1 - cosine(outputs_of(module, batch), expected) > self._tolerance:
+        for index, case in enumerate(self.cases):
+            if worst_output(self._differences(module, *case), self._overall).error > self.tolerance:
                 self.cases.insert(0, self.cases.pop(index))  # It is the likeliest to fail the next module too.
                 return False
         return True
 
 
 def within_tolerance(
-    build: Builder,
-    layers: Mapping[str, Candidate],
-    batches: Sequence[Batch],
-    expected: Sequence[Sequence[Tensor]],
-    tolerance: float,
+    module: FrozenModule, build: Builder, layers: Mapping[str, Candidate], judge: Judge
 ) -> FrozenModule:
-    """Every module that is judged is a real one, so the result meets the bound however rough the ranking is."""
-    judge, module = _Judge(batches, expected, tolerance), build({})
-    if judge.worst_error(module) <= tolerance:
+    """`module`, which has no exceptions, or one with a few.
+
+    Every module that is judged is a real one, so the result meets the bound however rough the ranking is.
+    """
+    in_8_bits = judge.worst(module)
+    if in_8_bits.error <= judge.tolerance or not layers:
         return module
     reference = build(dict.fromkeys(layers, _CHOICES["float"]))
-    samples = [batch for batch, _ in judge.cases[:_BATCHES_FOR_RANKING]]
-    moves = _ranked_moves(build, layers, reference, module, samples)
+    moves = _ranked_moves(build, layers, module, functools.partial(_errors_by_key, judge, reference))
     best: FrozenModule | None = None
 
     def passes(chosen: Sequence[_Move]) -> bool:
@@ -89,31 +95,37 @@ def within_tolerance(
         if not is_overruled and passes(fewer):
             chosen = fewer
     if best is None:
+        in_float = judge.worst(reference)
         raise ValueError(
-            f"tolerance is {tolerance:g}, which cannot be met on these batches with any layer in 8 bits: 1 - cosine is "
-            f"{judge.worst_error(module):.3g} with all of them in 8 bits, and {judge.worst_error(reference):.3g} with "
-            "none. Raise it, or use optimize"
+            f"tolerance is {judge.tolerance:g}, which cannot be met on these batches with any layer in 8 bits: "
+            f"{in_8_bits.output} has an error of {in_8_bits.error:.3g} with all of them in 8 bits, and "
+            f"{in_float.output} of {in_float.error:.3g} with none. Raise it, choose the outputs that count with "
+            "outputs=, pass tolerance=None for no check, or use optimize"
         )
     return best
 
 
-def _errors_by_key(reference: FrozenModule, module: FrozenModule, samples: Sequence[Batch]) -> dict[str, float]:
+def _errors_by_key(judge: Judge, reference: FrozenModule, module: FrozenModule) -> dict[str, float]:
+    pairs = [(batch, batch) for batch, _ in judge.cases[:_BATCHES_FOR_RANKING]]
     records = reference._origin.options["layers"]
     keys = {Buffer(record["buffers"]["weight"]): record["layer"]["weight"] for record in records}
     errors: dict[str, float] = collections.defaultdict(float)
-    for layer in layer_errors(reference, module, [(batch, batch) for batch in samples]):
+    for layer in layer_errors(reference, module, pairs, judge.select):
         for key in {keys[x] for x in layer.step.args if isinstance(x, Buffer) and x in keys}:
             errors[key] += layer.error
     return errors
 
 
 def _ranked_moves(
-    build: Builder, layers: Mapping[str, Candidate], reference: FrozenModule, module: FrozenModule, samples: list[Batch]
+    build: Builder,
+    layers: Mapping[str, Candidate],
+    module: FrozenModule,
+    errors_of: Callable[[FrozenModule], dict[str, float]],
 ) -> list[_Move]:
     """The best first. A layer's move to float comes after its move to a scale for each row."""
-    errors = _errors_by_key(reference, module, samples)
+    errors = errors_of(module)
     movable = [key for key, layer in layers.items() if layer.arithmetic == "int8" and layer.can_be_dynamic]
-    by_row = _errors_by_key(reference, build(dict.fromkeys(movable, _CHOICES["dynamic"])), samples) if movable else {}
+    by_row = errors_of(build(dict.fromkeys(movable, _CHOICES["dynamic"]))) if movable else {}
     moves = []
     for key, layer in layers.items():
         straight = errors[key] / (_COSTS["float"] - _COSTS[layer.arithmetic])

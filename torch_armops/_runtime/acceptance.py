@@ -48,14 +48,14 @@ class Acceptance:
 
     def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
         """Whether the steps give the model's values for this call."""
-        if not (self._takes_call(inputs) and self.takes_sizes(tensors)):
+        if not (self.takes_call(inputs) and self.takes_sizes(tensors)):
             return False
         for tensor, (dtype, _, _) in zip(tensors, self.data["tensors"], strict=True):
             if tensor.dtype != dtype:
                 return False
         return self.layouts is None or self._has_exact_layouts(tensors)
 
-    def _takes_call(self, inputs: Any) -> bool:
+    def takes_call(self, inputs: Any) -> bool:
         return bool((plain(inputs) if self.data.get("takes_any_classes") else inputs) == self.data["inputs"])
 
     def takes_sizes(self, tensors: Sequence[Tensor]) -> bool:
@@ -84,7 +84,7 @@ class Acceptance:
 
     def mismatch(self, inputs: Any, tensors: Sequence[Tensor]) -> str:
         """How a call that this program does not serve differs from those that it does."""
-        if not self._takes_call(inputs):
+        if not self.takes_call(inputs):
             return "the call's keywords, nesting or arguments other than tensors are new"
         if not self.takes_sizes(tensors):
             return f"the shapes {[list(tensor.shape) for tensor in tensors]} are new"
