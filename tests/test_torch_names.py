@@ -181,6 +181,13 @@ def test_padding_by_side(padding):
     assert torch.equal(F.conv2d(F.pad(x, _torch.padding_by_side(layer), "reflect"), layer.weight, layer.bias), layer(x))
 
 
+def test_recurrent_parameters():
+    layers = nn.LSTM(2, 3, 2, bidirectional=True, proj_size=1)
+    assert [*map(id, _torch.recurrent_parameters(layers))] == [*map(id, layers.parameters())]
+    nn.utils.parametrizations.weight_norm(layers, "weight_hh_l1")
+    assert _torch.recurrent_parameters(layers) == []
+
+
 def test_intercept():
     library = torch.library.Library("intercepted", "DEF")
     library.define("twice(Tensor x) -> Tensor")

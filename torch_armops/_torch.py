@@ -140,6 +140,13 @@ def padding_by_side(convolution: nn.Module) -> list[int]:
     return convolution._reversed_padding_repeated_twice  # type: ignore[return-value]
 
 
+def recurrent_parameters(layers: Any) -> list[Tensor]:
+    """The weights that an RNN, GRU or LSTM would pass to torch's operator, or none if any is not its own parameter."""
+    weights, parameters = layers._flat_weights, layers._parameters
+    are_own = all(parameters.get(name) is x for name, x in zip(layers._flat_weights_names, weights, strict=True))
+    return weights if are_own else []  # type: ignore[no-any-return]
+
+
 def convolving_method(convolution: Any) -> Any:
     """What a convolution class's `forward` calls with its input, weight and bias."""
     return convolution._conv_forward

@@ -43,6 +43,7 @@ struct Operator {
   X(pool2d)                 \
   X(prepare_conv2d)         \
   X(prepare_gemm)           \
+  X(recurrence)             \
   X(reduce)                 \
   X(rescale)                \
   X(resize)                 \

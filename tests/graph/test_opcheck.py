@@ -260,6 +260,15 @@ def _embedding():
     yield tensor(4, 100, dtype=torch.float16).t(), tensor(dtype=torch.int32)
 
 
+def _recurrence():
+    code, prepare = DTYPE_CODES[torch.float32], arm._prepare_gemm
+    for cell, gates in enumerate([5, 5, 15, 20]):
+        yield tensor(3, 4, gates).transpose(0, 1), prepare(tensor(1, 5, gates)), [code, 1, 5, gates], cell
+    projected = prepare(tensor(2, 2, 20)), [code, 2, 2, 20], 3, tensor(40), tensor(2, 3, 2), tensor(2, 3, 5)
+    yield tensor(4, 3, 40), *projected, prepare(tensor(2, 5, 2))
+    yield tensor(6, 40), *projected, prepare(tensor(2, 5, 2)), torch.tensor([3, 2, 1])
+
+
 def _suppress():
     yield tensor(5, 4), 0.5
     yield tensor(4, 3).t(), 0.1

@@ -112,6 +112,16 @@ CALLS = {
             "zero_points": [0, 0],
         },
     ),
+    "recurrence": lambda: (
+        arm._recurrence,
+        {"gates": random(4, 3, 40), "prepared": arm._prepare_gemm(random(2, 5, 20))}
+        | {"operand": [FLOAT32, 2, 5, 20], "cell": 3},
+    ),
+    "packed-recurrence": lambda: (
+        arm._recurrence,
+        {"gates": random(6, 15), "prepared": arm._prepare_gemm(random(1, 5, 15)), "operand": [FLOAT32, 1, 5, 15]}
+        | {"cell": 2, "hidden": random(1, 3, 5), "batch_sizes": torch.tensor([3, 2, 1])},
+    ),
     "suppress": lambda: (arm._suppress, {"boxes": random(3, 4), "threshold": 0.5}),
     "gate": lambda: (
         arm._gate,
@@ -135,7 +145,7 @@ CALLS = {
     "public-conv2d": lambda: (arm.conv2d, {"input": random(1, 6, 8, 8), "weight": random(*LAYER[:4])}),
     "public-gemm": lambda: (arm.gemm, {"a": random(3, 6), "b": random(6, 20)}),
 }
-WITH_PREPARED = ["direct", "winograd", "depthwise", "int8", "int8-depthwise", "gemm", "dynamic"]
+WITH_PREPARED = ["direct", "winograd", "depthwise", "int8", "int8-depthwise", "gemm", "dynamic", "recurrence"]
 
 
 def direct_form():
@@ -305,6 +315,22 @@ BAD_ARGUMENTS = {
         "scales": [[], [1.0, 0.0]],
         "zero_points": [[0], [128, 0]],
         "ceil_mode": [True],
+    },
+    "recurrence": {
+        "gates": [random(4, 40), random(4, 3, 20), random(0, 3, 40), random(4, 3, 40).half()],
+        "operand": [[], [FLOAT32, 5, 20], [99, 2, 5, 20], [FLOAT32, 3, 5, 20], [FLOAT32, 2, 0, 20], [INT8, 2, 5, 20]],
+        "cell": [-1, 2, 4],
+        "bias": [random(20), random(40).half()],
+        "hidden": [random(3, 5), random(2, 2, 5), random(2, 3, 5).double()],
+        "memory": [random(1, 3, 5), random(2, 3, 4)],
+        "projection": [torch.ones(100)],
+        "weight_scales": [torch.ones(40)],
+    },
+    "packed-recurrence": {
+        "gates": [random(2, 3, 15)],
+        "hidden": [None, random(3, 5)],
+        "memory": [random(1, 3, 5)],
+        "batch_sizes": [torch.tensor([3, 2, 1]).int(), torch.tensor(3), torch.zeros(0).long()],
     },
     "suppress": {"boxes": [random(4), random(3, 5), random(3, 4).half()]},
     "gate": {

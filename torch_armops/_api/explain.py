@@ -13,7 +13,7 @@ from .. import _torch
 from .. import nn as our_nn
 from .._native import extension
 from .._ops.convolution import Convolution
-from .._ops.encoding import DTYPES, POOL_MAX, Layer
+from .._ops.encoding import DTYPE_CODES, DTYPES, POOL_MAX, Layer
 from .._ops.planning import native_plan
 from .._ops.schema import arm, bind
 from .._runtime.frozen import FrozenModule
@@ -25,6 +25,7 @@ from .._torch import pytree
 from ..nn import _any_rank
 from ..nn._convert import has_own_forward, is_ours, stock_class_of
 from ..nn._pool import why_torch_pools
+from ..nn._recurrent import Recurrent, why_torch_recurs
 from ..nn._route import why_torch
 from .accelerated.report import Uncaptured, is_accelerated, run_accelerated
 from .arguments import as_call, require_module
@@ -140,6 +141,8 @@ def row_of(timed: TimedStep, path: str = "") -> Row:
 def _arithmetic(step: Step, input: torch.dtype, output: torch.dtype | None) -> torch.dtype | None:
     if step.operator == "arm._linear_dynamic.default":
         return torch.int8
+    if step.operator == "arm._recurrence.default" and step.args[2][0] == DTYPE_CODES[torch.int8]:
+        return torch.int8
     return output if input in (torch.int64, torch.int32) else input
 
 
@@ -157,6 +160,8 @@ def _name_of_ours(step: Step, input: torch.dtype, output: torch.dtype | None) ->
 def _why_torch_runs(module: Any, input: Tensor) -> str | None:
     if isinstance(module, our_nn.MaxPool2d):
         return why_torch_pools(module, input)
+    if isinstance(module, Recurrent):
+        return why_torch_recurs(module, input)
     weight = module.weight
     reason = why_torch(input, weight)
     if reason is None and isinstance(module, _any_rank.AnyRank):
@@ -175,6 +180,8 @@ def _describe_module(row: Row, module: Any, input: Tensor | None) -> None:
         row.reason = reason
     elif isinstance(module, our_nn.MaxPool2d):
         row.algorithm, row.isa = "pool", extension.current_isa()
+    elif isinstance(module, Recurrent):
+        row.algorithm, row.isa = "recurrence", extension.current_isa()
     else:
         input, weight = input.to(row.dtype), module.weight.to(row.dtype)  # As autocast does.
         if isinstance(module, our_nn.Linear):

@@ -20,6 +20,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from .. import _torch
 from .._runtime.structure import Structure, flatten, unflatten
 from .._runtime.updates import ArgumentWatch
+from . import recurrent
 from .copies import named_weights
 from .functional import Definitions, remove_writes
 from .layouts import pin_traced_layouts
@@ -108,7 +109,8 @@ class _Flat(nn.Module):
         def run(model: nn.Module, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
             speed_up(tensors, budget)
             reader = WeightReader(model, weights)
-            with _torch.decomposing(Definitions(reader.definitions())), Watcher(reader.is_constant, budget) as watcher:
+            definitions = Definitions(reader.definitions() | recurrent.DEFINITIONS)
+            with _torch.decomposing(definitions), Watcher(reader.is_constant, budget) as watcher:
                 leaves, findings.outputs, findings.updates = call_flat(model, inputs, tensors)
             findings.depends_on_layout = watcher.depends_on_layout()
             findings.depends_on_offset = watcher.depends_on_offset()
@@ -135,6 +137,7 @@ def export(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], free:
             layouts = [(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None) for x in tensors]
         if not remove_writes(program.graph):
             program = program.run_decompositions({})
+        recurrent.restore_layers(program.graph_module)
         if findings.read_strides:
             pin_traced_layouts(program.graph)
     if "manual_seed" in attempts and any(map(is_random, program.graph.nodes)):

@@ -27,6 +27,7 @@ from .lowering import (
 )
 from .lowering.layers import Target, lower_layers
 from .lowering.pooling import lower_max_pools
+from .lowering.recurrent import lower_recurrences, recognise_recurrences
 from .passes.folds import Folder
 from .passes.fusions import fuse, fuse_into_float_layers
 from .passes.layers import recognise_layers
@@ -64,12 +65,14 @@ def fuse_graph(graph: Graph, folder: Folder, read: Reader = None) -> None:
     simplify(graph)
     if read is not None:
         read_pt2e(graph, read)
+    recognise_recurrences(graph)
     recognise_layers(graph)
     fuse(graph, folder)
     lower_max_pools(graph)
 
 
 def lower_graph(graph: Graph, target: Target, read: Reader = None) -> None:
+    lower_recurrences(graph)
     if read is not None:
         lower_8bit(graph, target, read)
     fuse_into_float_layers(graph)

@@ -102,7 +102,7 @@ def _run_transposed(module: Module, input: Tensor, output_size: list[int] | None
     return output
 
 
-def _named_stock(method: Any) -> Callable[..., Tensor]:
+def named_stock(method: Any) -> Callable[..., Tensor]:
     """TorchScript knows a method by its function's name, so torch's own would clash with our override."""
     renamed = types.FunctionType(method.__code__, method.__globals__, "_stock", method.__defaults__)
     renamed.__annotations__ = method.__annotations__
@@ -137,28 +137,28 @@ class _Transposed(AnyRank):
 class Conv1d(_Ordinary, torch.nn.Conv1d):
     """`torch.nn.Conv1d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
 
-    _stock = _named_stock(_torch.convolving_method(torch.nn.Conv1d))
+    _stock = named_stock(_torch.convolving_method(torch.nn.Conv1d))
 
 
 class Conv3d(_Ordinary, torch.nn.Conv3d):
     """`torch.nn.Conv3d` on our kernels, with the same arguments and state_dict, and the options of `Conv2d`."""
 
-    _stock = _named_stock(_torch.convolving_method(torch.nn.Conv3d))
+    _stock = named_stock(_torch.convolving_method(torch.nn.Conv3d))
 
 
 class ConvTranspose1d(_Transposed, torch.nn.ConvTranspose1d):
     """`torch.nn.ConvTranspose1d` on our kernels, with the same arguments and state_dict."""
 
-    _stock = _named_stock(torch.nn.ConvTranspose1d.forward)
+    _stock = named_stock(torch.nn.ConvTranspose1d.forward)
 
 
 class ConvTranspose2d(_Transposed, torch.nn.ConvTranspose2d):
     """`torch.nn.ConvTranspose2d` on our kernels, with the same arguments and state_dict."""
 
-    _stock = _named_stock(torch.nn.ConvTranspose2d.forward)
+    _stock = named_stock(torch.nn.ConvTranspose2d.forward)
 
 
 class ConvTranspose3d(_Transposed, torch.nn.ConvTranspose3d):
     """`torch.nn.ConvTranspose3d` on our kernels, with the same arguments and state_dict."""
 
-    _stock = _named_stock(torch.nn.ConvTranspose3d.forward)
+    _stock = named_stock(torch.nn.ConvTranspose3d.forward)

@@ -15,6 +15,7 @@ from ._conv import Conv2d
 from ._linear import Linear
 from ._options import OPTIONS, ConvolutionOptions
 from ._pool import MaxPool2d
+from ._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from ._stand_ins import remove_stand_ins
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -28,11 +29,17 @@ _OURS: dict[type[nn.Module], type[nn.Module]] = {
     nn.ConvTranspose3d: ConvTranspose3d,
     nn.Linear: Linear,
     nn.MaxPool2d: MaxPool2d,
+    nn.RNN: RNN,
+    nn.GRU: GRU,
+    nn.LSTM: LSTM,
+    nn.RNNCell: RNNCell,
+    nn.GRUCell: GRUCell,
+    nn.LSTMCell: LSTMCell,
 }
 
 
 def convert(model: Model, fast_math: bool = False, algorithm: str | None = None) -> Model:
-    """Makes every convolution, linear layer and `MaxPool2d` in `model` run on our kernels, in place, and returns it.
+    """Makes every convolution, linear or recurrent layer and `MaxPool2d` in `model` ours, in place, and returns it.
 
     A layer with its own `forward` is left alone. The model still trains, and its state_dict is unchanged.
     `algorithm="direct"` rules Winograd out.
@@ -113,9 +120,9 @@ def _restore_class(module: nn.Module) -> None:
     if stock is None:
         return
     module.__class__ = type(current.__name__, (stock,), dict(vars(current))) if is_parametrized else stock
-    weight = module._parameters.get("weight")
-    if type(weight) is nn.Parameter and weight.layout == torch.strided:
-        cache.forget(weight)
+    for name, weight in module._parameters.items():
+        if name.startswith("weight") and type(weight) is nn.Parameter and weight.layout == torch.strided:
+            cache.forget(weight)
 
 
 def _stock(kind: type) -> type | None:

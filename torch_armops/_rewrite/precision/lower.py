@@ -12,6 +12,7 @@ from ..._ops.encoding import DTYPE_CODES
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
 from ..lowering.layers import Target, prepared_matrix, prepared_planar
+from ..lowering.recurrent import prepared_in_16_bits
 from ..passes.folding import UnfaithfulFoldError
 from .ranges import why_not_weights
 from .steps import exposed_channels, reducible, weight_of
@@ -53,7 +54,9 @@ def _reduce(node: Node, dtype: torch.dtype, target: Target) -> None:
         set_arguments(node, prepared=prepared_planar(node, input, weight, Convolution.of(call), target))
     else:
         operand = [DTYPE_CODES[dtype], *value(weight).shape]
-        set_arguments(
-            node, prepared=prepared_matrix(node, input, weight, True, target), operand=operand, fast_math=True
-        )
+        if calls(node, arm._recurrence.default):
+            prepared = prepared_in_16_bits(node, weight, target)
+        else:
+            prepared = prepared_matrix(node, input, weight, True, target)
+        set_arguments(node, prepared=prepared, operand=operand, fast_math=True)
     node.meta[LINEAGE].arithmetic = str(dtype).removeprefix("torch.")

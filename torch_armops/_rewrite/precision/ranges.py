@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from ..._capture.comparison import interpret
 from ..._capture.layouts import Runner
-from ..._capture.nodes import arguments, calls
+from ..._capture.nodes import arguments, calls, first_input
 from ..._capture.trace import Trace
 from ..._ops.schema import Arguments, arm
 from .steps import exposed_channels, key_of, reducible, weight_of
@@ -73,6 +73,15 @@ def _why_not_attention(call: Arguments) -> str:
     )
 
 
+def _why_not_recurrence(call: Arguments, output: Tensor, weight: Tensor) -> str:
+    hidden = output[: len(call["gates"])].reshape(-1, call["operand"][2])
+    if call["hidden"] is not None:
+        hidden = torch.cat([hidden, call["hidden"].flatten(0, 1)])
+    # No sum of some of a product's terms exceeds the product of the two lengths.
+    sums = _peak(hidden.norm(dim=-1)) * _peak(weight.norm(dim=1))
+    return _out_of_range("its states", hidden) or _too_large("its sums", sums)
+
+
 def _why_not_layer(operator: Any, call: Arguments, output: Tensor) -> str:
     input = next(iter(call.values()))
     # An activation could hide an overflow, or turn it into NaN.
@@ -98,10 +107,13 @@ def measure_ranges(traced: Trace, example: Sequence[Tensor], evaluate: Callable[
             result = super().run_node(n)
             if n in steps and not reasons[key_of(n)] and not calls(n, arm._embedding.default):
                 call: Any = dict(torch.fx.map_arg(arguments(n), self.env.__getitem__))
-                is_attention = calls(n, arm._attention.default)
-                reasons[key_of(n)] = (
-                    _why_not_attention(call) if is_attention else _why_not_layer(n.target, call, result)
-                )
+                if calls(n, arm._attention.default):
+                    reasons[key_of(n)] = _why_not_attention(call)
+                elif calls(n, arm._recurrence.default):
+                    weight = evaluate(first_input(arguments(n)["prepared"]))
+                    reasons[key_of(n)] = _why_not_recurrence(call, result, weight)
+                else:
+                    reasons[key_of(n)] = _why_not_layer(n.target, call, result)
             return result
 
     interpret(traced, example, Measurer)

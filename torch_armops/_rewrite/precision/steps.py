@@ -7,13 +7,14 @@ from ..._capture.nodes import arguments, aten, calls, find, first_input, is_cons
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, describe
 
-_LAYERS = (arm._convolution.default, arm._gemm_prepared.default)
+_LAYERS = (arm._convolution.default, arm._gemm_prepared.default, arm._recurrence.default)
 _MIXERS = (*_LAYERS, arm._attention.default, arm._layer_norm.default, aten.sym_size.int)
 
 
 def reducible(graph: Graph) -> list[Node]:
     """A model may also call our operators itself, on weights that it has prepared. Those stay as they are."""
     layers = [node for node in find(graph, *_LAYERS) if OPERAND in arguments(node)["prepared"].meta]
+    layers = [node for node in layers if arguments(node).get("weight_scales") is None]
     tables = [node for node in find(graph, arm._embedding.default) if is_constant(first_input(node))]
     steps = [*layers, *tables, *find(graph, arm._attention.default)]
     return [node for node in steps if value(first_input(node)).dtype == torch.float32]
@@ -32,7 +33,7 @@ def exposed_channels(node: Node) -> int | None:
 
     Elsewhere a faint channel is lost beside the others anyway, and trained networks have many that are dead.
     """
-    if not calls(node, *_LAYERS) or arguments(node)["residual"] is not None:
+    if not calls(node, *_LAYERS) or calls(node, arm._recurrence.default) or arguments(node)["residual"] is not None:
         return None
     waiting, seen = list(node.users), set()
     while waiting:

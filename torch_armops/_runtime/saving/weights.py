@@ -26,6 +26,7 @@ PREPARED_OPERATORS: dict[str, Callable[[Arguments], Layer | None]] = {
     "arm._conv2d_int8.default": lambda call: Layer(*call["layer"]),
     "arm._gemm_prepared.default": lambda call: None,
     "arm._linear_dynamic.default": lambda call: None,
+    "arm._recurrence.default": lambda call: None,
 }
 
 _HEADER = struct.Struct("<4sIii5qq")  # csrc/core/prepared.h

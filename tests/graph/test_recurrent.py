@@ -1,0 +1,109 @@
+"""Recurrent layers and cells in frozen models."""
+
+import pytest
+import torch
+from graph_helpers import Net, assert_matches, error, optimized
+from torch import nn
+
+import torch_armops as armops
+
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported")
+
+LAYERS = {
+    "lstm": lambda: nn.LSTM(6, 20, 2, batch_first=True, bidirectional=True),
+    "projected": lambda: nn.LSTM(6, 20, 2, bidirectional=True, proj_size=7),
+    "gru": lambda: nn.GRU(6, 20, 2, dropout=0.5),
+    "tanh": lambda: nn.RNN(6, 20, bias=False, batch_first=True),
+    "relu": lambda: nn.RNN(6, 20, nonlinearity="relu", bidirectional=True),
+}
+
+
+def recurrences(model, *args):
+    return [row for row in armops.explain(model, args) if row.algorithm.startswith("recurrence")]
+
+
+def reloaded(module, folder):
+    armops.save(module, folder / "model.safetensors")
+    return armops.load(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_saved_model_takes_any_length_and_batch(name, tmp_path):
+    model, x = LAYERS[name]().eval(), torch.randn(5, 3, 6)
+    loaded = reloaded(optimized(model, x), tmp_path)
+    assert len(recurrences(loaded, x)) == model.num_layers
+    assert [row.operator for row in armops.explain(loaded, (x,)) if row.algorithm == "torch"] == []
+    for shape in [(5, 3), (2, 40), (33, 2)]:
+        assert_matches(loaded, model, torch.randn(*shape, 6))
+
+
+def test_states_pass_from_frame_to_frame():
+    model = Net(lambda m, x, state: m.lstm(x, state), lstm=nn.LSTM(6, 20, 2))
+    frames, state = torch.randn(8, 1, 6), (torch.randn(2, 1, 20), torch.randn(2, 1, 20))
+    fast, (expected, last) = optimized(model, frames[:1], state), model(frames, state)
+    outputs = []
+    for frame in frames.split(1):
+        output, state = fast(frame, state)
+        outputs.append(output)
+    torch.testing.assert_close((torch.cat(outputs), state), (expected, last))
+
+
+def test_cells_and_a_learned_state(tmp_path):
+    def run(m, x):
+        state = m.start.expand(x.shape[0], -1), m.start.expand(x.shape[0], -1)
+        for step in range(2):
+            state = m.lstm(x[:, step], state)
+        return m.relu(m.tanh(m.gru(state[0])), state[1]), *state
+
+    cells = {"lstm": nn.LSTMCell(6, 9), "gru": nn.GRUCell(9, 9, bias=False), "tanh": nn.RNNCell(9, 9)}
+    model = Net(run, start=torch.randn(9), relu=nn.RNNCell(9, 9, nonlinearity="relu"), **cells)
+    x = torch.randn(3, 2, 6)
+    loaded = reloaded(optimized(model, x), tmp_path)
+    assert [row.name for row in recurrences(loaded, x)] == ["lstm", "lstm", "gru", "tanh", "relu"]
+    assert_matches(loaded, model, torch.randn(7, 2, 6))
+    assert len({result.untyped_storage().data_ptr() for result in loaded(x)}) == 3
+
+
+def test_tracing_again_finds_the_prepared_weights():
+    model = armops.convert(LAYERS["projected"]().eval())
+    fast = optimized(model, torch.randn(5, 3, 6))
+    assert_matches(fast, model, torch.randn(4, 6))
+
+
+def test_a_constant_input():
+    model = Net(lambda m, x: m.gru(m.queries)[0] + x, gru=nn.GRU(6, 4), queries=torch.randn(3, 1, 6))
+    optimized(model, torch.randn(3, 2, 4))
+
+
+def test_what_torch_keeps():
+    model, x = nn.GRU(6, 4).double().eval(), torch.randn(5, 3, 6).double()
+    fast = optimized(model, x)
+    assert [row.reason for row in armops.explain(fast, (x,)) if row.operator == "gru"] == ["the type is torch.float64"]
+    assert_matches(fast, model, torch.randn(9, 2, 6).double())
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 3e-3), ("bfloat16", 2e-2)])
+def test_precision(precision, tolerance, tmp_path):
+    model, x = nn.LSTM(64, 64, bidirectional=True).eval(), torch.randn(50, 2, 64)
+    fast = armops.optimize(model, (x,), precision=precision)
+    for module in (fast, reloaded(fast, tmp_path)):
+        assert_matches(module, model, x, tolerance=tolerance)
+    assert (tmp_path / "model.safetensors").stat().st_size < 0.6 * sum(x.nbytes for x in model.parameters())
+    assert_matches(fast, model, x[:, 0], tolerance=tolerance)
+
+
+def test_states_beyond_float16_stay_in_float32():
+    model, x, state = nn.GRU(6, 20).eval(), torch.randn(5, 3, 6), torch.full((1, 3, 20), 1e5)
+    [row] = recurrences(armops.optimize(model, (x, state), precision="float16"), x, state)
+    assert "its states reach 1e+05" in row.reason
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_8_bits(dynamic, tmp_path):
+    model = Net(lambda m, x: m.gru(m.lstm(x)[0])[0], lstm=nn.LSTM(16, 21, bidirectional=True), gru=nn.GRU(42, 24))
+    x = torch.randn(20, 3, 16)
+    small = armops.quantize(model, [(x,)], dynamic=dynamic, skip=["gru"])
+    for module in (small, reloaded(small, tmp_path)):
+        assert [row.dtype for row in recurrences(module, x)] == [torch.int8, torch.float32]
+        assert error(module(x[:9]), model(x[:9])) < 0.02
+    assert error(small(x[:, 0]), model(x[:, 0])) < 0.02

@@ -1,0 +1,31 @@
+"""What the recurrent modules and the rewrite both know of arm::_recurrence, and of torch's lists of weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+# The cells of csrc/ops/recurrent/kernels.h.
+TANH, RELU, GRU, LSTM = range(4)
+
+Weight = TypeVar("Weight")
+
+
+class LayerWeights(Generic[Weight]):
+    """One layer's. Each list has an entry for each direction, or is empty."""
+
+    def __init__(self, flat: Sequence[Weight], directions: int, has_biases: bool) -> None:
+        count = len(flat) // directions
+        by_role = [list(flat[role::count]) for role in range(count)]
+        self.input, self.state, *others = by_role
+        self.input_bias, self.state_bias = others[:2] if has_biases else ([], [])
+        self.projection = others[-1] if count % 2 else []
+
+
+def by_layer(flat: Sequence[Weight], layers: int, directions: int, has_biases: bool) -> list[LayerWeights[Weight]]:
+    count = len(flat) // layers
+    return [LayerWeights(flat[first : first + count], directions, has_biases) for first in range(0, len(flat), count)]
+
+
+def state_steps(cell: int, width: int, gates: int) -> int:
+    """How many steps' room the final states take, after the outputs."""
+    return 1 + math.ceil(gates // 4 / width) if cell == LSTM else 1
