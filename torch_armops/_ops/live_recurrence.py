@@ -17,9 +17,9 @@ _recurrence = arm._recurrence.default
 
 def _prepared(weights: Sequence[Tensor], join: Callable[[list[Tensor]], Tensor]) -> Tensor:
     """The directions' matrices as one. It is kept with the first, under a mark that lasts until the second changes."""
-    marks = [forms_of(other).get("mark", lambda: torch.empty(0)) for other in weights[1:]]
+    mark = forms_of(weights[1]).get("mark", lambda: torch.empty(0)) if len(weights) > 1 else None
     return forms_of(weights[0]).get(
-        (join, *marks), lambda: arm._prepare_gemm(join([weight.detach() for weight in weights]).mT)
+        (join, mark), lambda: arm._prepare_gemm(join([weight.detach() for weight in weights]).mT)
     )
 
 
@@ -60,21 +60,26 @@ def run_layers(
     directions, (gates, width) = len(layers[0].state), layers[0].state[0].shape
     if batch_sizes is not None and not states:  # The operator finds the batch's size there.
         states = [sequence.new_zeros(()).expand(len(layers) * directions, int(batch_sizes[0]), width)]
-    length, more = len(sequence), state_steps(cell, width, gates)
+    length, more, columns = sequence.shape[0], state_steps(cell, width, gates), directions * width
+    batch = sequence.shape[1] if batch_sizes is None else states[0].shape[1]
+    by_layer = [state.split_with_sizes([directions] * len(layers)) if len(layers) > 1 else [state] for state in states]
     hiddens, memories = [], []
     for number, weights in enumerate(layers):
-        own = [state[number * directions : (number + 1) * directions] for state in states]
-        result = _run_layer(cell, sequence, batch_sizes, weights, own)
-        sequence, finals = result[:length], result[length:].view(more, -1, directions, width)
-        hiddens.append(finals[0].transpose(0, 1))
-        if cell == LSTM:
-            memories.append(finals[1:].permute(2, 1, 0, 3).flatten(2)[:, :, : gates // 4])
+        result = _run_layer(cell, sequence, batch_sizes, weights, [parts[number] for parts in by_layer])
+        # Each view is taken in one call, since a short sequence's arithmetic costs less than several do.
+        sequence, step = result[:length], batch * columns
+        first = result.numel() - more * step
+        hiddens.append(result.as_strided((directions, batch, width), (width, columns, 1), first))
+        if weights.projection:
+            pieces = result.as_strided((directions, batch, more - 1, width), (width, columns, step, 1), first + step)
+            memories.append(pieces.flatten(2)[:, :, : gates // 4])
+        elif cell == LSTM:
+            memories.append(result.as_strided((directions, batch, width), (width, columns, 1), first + step))
     # Detached, it is not a view to autograd, which refuses some changes to those.
-    return sequence.detach(), [torch.cat(parts).contiguous() for parts in (hiddens, memories) if parts]
+    return sequence.detach(), [torch.cat(parts) for parts in (hiddens, memories) if parts]
 
 
 def run_cell(cell: int, input: Tensor, weights: LayerWeights[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
-    """The new states, for an input with or without a batch."""
-    added = (None,) * (3 - input.dim())
-    result = _run_layer(cell, input[added], None, weights, [state[added] for state in states])
-    return [final.clone() for final in (result[1:] if input.dim() == 2 else result[1:, 0]).unbind()]
+    """The new states, for an input of [batch, features]."""
+    result = _run_layer(cell, input.unsqueeze(0), None, weights, [state.unsqueeze(0) for state in states])
+    return [result[1].clone(), result[2].clone()] if cell == LSTM else [result[1].clone()]

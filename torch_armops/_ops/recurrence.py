@@ -1,7 +1,6 @@
 """What the recurrent modules and the rewrite both know of arm::_recurrence, and of torch's lists of weights."""
 
 import math
-from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 # The cells of csrc/ops/recurrent/kernels.h.
@@ -13,15 +12,14 @@ Weight = TypeVar("Weight")
 class LayerWeights(Generic[Weight]):
     """One layer's. Each list has an entry for each direction, or is empty."""
 
-    def __init__(self, flat: Sequence[Weight], directions: int, has_biases: bool) -> None:
+    def __init__(self, flat: list[Weight], directions: int, has_biases: bool) -> None:
         count = len(flat) // directions
-        by_role = [list(flat[role::count]) for role in range(count)]
-        self.input, self.state, *others = by_role
-        self.input_bias, self.state_bias = others[:2] if has_biases else ([], [])
-        self.projection = others[-1] if count % 2 else []
+        self.input, self.state = flat[0::count], flat[1::count]
+        self.input_bias, self.state_bias = (flat[2::count], flat[3::count]) if has_biases else ([], [])
+        self.projection = flat[count - 1 :: count] if count % 2 else []
 
 
-def by_layer(flat: Sequence[Weight], layers: int, directions: int, has_biases: bool) -> list[LayerWeights[Weight]]:
+def by_layer(flat: list[Weight], layers: int, directions: int, has_biases: bool) -> list[LayerWeights[Weight]]:
     count = len(flat) // layers
     return [LayerWeights(flat[first : first + count], directions, has_biases) for first in range(0, len(flat), count)]
 

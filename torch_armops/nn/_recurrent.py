@@ -19,22 +19,23 @@ from ._any_rank import named_stock
 Module = Any  # One of the classes below. Helpers are not methods, since `convert` joins these with users' classes.
 
 _CELLS = {"RNN_TANH": recurrence.TANH, "RNN_RELU": recurrence.RELU, "GRU": recurrence.GRU, "LSTM": recurrence.LSTM}
+_NONLINEARITIES = {"tanh": recurrence.TANH, "relu": recurrence.RELU}
 
 
 def _is_plain(input: Any, weights: Sequence[Any], states: Sequence[Any]) -> bool:
-    if type(input) is not Tensor or input.dtype is not torch.float32:
+    if not _route.is_plain_inference(input, weights[0], None) or input.dtype is not torch.float32:
         return False
-    if not _route.is_plain_inference(input, weights[0], None) or not input.shape[-1:] == weights[0].shape[1:] != (0,):
+    for weight in weights:
+        if type(weight) is not Parameter or weight.dtype is not torch.float32 or weight.layout is not torch.strided:
+            return False
+    for state in states:
+        if type(state) not in (Tensor, Parameter) or state.dtype is not torch.float32 or not state.is_cpu:
+            return False
+        if state.layout is not torch.strided or state.is_nested:
+            return False
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, *states)):
         return False
-    needs_gradients = torch.is_grad_enabled()
-    return all(type(weight) is Parameter for weight in weights) and all(
-        type(tensor) in (Tensor, Parameter)
-        and tensor.dtype is torch.float32
-        and tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not (tensor.is_nested or (needs_gradients and tensor.requires_grad))
-        for tensor in (*weights, *states)
-    )
+    return input.dim() > 0 and input.shape[-1] == weights[0].shape[1] and weights[0].numel() > 0
 
 
 def _listed(hx: Any, has_memory: bool) -> list[Any] | None:
@@ -206,26 +207,29 @@ class LSTM(_Layers, torch.nn.LSTM):
 
 
 def _weights_of_cell(module: Module) -> list[Any]:
-    """None stands for one that is computed, as by a parametrisation."""
-    names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-    return [module._parameters.get(name) for name in names if module._parameters.get(name, name) is not None]
+    """None of them if one is computed, as by a parametrisation."""
+    parameters = module._parameters
+    try:
+        matrices = [parameters["weight_ih"], parameters["weight_hh"]]
+        biases = [parameters["bias_ih"], parameters["bias_hh"]]
+    except KeyError:
+        return []
+    return matrices if biases[0] is None and biases[1] is None else matrices + biases
 
 
-def _runs_cell(module: Module, input: Any, states: list[Any]) -> bool:
-    weights = _weights_of_cell(module)
-    if len(weights) == 3 or not _is_plain(input, weights, states) or input.dim() not in (1, 2):
-        return False
-    is_known = getattr(module, "nonlinearity", "tanh") in ("tanh", "relu")
-    return is_known and all(state.shape == (*input.shape[:-1], module.hidden_size) for state in states)
-
-
-def _run_cell(module: Module, cell: int, input: Tensor, hx: Any) -> list[Tensor] | None:
+def _run_cell(module: Module, cell: int | None, input: Tensor, hx: Any) -> list[Tensor] | None:
     """The new states, or None if torch must run this call."""
-    states = _listed(hx, cell == recurrence.LSTM)
-    if states is None or not _runs_cell(module, input, states):
+    states, flat = _listed(hx, cell == recurrence.LSTM), _weights_of_cell(module)
+    if cell is None or states is None or not flat or not _is_plain(input, flat, states) or input.dim() > 2:
         return None
-    flat = _weights_of_cell(module)
-    return live_recurrence.run_cell(cell, input, recurrence.LayerWeights(flat, 1, len(flat) == 4), states)
+    shape = (*input.shape[:-1], module.hidden_size)
+    for state in states:
+        if state.shape != shape:
+            return None
+    weights = recurrence.LayerWeights(flat, 1, len(flat) == 4)
+    if len(shape) == 2:
+        return live_recurrence.run_cell(cell, input, weights, states)
+    return [state[0] for state in live_recurrence.run_cell(cell, input[None], weights, [x[None] for x in states])]
 
 
 class RNNCell(Recurrent, torch.nn.RNNCell):
@@ -235,7 +239,7 @@ class RNNCell(Recurrent, torch.nn.RNNCell):
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         if not torch.jit.is_scripting():
-            states = _run_cell(self, recurrence.TANH if self.nonlinearity == "tanh" else recurrence.RELU, input, hx)
+            states = _run_cell(self, _NONLINEARITIES.get(self.nonlinearity), input, hx)
             if states is not None:
                 return states[0]
         return self._stock(input, hx)

@@ -191,7 +191,7 @@ def _split_layers(node: Node, call: Arguments, states: list[Node]) -> list[Node]
     steps, directions, layers = _Steps(node), 1 + call["bidirectional"], call["num_layers"]
     sequence = steps.permuted(call["input"], 1, 0, 2) if call["batch_first"] else call["input"]
     finals = []
-    for number, weights in enumerate(by_layer(call["params"], layers, directions, call["has_biases"])):
+    for number, weights in enumerate(by_layer(list(call["params"]), layers, directions, call["has_biases"])):
         # The last slice runs to the end, so that the operator refuses a state with too many layers.
         first, end = number * directions, (number + 1) * directions if number + 1 < layers else None
         own = [state and steps.sliced(state, 0, first, end, directions) for state in map(_unless_zeros, states)]
