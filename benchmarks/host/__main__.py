@@ -15,7 +15,7 @@ from torch_armops._cli.main import positive
 from torch_armops._cli.timing import progress
 from torch_armops._cli.workloads import KINDS, WORKLOADS
 
-from .. import families, results, selection
+from .. import families, recurrent, results, selection
 from ..results import Figures, Results
 from ..scorecard import render
 from . import shapes
@@ -30,6 +30,7 @@ CASES: dict[str, Sequence[str]] = {
     "families": list(families.FAMILIES),
     "family-growth": list(families.FAMILIES),
     "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
+    "recurrent": list(recurrent.MODELS),
     "small-model": ["60-convolutions"],
     "planning": ["mobilenetv2"],
     "capture": list(families.FAMILIES),
@@ -49,13 +50,14 @@ PEERS = ("onnxruntime", "openvino", "inductor")
 # The peers that each suite has. A run that leaves one out is not stored.
 SUITE_PEERS = {
     "families": PEERS[:2],
+    "recurrent": PEERS[:2],
     "small-model": PEERS[:2],
     "models": PEERS,
     "int8": PEERS[:1],
     "int8-accuracy": PEERS[:1],
 }
 FAMILY_SUITES = ("families", "family-growth", "family-memory")
-THREADED_SUITES = (*KINDS, "families")
+THREADED_SUITES = (*KINDS, "families", "recurrent")
 # Each library reads its limit once, so this takes a process of its own.
 AVX2_ON_BOTH_SIDES = {
     "TORCH_ARMOPS_ISA": "avx2",
@@ -80,11 +82,13 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
     # These imports take longer than a few layers do.
     from . import accuracy, capture, fixed_costs, many_threads, model_families, precision, whole_models
+    from .recurrent import time_recurrent
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
         "family-growth": lambda: model_families.time_growth(case, seconds),
         "family-memory": lambda: model_families.peak_memory(case),
+        "recurrent": lambda: time_recurrent(case, seconds, peers),
         "small-model": lambda: fixed_costs.time_small_model(case, seconds, peers),
         "planning": lambda: fixed_costs.time_planning(case),
         "capture": lambda: capture.time_capture(case),

@@ -239,11 +239,25 @@ def int8_accuracy(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def recurrent(results: Results, setting: str) -> Scorecard:
+    labels = {OURS: LABELS[OURS], "convert": "convert"} | {who: LABELS[who] for who in _RACERS[1:]}
+    header = ["Model", *[f"{label}, ms" for label in labels.values()], "Over the fastest peer"]
+    card = Scorecard(f"Recurrent models: {setting}", header)
+    for name, figures in results.cases("recurrent", setting).items():
+        theirs, peer = best({who: each for who, each in figures.items() if who != "convert"}, "seconds", OURS)
+        times = [f"{figures[who]['seconds'] * 1e3:.3f}" if who in figures else "" for who in labels]
+        card.rows.append([name, *times, card.speedup(name, figures[OURS]["seconds"], theirs, LABELS[peer])])
+    card.target_mean("Over the fastest peer", card.speedups, 1.3)
+    card.target_worst("Slowest", card.speedups, 0.95)
+    return card
+
+
 # By suite.
 TABLES = {
     "families": families,
     "family-growth": family_growth,
     "family-memory": family_memory,
+    "recurrent": recurrent,
     "small-model": small_model,
     "planning": planning,
     "capture": capture,

@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,19 +48,27 @@ def quantized(path: Path, batches: Iterable[tuple[Tensor]]) -> Path:
     return result
 
 
-def onnx_runtime(path: Path) -> Model:
+def onnx_session(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def onnx_runtime(path: Path) -> Model:
+    session = onnx_session(path)
     return lambda image: torch.from_numpy(session.run(None, {exports.INPUT: image.numpy()})[0])
 
 
-def open_vino(path: Path) -> Model:
+def open_vino_request(path: Path) -> Any:
     # Where the CPU has 16-bit floats, OpenVINO would use them unasked.
     config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
     # It would also leave a thread idle if two of the CPUs share a core.
     config |= {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_HYPER_THREADING": True}
-    request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
+    return openvino.Core().compile_model(path, "CPU", config).create_infer_request()
+
+
+def open_vino(path: Path) -> Model:
+    request = open_vino_request(path)
     return lambda image: torch.from_numpy(request.infer(image.numpy(), share_inputs=True, share_outputs=True)[0])
 
 

@@ -107,3 +107,15 @@ def test_8_bits(dynamic, tmp_path):
         assert [row.dtype for row in recurrences(module, x)] == [torch.int8, torch.float32]
         assert error(module(x[:9]), model(x[:9])) < 0.02
     assert error(small(x[:, 0]), model(x[:, 0])) < 0.02
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, None])
+def test_a_state_dict_with_plain_recurrent_weights(options):
+    """As 0.2.0 wrote it."""
+    model, x = Net(lambda m, x: m.lstm(x)[0], lstm=LAYERS["projected"]()), torch.randn(5, 3, 6)
+    fast = armops.quantize(model, [(x,)]) if options is None else armops.optimize(model, (x,), **options)
+    old = {f"c_{name.replace('.', '_')}_{'0' * 16}": weight for name, weight in model.state_dict().items()}
+    fast.load_state_dict(old)
+    for name, weight in old.items():
+        with pytest.raises(RuntimeError, match="weights are fixed"):
+            fast.load_state_dict(old | {name: weight + 0.1})

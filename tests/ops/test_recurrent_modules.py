@@ -221,6 +221,18 @@ def test_traces_hold_torchs_operator(jit):
     torch.testing.assert_close(jit.trace(armops.convert(stock), x)(x), expected)
 
 
+@pytest.mark.parametrize("kind", LAYERS + CELLS)
+def test_fx_keeps_them_whole(kind):
+    model, x = armops.convert(nn.Sequential(getattr(nn, kind)(3, 4))), torch.randn(5, 3)
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), model(x))
+
+
+@torch.no_grad()
+def test_a_cell_compiles_whole():
+    cell, x = armops.nn.LSTMCell(3, 4), torch.randn(5, 3)
+    torch.testing.assert_close(torch.compile(cell, backend="eager", fullgraph=True)(x), cell(x))
+
+
 def test_explain():
     [row, _] = armops.explain(armops.nn.LSTM(3, 4), (torch.randn(5, 3),))
     assert (row.operator, row.algorithm) == ("LSTM", "recurrence")

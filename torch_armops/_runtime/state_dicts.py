@@ -18,6 +18,7 @@ CALIBRATION = "calibration"  # A buffer with an 8-bit module's scales and zero p
 
 VERSION_1_KINDS = ("conv1d", "conv2d", "linear", "scale")  # It left any other layer's weight as it was.
 _VERSION_1_NAME = re.compile(r"c_(\w+)_[0-9a-f]{16}")
+_RECURRENT_WEIGHT = re.compile(r"\b(weight|bias)_(ih|hh|hr)(_l\d+(_reverse)?)?$")
 _HEADER_BYTES = 64
 _ROUNDING = 1e-5  # The same folds round differently on another CPU.
 
@@ -31,9 +32,14 @@ def require_same_weights(
         other = given.get(name, tensor)
         if other.shape == tensor.shape and torch.allclose(other, tensor, 0, 0, equal_nan=True):
             continue
-        if not (_is_prepared(other) and _is_prepared(tensor) and _same_prepared(other, tensor, rounding=0)):
+        # Ranges that were measured through other kernels differ by their rounding.
+        is_rounded = name == CALIBRATION and other.shape == tensor.shape and torch.allclose(other, tensor, _ROUNDING, 0)
+        if not is_rounded and not (
+            _is_prepared(other) and _is_prepared(tensor) and _same_prepared(other, tensor, rounding=0)
+        ):
             raise _refusal(prefix + name)
         state_dict[prefix + name] = tensor  # Tuning, or another CPU, chose another form.
+    _adopt_recurrent_weights(state_dict, prefix, given, buffers, spares, options.get("layers", []))
     if not given or not all(map(_VERSION_1_NAME.fullmatch, given)):
         return
     records, seen = options.get("layers", []), set()
@@ -52,6 +58,43 @@ def require_same_weights(
     if seen:  # What is left are constants that version 1 had folded, and today's module has not.
         seen |= {name for name in buffers if name == CALIBRATION or _VERSION_1_NAME.fullmatch(name)}
     state_dict.update({prefix + name: buffers[name] for name in seen})
+
+
+def _adopt_recurrent_weights(
+    state_dict: dict[str, Any],
+    prefix: str,
+    given: dict[str, Tensor],
+    buffers: Mapping[str, Tensor],
+    spares: Mapping[str, Tensor],
+    records: Sequence[Any],
+) -> None:
+    """Up to 0.2.0 torch ran recurrent layers, on weights as they were. Takes those out of `given`, once checked."""
+    names = {_stem(name): name for name in given.keys() - buffers.keys() if _VERSION_1_NAME.fullmatch(name)}
+    adopted = set()
+    for record in records:
+        own = {path: names.get(_as_stem(path), "") for path in record["sources"]}
+        if not own or not all(name and _RECURRENT_WEIGHT.search(path) for path, name in own.items()):
+            continue
+        matrices = [given[name] for name in own.values() if given[name].dim() == 2]
+        if len({matrix.shape for matrix in matrices}) != 1:
+            continue
+        vectors = [(given[name], spares.get(path)) for path, name in own.items() if given[name].dim() != 2]
+        if not _holds_rows(record, torch.cat(matrices), buffers) or not all(
+            spare is not None and _same_values(vector, spare) for vector, spare in vectors
+        ):
+            raise _refusal(prefix + next(iter(own.values())))
+        adopted |= set(own.values())
+        state_dict.update({prefix + name: buffers[name] for name in record["buffers"].values()})
+    for name in adopted:
+        del state_dict[prefix + name], given[name]
+
+
+def _holds_rows(record: Any, matrix: Tensor, buffers: Mapping[str, Tensor]) -> bool:
+    """Whether the layer's prepared weights are these, as far as their type can tell."""
+    rows = plain_taps(buffers[record["buffers"]["weight"]])[0].flatten(1)
+    if rows.is_floating_point():
+        return _same_values(matrix.to(rows.dtype), rows)
+    return _same_values(matrix, rows * buffers[record["buffers"]["scales"]][:, None], rounding=1 / 127)
 
 
 def summary(weight: Tensor) -> list[float]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 from torch.nn import Parameter
 from torch.nn.utils.rnn import PackedSequence
 
@@ -63,6 +64,11 @@ def _runs_layers(module: Module, input: Any, states: list[Any]) -> bool:
     return all(state.shape == (count, *batch, width) for state, width in zip(states, widths, strict=False))
 
 
+def _as_one_node(module: Module, input: Any, hx: Any) -> Any:
+    """torch.fx looks inside every module that is not torch's, and could not follow this one's branches."""
+    return input.tracer.create_proxy("call_module", input.tracer.path_of_module(module), (input, hx), {})
+
+
 def why_torch_recurs(module: Module, input: Tensor) -> str | None:
     """The reason that torch runs the module on that input in eval mode, or None if we do."""
     weights = _torch.recurrent_parameters(module) if isinstance(module, _Layers) else _weights_of_cell(module)
@@ -85,6 +91,8 @@ class _Layers(Recurrent):
     __overloads__ = {"forward": ["_forward_tensor", "_forward_packed"]}  # noqa: RUF012
 
     def forward(self: Module, input: Any, hx: Any = None) -> Any:
+        if isinstance(input, Proxy):
+            return _as_one_node(self, input, hx)
         states = _listed(hx, self.mode == "LSTM")
         if states is None or not _runs_layers(self, input, states):
             return super().forward(input, hx)
@@ -239,6 +247,8 @@ class RNNCell(Recurrent, torch.nn.RNNCell):
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         if not torch.jit.is_scripting():
+            if isinstance(input, Proxy):
+                return _as_one_node(self, input, hx)
             states = _run_cell(self, _NONLINEARITIES.get(self.nonlinearity), input, hx)
             if states is not None:
                 return states[0]
@@ -252,6 +262,8 @@ class GRUCell(Recurrent, torch.nn.GRUCell):
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         if not torch.jit.is_scripting():
+            if isinstance(input, Proxy):
+                return _as_one_node(self, input, hx)
             states = _run_cell(self, recurrence.GRU, input, hx)
             if states is not None:
                 return states[0]
@@ -265,6 +277,8 @@ class LSTMCell(Recurrent, torch.nn.LSTMCell):
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
         if not torch.jit.is_scripting():
+            if isinstance(input, Proxy):
+                return _as_one_node(self, input, hx)
             states = _run_cell(self, recurrence.LSTM, input, hx)
             if states is not None:
                 return states[0], states[1]

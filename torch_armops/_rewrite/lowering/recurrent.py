@@ -32,6 +32,7 @@ from ..._ops.recurrence import GRU, LSTM, RELU, TANH, LayerWeights, by_layer, st
 from ..._ops.schema import Arguments, arm
 from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached, sources_of
 from ..passes import folding
+from ..quantization.arithmetic import FEEDS_RECURRENCE
 from ..quantization.grids import QUANTIZE_WEIGHT
 from .coverage import why_not
 from .layers import TUNED_FOR, Target, operand
@@ -118,6 +119,7 @@ class _Steps(NamedTuple):
         directions, (gates, width) = len(weights.state), value(weights.state[0]).shape
         matrix, bias = self.end_to_end(weights.input), self.end_to_end(weights.input_bias)
         products = self.add([steps, batch, directions * gates], aten.linear.default, input, matrix, bias)
+        products.meta[FEEDS_RECURRENCE] = True
         more = state_steps(cell, width, gates)
         hidden, memory = [*states, None][:2]
         operands = self.stacked(weights.state), cell, self.end_to_end(weights.state_bias), hidden, memory

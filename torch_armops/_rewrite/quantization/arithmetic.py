@@ -15,6 +15,9 @@ from ..records import Records
 
 NO_8BIT_KERNEL = "float: 3-D layers have no 8-bit kernel"
 
+# In Node.meta of the linear layer before a recurrence. Errors would add up over the steps, so it has no fixed scale.
+FEEDS_RECURRENCE = "armops_feeds_recurrence"
+
 NEWEST_SCHEME = 2  # A module traces again in the one that it was made in.
 
 _INT32_MAX = 2**31 - 1
@@ -88,7 +91,7 @@ def choose_arithmetic(graph: Graph, policy: Policy, records: Records | None = No
         prepared = records.arithmetics(lineage_of(layer))
         if prepared and choice.arithmetic not in prepared:
             choices[layer] = Choice(min(prepared), "as it was when the module was made")
-        elif not prepared and choice.arithmetic == "int8":
+        elif not prepared and (choice.arithmetic == "int8" or FEEDS_RECURRENCE in layer.meta):
             choices[layer] = Choice("float", "float: it was not calibrated")
     return choices
 
@@ -106,6 +109,8 @@ def _choose(layer: Node, policy: Policy) -> Choice:
         return Choice(*policy.exceptions[weight_key(layer)])
     if policy.dynamic and Fused.of(layer).geometry:
         return Choice("float", "float: dynamic quantisation is for linear layers")
+    if FEEDS_RECURRENCE in layer.meta and can_be_dynamic(layer):
+        return Choice("dynamic")
     # With less room a large bias would make the weights coarse, so that is the last resort before float.
     needed_room = _INT32_MAX // 2 if can_be_dynamic(layer) else 1
     if not policy.dynamic and room_for_bias(layer) >= needed_room:
