@@ -65,6 +65,13 @@ def test_name_and_schema():
     assert not schema.is_mutable and _torch.schema_of(aten.add.out).is_mutable
 
 
+def test_type_name_of():
+    names = [_torch.type_name_of(each) for each in _torch.schema_of(aten.new_full.default).arguments]
+    assert names[:3] == ["Tensor", "List[int]", "number"]
+    assert names[3:] == ["Optional[ScalarType]", "Optional[Layout]", "Optional[Device]", "Optional[bool]"]
+    assert _torch.type_name_of(_torch.schema_of(aten.contiguous.default).arguments[1]) == "MemoryFormat"
+
+
 def test_entry_point():
     entry = _torch.entry_point(aten.add.Tensor)
     assert not isinstance(entry, _torch.Operator)

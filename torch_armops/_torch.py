@@ -43,6 +43,11 @@ def schema_of(op: Operator) -> torch.FunctionSchema:
     return op._schema
 
 
+def type_name_of(argument: torch.Argument) -> str:
+    """Such as "Optional[ScalarType]" or "List[int]". Its public `type` calls a dtype or a layout an int."""
+    return str(argument.real_type).replace("SymInt", "int").replace("SymBool", "bool")  # type: ignore[attr-defined]
+
+
 def entry_point(op: Operator) -> Callable[..., Any]:
     """The overload's C++ function, which saves a Python frame. Dynamo cannot trace it."""
     return op._op
@@ -321,7 +326,7 @@ def graph_break(message: str) -> None:
     torch._dynamo.graph_break(msg=message)
 
 
-def run_while_tracing(function: Callable[[], Any]) -> Callable[[], Any]:
+def run_while_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
     """`torch.compiler.assume_constant_result`, without its import of Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

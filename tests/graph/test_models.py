@@ -95,7 +95,7 @@ def saved_bytes(module):
 
 def test_resnet50_in_8_bits():
     model = models.load("resnet50")[0]
-    small = armops.quantize(model, photographs.batches(photographs.CALIBRATION))
+    small = armops.quantize(model, photographs.batches(photographs.CALIBRATION), tolerance=None)
     image = photographs.load(photographs.CAT)
     assert saved_bytes(small) < 0.3 * saved_bytes(model.state_dict())
     assert {row.dtype for row in armops.explain(small, (image,))[1:]} == {torch.int8}

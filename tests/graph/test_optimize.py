@@ -396,7 +396,7 @@ def test_plain_attributes_are_kept(tmp_path):
     model.head = nn.Identity().eval()
     fast = armops.optimize(model, (x,))
     model.names[0] = "dog"
-    armops.save(fast, tmp_path / "model")
+    armops.save(fast, tmp_path / "model", attributes=["strides"])
     loaded = armops.load(tmp_path / "model")
     for module in (fast, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)), loaded):
         assert (module.device, module.dtype) == (torch.device("cpu"), torch.float16)

@@ -22,7 +22,7 @@ import torch_armops as armops
 from torch_armops._ops.encoding import Layer
 from torch_armops._ops.planning import plan_layer
 from torch_armops._runtime.acceptance import compile_guards
-from torch_armops._runtime.saving import checked, guards, operators, weights
+from torch_armops._runtime.saving import guards, operators, weights
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1"
 DOCUMENT, CHECKSUM, VERSION = (f"torch_armops.{key}" for key in ("document", "checksum", "version"))
@@ -237,19 +237,6 @@ def test_every_listed_operator_exists():
         assert any(operators.allowed(f"aten.{packet}.{overload}") for overload in overloads), packet
 
 
-def test_stand_ins_check_shapes():
-    x, short = torch.randn(2, 8, 3), torch.ones(2)
-    with pytest.raises(RuntimeError, match="should contain 8 elements"):
-        checked.batch_norm(x, None, None, short, short, 0.1, 1e-5)
-    with pytest.raises(RuntimeError, match="offsets must rise"):
-        checked.embedding_bag(torch.ones(4, 2), torch.arange(3), torch.tensor([0, 9, 2]))
-    lstm, state = nn.LSTM(3, 5, 2, proj_size=4), [torch.zeros(2, 8, 4), torch.zeros(2, 8, 5)]
-    settings = (True, 2, 0.0, False, False, False)
-    assert checked.lstm(x, state, list(lstm.parameters()), *settings)[0].shape == (2, 8, 4)
-    with pytest.raises(RuntimeError, match="they must have"):
-        checked.lstm(x[:, :5], state, list(lstm.parameters()), *settings)
-
-
 def test_unlisted_operator_is_refused_by_save_but_pickles(path):
     model, x = Net(lambda m, x: torch.special.bessel_j0(m.conv(x)), conv=conv()), torch.randn(2, 4, 5, 5)
     fast = armops.optimize(model, x)
@@ -306,8 +293,8 @@ def test_bad_arguments(classifier, path):
 
 def test_newer_file_is_refused(classifier, path):
     armops.save(classifier, path)
-    path.write_bytes(safetensors.torch.save({}, metadata_of(path) | {VERSION: "3"}))
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    path.write_bytes(safetensors.torch.save({}, metadata_of(path) | {VERSION: "99"}))
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         armops.load(path)
 
 
@@ -344,6 +331,8 @@ def test_truncated_and_altered_files_are_refused(classifier, path):
         (lambda d: first_step(d)["arguments"].update(input={"object": 0}), "'object'"),
         (lambda d: first_step(d)["arguments"].update(input={"buffer": "gone"}), "not stored"),
         (lambda d: first_step(d)["arguments"].update(input={"device": "cuda"}), "'cuda'"),
+        (lambda d: first_step(d)["arguments"].update(input=None), "input is None; it must be of type Tensor"),
+        (lambda d: d["programs"][0].update(seal=["salt"]), "not valid"),
         (lambda d: d["programs"][0].update(guards=["print(1)"]), "must be of type list"),
         (lambda d: d["programs"][0].update(guards=[["print", 1]]), "not a known operation"),
         (lambda d: d["programs"][0].update(guards=[["size", 0, 4]]), "from 0 to 3"),

@@ -6,6 +6,8 @@ guards     Python conditions on `shapes`, the input tensors' shapes
 layouts    None, unless the values depend on how the inputs lie in memory. Then for each, (strides or None if it is
            dense in its memory order, storage offset or None for any)
 written    the input tensors that the model writes to
+seal       in a stored program, what stands for the strings of `inputs`, as in sealing.py
+classes    with `takes_any_classes`, which a file sets, what its tuples were, as in classes.py
 """
 
 import functools
@@ -18,7 +20,9 @@ import torch
 from torch import Tensor
 
 from .. import _torch
+from .classes import class_mismatch
 from .plain import plain
+from .sealing import SealedCall
 
 
 def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]], bool]:
@@ -39,6 +43,7 @@ class Acceptance:
     def __init__(self, data: dict[str, Any]) -> None:
         self.data = data
         self.guards_hold = compile_guards(data["guards"])
+        self.sealed = SealedCall(data) if "seal" in data else None
         self.layouts = data.get("layouts")
         self.written = data.get("written", [])
         # Otherwise a call like an earlier one may still differ in where its tensors are.
@@ -56,7 +61,11 @@ class Acceptance:
         return self.layouts is None or self._has_exact_layouts(tensors)
 
     def takes_call(self, inputs: Any) -> bool:
-        return bool((plain(inputs) if self.data.get("takes_any_classes") else inputs) == self.data["inputs"])
+        if self.data.get("takes_any_classes"):
+            if class_mismatch(inputs, self.data.get("classes", ())):
+                return False
+            inputs = plain(inputs)
+        return self.sealed.matches(inputs) if self.sealed else bool(inputs == self.data["inputs"])
 
     def takes_sizes(self, tensors: Sequence[Tensor]) -> bool:
         if [tensor.dim() for tensor in tensors] != [rank for _, rank, _ in self.data["tensors"]]:
@@ -85,7 +94,10 @@ class Acceptance:
     def mismatch(self, inputs: Any, tensors: Sequence[Tensor]) -> str:
         """How a call that this program does not serve differs from those that it does."""
         if not self.takes_call(inputs):
-            return "the call's keywords, nesting or arguments other than tensors are new"
+            return (
+                class_mismatch(inputs, self.data.get("classes", ()))
+                or "the call's keywords, nesting or arguments other than tensors are new"
+            )
         if not self.takes_sizes(tensors):
             return f"the shapes {[list(tensor.shape) for tensor in tensors]} are new"
         return f"the inputs' layout, with the strides {[list(tensor.stride()) for tensor in tensors]}, is new"

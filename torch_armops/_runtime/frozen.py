@@ -139,7 +139,7 @@ class FrozenModule(nn.Module):
         first = self._programs.all[0]
         shapes = [list(tensor.shape) for tensor in tensors]
         given, traced = [tensor.dtype for tensor in tensors], [dtype for dtype, _, _ in first.data["tensors"]]
-        if inputs == first.data["inputs"] and given != traced:
+        if first.acceptance.takes_call(inputs) and given != traced:
             raise TypeError(f"the inputs' types are {given}; this module was frozen for {traced}")
         if self._origin.options.get("fixed_size") and not first.acceptance.takes_sizes(tensors):
             raise RuntimeError(
@@ -192,7 +192,8 @@ class FrozenModule(nn.Module):
             return dtypes[0] if dtypes else torch.float32
         raise AttributeError(
             f"the frozen module has no attribute {name!r}. It keeps the model's plain attributes, but not its methods, "
-            "submodules or weights; torch_armops.accelerate(model) speeds a model up and keeps them all"
+            "submodules or weights; torch_armops.accelerate(model) speeds a model up and keeps them all. A file keeps "
+            f"only a few plain attributes, and those that are named: save(module, path, attributes=({name!r},))"
         )
 
     def train(self, mode: bool = True) -> "FrozenModule":

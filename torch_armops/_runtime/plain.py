@@ -21,15 +21,18 @@ def plain(structure: Structure) -> Structure:
         return structure
     kind, context, children = structure
     if kind not in CLASS_NAMES:
-        context = _keys(kind, context, len(children))
-        kind = tuple if context is None else dict
+        keys = keys_in(kind, context, len(children))
+        kind, context = (tuple, None) if keys is None else (dict, list(keys))
     return kind, context, [plain(child) for child in children]
 
 
-def _keys(kind: Any, context: Any, count: int) -> list[Any] | None:
+def keys_in(kind: Any, context: Any, count: int) -> Any:
+    """The context of a mapping or a dataclass, or the part of it that lists the keys. None for other classes."""
+    if kind in CLASS_NAMES:
+        return context if CLASS_NAMES[kind] in MAPPINGS else None
     if isinstance(kind, type) and (issubclass(kind, Mapping) or dataclasses.is_dataclass(kind)):
         # The contexts of a defaultdict and of a registered dataclass hold the keys beside something else.
         for keys in (context, *context) if isinstance(context, (list, tuple)) else ():
             if isinstance(keys, (list, tuple)) and len(keys) == count and all(type(key) in (str, int) for key in keys):
-                return list(keys)
+                return keys
     return None

@@ -44,4 +44,6 @@ class Program:
         return self.bound(buffers)(*tensors)
 
     def package(self, results: list[Any]) -> Any:
-        return results[0] if self.outputs is None else unflatten(self.outputs, iter(results))
+        sealed = self.acceptance.sealed
+        outputs = sealed.outputs if sealed else self.outputs
+        return results[0] if outputs is None else unflatten(outputs, iter(results))

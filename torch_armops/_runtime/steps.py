@@ -7,7 +7,7 @@ device, or one of torch's types, layouts and memory formats.
 import dataclasses
 import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -51,6 +51,7 @@ class Step(NamedTuple):
     kwargs: dict[str, Any]
     note: Note = Note()
     tuned_for: tuple[int, ...] = ()  # The input shape that its weights' form was chosen for. Loading chooses again.
+    stand_in: Callable[..., Any] | None = None  # What a loaded module calls in place of the operator, to check it.
 
     def reads(self) -> list[int]:
         return list(values_in([self.args, list(self.kwargs.values())]))

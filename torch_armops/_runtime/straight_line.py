@@ -43,9 +43,10 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
     for index, i in last_use.items():
         dying.setdefault(i, []).append(f"v{index}")
     lines = [f"def run(buffers, {', '.join(f'v{index}' for index in range(inputs))}):"]
-    for i, (operator, args, kwargs, *_) in enumerate(steps):
-        spelt = [*map(spell, args), *[f"{key}={spell(argument)}" for key, argument in kwargs.items()]]
-        lines.append(f"v{inputs + i} = {name(wrap(find_operator(operator), i))}({', '.join(spelt)})")
+    for i, step in enumerate(steps):
+        spelt = [*map(spell, step.args), *[f"{key}={spell(argument)}" for key, argument in step.kwargs.items()]]
+        function = wrap(step.stand_in or find_operator(step.operator), i)
+        lines.append(f"v{inputs + i} = {name(function)}({', '.join(spelt)})")
         if i in dying:  # Freed memory is reused while it is still in the cache.
             lines.append(f"del {', '.join(dying[i])}")
     lines.append(f"return [{', '.join(map(spell, results))}]")

@@ -1,6 +1,6 @@
 """A program's steps as JSON, with operators from the list and arguments by their names in the schema."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -12,13 +12,17 @@ from ..steps import Body, Buffer, Note, Step, Value, operator_name
 from . import operators, weights
 from .errors import MalformedError, expect, integer, tagged
 from .literals import LiteralReader, LiteralWriter
+from .stand_ins import stand_in_for
 
 _MAX_INPUTS = 10_000
+_SHORTEST_PRIVATE_TEXT = 4  # Any message would hold a key such as "x" by chance.
 
 
 class BodyWriter:
-    def __init__(self, literals: LiteralWriter, buffers: Mapping[str, Tensor]) -> None:
+    def __init__(self, literals: LiteralWriter, buffers: Mapping[str, Tensor], private: Sequence[str]) -> None:
+        """`private` has the example's strings."""
         self._literals, self._buffers = literals, buffers
+        self._private = [text for text in private if len(text) >= _SHORTEST_PRIVATE_TEXT]
 
     def write(self, body: Body) -> dict[str, Any]:
         steps = [self._step(step) for step in body.steps]
@@ -59,6 +63,8 @@ class BodyWriter:
                 layer = weights.PREPARED_OPERATORS[step.operator](call)
                 flags = bool(call.get("fast_math")), bool(call.get("transposed"))
                 self._literals.tensors.add(prepared, weights.Use(layer, step.tuned_for, *flags))
+        if any(text in given.get("assert_msg", "") for text in self._private):
+            given["assert_msg"] = "one of the model's assertions failed"
         stored = {name: self._argument(argument) for name, argument in given.items()}
         if operator.namespace == "arm" and "layer" in given:
             stored["layer"] = {"convolution": Layer(*given["layer"])._asdict()}
@@ -89,7 +95,7 @@ class BodyReader:
 
     def _step(self, stored: dict[str, Any], defined: int) -> Step:
         """`defined` is the number of values before this step's."""
-        arguments, keywords = stored["arguments"], {}
+        arguments, keywords, stand_in = stored["arguments"], {}, None
         if "unlisted" in stored and self._literals.objects is not None:
             name, keywords = stored["unlisted"], stored["keywords"]
         else:
@@ -101,9 +107,11 @@ class BodyReader:
             name = operator_name(operator)
             if isinstance(operator, Operator):
                 arguments, keywords = self._by_position(operator, expect(arguments, dict, "a step's arguments"))
+                stand_in = stand_in_for(operator)
         args = self._argument(expect(arguments, list, "a step's arguments"), defined)
         kwargs = {key: self._argument(argument, defined) for key, argument in keywords.items()}
-        return Step(name, args, kwargs, _note(stored.get("note", {})), weights.shape_from(stored.get("tuned_for", [])))
+        tuned_for = weights.shape_from(stored.get("tuned_for", []))
+        return Step(name, args, kwargs, _note(stored.get("note", {})), tuned_for, stand_in)
 
     def _by_position(self, operator: Operator, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         schema = _torch.schema_of(operator).arguments

@@ -1,4 +1,4 @@
-"""Stand-ins, in loaded modules, for operators of torch's that trust their arguments' shapes."""
+"""The stand-ins that files call by name, since their operators are not listed. stand_ins.py has the others."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._ops.schema import bind
+from .preconditions import has_channels, one_of_three, recurrent_layers, require
+
 aten = torch.ops.aten
+_SUM, _MAX = 0, 2  # Modes of a bag.
 
 
 def batch_norm(
@@ -18,6 +22,7 @@ def batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    has_channels({"input": input})
     output = aten.batch_norm.default(input, weight, bias, mean, variance, False, momentum, eps, False)
     return output, input.new_empty(0), input.new_empty(0)
 
@@ -26,35 +31,29 @@ def batch_norm_by_batch(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For a norm that tracks no statistics. Graphs read only the first result of either kind."""
+    has_channels({"input": input})
     output = aten.batch_norm.default(input, weight, bias, None, None, True, momentum, eps, False)
     return output, input.new_empty(0), input.new_empty(0)
 
 
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *settings: Any) -> Any:
     """torch checks only the first offset and the last, and not every path checks the indices."""
-    bounds = torch.cat([offsets.new_zeros(1), offsets, offsets.new_full([1], indices.numel())])
-    if (bounds.diff() < 0).any() or ((indices < 0) | (indices >= weight.shape[0])).any():
-        raise RuntimeError("an EmbeddingBag's offsets must rise within its indices, and those must name its rows")
-    return aten.embedding_bag(weight, indices, offsets, *settings)
+    call = bind(aten.embedding_bag.default, (weight, indices, offsets, *settings))
+    one_of_three("mode")(call)
+    is_shaped = (weight.dim(), indices.dim(), offsets.dim()) == (2, 1, 1)
+    require(is_shaped, "an EmbeddingBag's weight must have 2 dimensions, and its indices and offsets 1")
+    bags = offsets.shape[0] - bool(call["include_last_offset"])
+    require(bags > 0 or indices.shape[0] == 0, "an EmbeddingBag must have a bag for its indices")
+    bounds = torch.cat([offsets.new_zeros(1), offsets, offsets.new_full([1], indices.shape[0])])
+    require(bounds[:-1] <= bounds[1:], "an EmbeddingBag's offsets must rise within its indices")
+    require((indices >= 0) & (indices < weight.shape[0]), "an EmbeddingBag's indices must name its rows")
+    output, bag_of_each, sizes, largest = aten.embedding_bag(weight, indices, offsets, *settings)
+    # torch allocates these two in every mode, but fills them only in some.
+    sizes = torch.zeros_like(sizes) if call["mode"] == _SUM else sizes
+    return output, bag_of_each, sizes, largest if call["mode"] == _MAX else torch.zeros_like(largest)
 
 
 def lstm(input: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor], *settings: Any) -> Any:
     """oneDNN reads the states and weights at the sizes that it expects."""
-    has_biases, layers, _, _, bidirectional, batch_first = settings
-    directions = 2 if bidirectional else 1
-    outputs, cells = states[0].shape[-1], states[1].shape[-1]
-    _, batch, features = input.transpose(0, 1).shape if batch_first else input.shape
-    expected: list[tuple[int, ...]] = [(layers * directions, batch, size) for size in (outputs, cells)]
-    for index in range(min(layers * directions, len(weights) + 1)):
-        expected += [(4 * cells, features if index < directions else outputs * directions), (4 * cells, outputs)]
-        if has_biases:
-            expected += [(4 * cells,), (4 * cells,)]
-        if outputs != cells:
-            expected.append((outputs, cells))
-    tensors = [*states, *weights]
-    if layers < 1 or [(x.shape, x.dtype) for x in tensors] != [(shape, input.dtype) for shape in expected]:
-        raise RuntimeError(
-            f"an LSTM's states and weights have the shapes {[tuple(x.shape) for x in tensors]}; "
-            f"they must have {expected}, and the input's type"
-        )
+    recurrent_layers(gates=4)(bind(aten.lstm.input, (input, states, weights, *settings)))
     return aten.lstm.input(input, states, weights, *settings)

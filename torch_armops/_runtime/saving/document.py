@@ -2,7 +2,8 @@
 
 tensors    entries, as in tensors.py, to which everything else refers by number
 buffers    the module's tensors, by name
-programs   each with its steps (bodies.py), guards (guards.py), structures (structures.py) and other fields
+programs   each with its steps (bodies.py), guards (guards.py), structures (structures.py) and other fields.
+           The example's strings are sealed (../sealing.py), and a file marks its classes (../classes.py)
 extras     whatever else the container wants kept, as a literal (literals.py)
 """
 
@@ -12,8 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from ..classes import class_marks
 from ..plain import plain
+from ..sealing import blanked_call, sealed
+from ..steps import Body
 from . import guards, structures
+from .argument_types import require_types
 from .bodies import BodyReader, BodyWriter
 from .errors import MalformedError, expect
 from .literals import LiteralReader, LiteralWriter
@@ -40,15 +45,27 @@ def write(contents: Contents, objects: list[Any] | None) -> tuple[dict[str, Any]
 
 
 def _write_program(program: dict[str, Any], literals: LiteralWriter, buffers: Mapping[str, Tensor]) -> dict[str, Any]:
+    if literals.objects is None and plain(program["inputs"]) != program["inputs"]:
+        # Callers may still pass the model's own.
+        program = program | {"takes_any_classes": True, "classes": class_marks(program["inputs"])}
+    _, private = blanked_call(program["inputs"])
+    program = sealed(program)
     stored: dict[str, Any] = {
-        "body": BodyWriter(literals, buffers).write(program["body"]),
+        "body": BodyWriter(literals, buffers, private).write(program["body"]),
         "guards": [guards.to_tree(guard) for guard in program["guards"]],
         "inputs": structures.write(program["inputs"], literals),
         "outputs": structures.write(program["outputs"], literals),
     }
-    if literals.objects is None and plain(program["inputs"]) != program["inputs"]:
-        stored["takes_any_classes"] = True  # Callers may still pass the model's own.
+    if literals.objects is None:
+        _require_loadable(program["body"])
     return stored | {name: literals.write(field) for name, field in program.items() if name not in stored}
+
+
+def _require_loadable(body: Body) -> None:
+    try:
+        require_types(body)
+    except MalformedError as error:
+        raise ValueError(f"armops.load would refuse this module, because {error}; use torch.save for it") from None
 
 
 def read(document: dict[str, Any], read_block: Callable[[str], Tensor], objects: Sequence[Any] | None) -> Contents:
@@ -64,6 +81,8 @@ def read(document: dict[str, Any], read_block: Callable[[str], Tensor], objects:
 
 def _read_program(stored: dict[str, Any], literals: LiteralReader, buffers: Mapping[str, Tensor]) -> dict[str, Any]:
     body = BodyReader(literals, buffers).read(stored["body"])
+    if literals.objects is None:  # A pickle can run anything anyway.
+        require_types(body)
     inputs, outputs = structures.read(stored["inputs"], literals), structures.read(stored["outputs"], literals)
     ranks = [expect(tensor[1], int, "an input's rank") for tensor in literals.read(stored["tensors"])]
     if not body.inputs == len(ranks) == structures.count_leaves(inputs):

@@ -2,9 +2,8 @@
 
 import json
 import os
-import shutil
-import tempfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,20 @@ from ..frozen import FrozenModule, Origin
 from ..tuning import require_flag, tuned
 from . import document
 from .errors import MalformedError
-from .pickles import FORMAT_VERSION
+from .kept_attributes import kept_attributes
+from .pickles import DOCUMENT_VERSIONS, FORMAT_VERSION
+from .replacing import replacing
 from .tensors import bytes_of
 
 _VERSION, _DOCUMENT, _CHECKSUM = "torch_armops.version", "torch_armops.document", "torch_armops.checksum"
 
 
-def save(module: nn.Module, path: str | os.PathLike[str]) -> None:
+def save(module: nn.Module, path: str | os.PathLike[str], *, attributes: Iterable[str] = ()) -> None:
     """Writes a module from `optimize`, `quantize` or `load` to a file that holds no code and opens on any CPU.
 
-    If it fails, a file that was already at `path` is left as it was.
+    Of the model's attributes it keeps a few harmless ones, such as `names`, and all of those named in `attributes`.
+    A file that is already at `path` must be writable. It keeps its owner and permissions, and if saving fails, its
+    contents.
     """
     if not isinstance(module, FrozenModule):
         raise TypeError(f"module is a {type(module).__name__}; it must be what optimize, quantize or load returned")
@@ -33,23 +36,17 @@ def save(module: nn.Module, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"path is {os.fspath(path)!r}, which is a directory or a device; it must name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"path is {os.fspath(path)!r}, but there is no directory {str(target.parent)!r}")
-    extras = {"attributes": module._origin.attributes.storable()}
+    extras = {"attributes": kept_attributes(module._origin.attributes, attributes)}
     contents = document.Contents([program.data for program in module._programs.all], dict(module._buffers), extras)
     stored, blocks = document.write(contents, None)
     stored["checksums"] = {key: _block_checksum(block) for key, block in blocks.items()}
     text = json.dumps(stored, separators=(",", ":"), allow_nan=False)
     metadata = {_VERSION: str(FORMAT_VERSION), _DOCUMENT: text, _CHECKSUM: _checksum(text.encode())}
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as directory:
-        draft, blank = Path(directory, "draft"), Path(directory, "blank")
+    with replacing(target) as draft:
         try:
             safetensors.torch.save_file(blocks, draft, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(f"could not write {os.fspath(path)!r}: {error}") from error
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        blank.touch()  # It has the permissions of an ordinary new file.
-        shutil.copymode(target if target.exists() else blank, draft)
-        draft.replace(target)
 
 
 def load(path: str | os.PathLike[str], tune: bool = False) -> nn.Module:
@@ -101,9 +98,9 @@ def _read(name: str) -> FrozenModule:
 def _checked_document(metadata: dict[str, str]) -> Any:
     if not metadata.keys() >= {_VERSION, _DOCUMENT, _CHECKSUM}:
         raise MalformedError("it holds tensors but no program, so it is damaged or not a file from armops.save")
-    if metadata[_VERSION] != str(FORMAT_VERSION):
+    if metadata[_VERSION] not in map(str, DOCUMENT_VERSIONS):
         raise MalformedError(
-            f"it has format version {metadata[_VERSION][:20]}; this torch_armops reads version {FORMAT_VERSION}. "
+            f"it has format version {metadata[_VERSION][:20]}; this torch_armops reads up to {FORMAT_VERSION}. "
             "Upgrade it, or optimize the original model again"
         )
     if _checksum(metadata[_DOCUMENT].encode()) != metadata[_CHECKSUM]:

@@ -1,6 +1,7 @@
 """The only operators that a file may call, by the names that files know them by.
 
-Nothing here touches files, runs other code or trusts an index or size that it is given. Add nothing that does.
+Nothing here touches files or runs other code: add nothing that does. Read torch's source for each that you add. One
+that trusts an index, a size or a mode, or leaves memory unwritten, needs a line in stand_ins.py.
 """
 
 import math
@@ -77,7 +78,7 @@ _PACKETS = {
     "prims": frozenset(["convert_element_type"]),
     "quantized_decomposed": frozenset(_QUANTIZED.split()),
 }
-_WRITES_AN_INPUT = "aten.copy_.default"
+WRITES_AN_INPUT = "aten.copy_.default"
 _TRUSTS_ITS_ARGUMENTS = ("aten.repeat_interleave.Tensor", "aten.gru.data", "aten.rnn_relu.data", "aten.rnn_tanh.data")
 
 _ARITHMETIC = "abs add and_ eq floordiv ge getitem gt le lt mod mul ne neg not_ or_ pos pow sub truediv xor"
@@ -105,6 +106,7 @@ _STAND_INS = {
     "aten.embedding_bag.padding_idx": "checked.embedding_bag",
     "aten.lstm.input": "checked.lstm",
 }
+STANDS_IN_FOR = {stored: name for name, stored in _STAND_INS.items()}  # Whose schema its arguments follow.
 
 
 def stored_name(name: str) -> str | None:
@@ -121,7 +123,7 @@ def allowed(stored: str) -> Any:
     if len(parts) != 3 or not all(part.isascii() and part.isidentifier() for part in parts):
         return None
     namespace, packet, _ = parts
-    if packet not in _PACKETS.get(namespace, ()) and stored != _WRITES_AN_INPUT:
+    if packet not in _PACKETS.get(namespace, ()) and stored != WRITES_AN_INPUT:
         return None
     try:
         found = find_operator(stored)
@@ -129,4 +131,4 @@ def allowed(stored: str) -> Any:
         return None
     if not isinstance(found, _torch.Operator) or not _torch.is_dispatched(found) or stored in _TRUSTS_ITS_ARGUMENTS:
         return None
-    return None if _torch.schema_of(found).is_mutable and stored != _WRITES_AN_INPUT else found
+    return None if _torch.schema_of(found).is_mutable and stored != WRITES_AN_INPUT else found

@@ -6,7 +6,8 @@ from .. import version1
 from ..frozen import FrozenModule, Origin
 from . import document
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+DOCUMENT_VERSIONS = (2, 3)  # Version 3 gave programs more fields, which may be absent.
 
 
 def reduce(module: FrozenModule) -> tuple[Any, ...]:
@@ -23,7 +24,7 @@ def load(version: int, state: dict[str, Any]) -> FrozenModule:
         programs = [version1.program(each) for each in state["programs"]]
         options = state["options"] | {"version1_layers": version1.layers(programs[0]["body"])}
         return FrozenModule(programs, state["buffers"], Origin(state["model"], state["spares"], options))
-    if version != FORMAT_VERSION:
+    if version not in DOCUMENT_VERSIONS:
         raise RuntimeError(
             f"the saved module has format version {version}; this torch_armops reads up to {FORMAT_VERSION}. "
             "Upgrade it, or optimize the original model again"

@@ -55,7 +55,8 @@ class TensorWriter:
         return self._indices[id(tensor)][0]
 
     def _view(self, tensor: Tensor) -> dict[str, Any]:
-        if _span(tensor.shape, tensor.stride()) > tensor.numel():
+        distinct = math.prod(size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+        if _span(tensor.shape, tensor.stride()) > distinct:  # Its gaps hold what is no part of the module.
             tensor = tensor.clone()
         strides = tensor.stride()
         block = tensor.as_strided([_span(tensor.shape, strides)], [1])
@@ -107,6 +108,8 @@ def _tensor(entry: dict[str, Any], block: Tensor) -> Tensor:
         ("torch.q", "torch.bit")
     ):
         raise MalformedError(f"a {dtype} tensor has {block.dtype} data")
+    if dtype == torch.bool:  # torch's kernels assume that its bytes are 0 or 1.
+        block = block != 0
     values = block.reshape(-1).view(dtype) if block.numel() else torch.empty(0, dtype=dtype)
     tensor = values.as_strided(shape, strides).detach()
     return weights.prepare(tensor, expect(entry["prepare"], dict, "a recipe")) if "prepare" in entry else tensor
