@@ -45,7 +45,7 @@ def schema_of(op: Operator) -> torch.FunctionSchema:
 
 def type_name_of(argument: torch.Argument) -> str:
     """Such as "Optional[ScalarType]" or "List[int]". Its public `type` calls a dtype or a layout an int."""
-    return str(argument.real_type).replace("SymInt", "int").replace("SymBool", "bool")  # type: ignore[attr-defined]
+    return str(argument.real_type).replace("SymInt", "int").replace("SymBool", "bool")
 
 
 def entry_point(op: Operator) -> Callable[..., Any]:
