@@ -141,7 +141,7 @@ def test_digests_are_salted(path):
 
 
 def test_each_graph_keeps_its_own_strings(path):
-    model = Net(lambda m, x, mode: (m.layer(x) * (2 if mode == "twice" else 1), mode.upper()), layer=nn.Linear(8, 4))
+    model = Net(lambda m, x, mode: (m.layer(x).roll(len(mode)), mode.upper()), layer=nn.Linear(8, 4))
     fast = armops.optimize(model, {"x": X, "mode": "twice"})
     with pytest.warns(armops.RetraceWarning):
         fast(x=X, mode="SECRET")
