@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import inspect
 import logging
 import pickle
 
@@ -465,6 +466,29 @@ def test_library_path():
 def test_memory_of():
     x = torch.ones(4)
     assert _torch.memory_of(x) == _torch.memory_of(x[1:]) != _torch.memory_of(torch.ones(4))
+
+
+def test_is_wrapped():
+    found = []
+    torch.vmap(lambda x: (found.append(_torch.is_wrapped(x)), x)[1])(torch.ones(2))
+    assert (found, _torch.is_wrapped(torch.ones(2))) == ([True], False)
+
+
+def test_forward_hooks():
+    layer = nn.Identity()
+    layer.register_forward_hook(min)
+    assert not _torch.hooks_see_keywords(layer)
+    layer.register_forward_pre_hook(max, with_kwargs=True)
+    with nn.modules.module.register_module_forward_hook(print):
+        assert _torch.forward_hooks_of(layer) == [print, max, min]
+    assert _torch.hooks_see_keywords(layer)
+
+
+def test_disabling_modules():
+    def caller():
+        return inspect.currentframe().f_back.f_globals["__name__"]
+
+    assert _torch.disable_dynamo(caller)() in _torch.DISABLING_MODULES
 
 
 def test_forget_hooks_that_calls_ignore():

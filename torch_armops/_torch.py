@@ -129,6 +129,11 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
+def is_wrapped(tensor: Tensor) -> bool:
+    """Whether vmap or another transform has wrapped it, so that it has no storage."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
 def memory_of(tensor: Tensor) -> int:
     """Equal for tensors, real or fake, that share memory, for as long as they live."""
     return int(tensor.untyped_storage()._cdata)
@@ -138,6 +143,16 @@ def forget_hooks_that_calls_ignore(module: nn.Module) -> None:
     module._state_dict_hooks, module._state_dict_pre_hooks = OrderedDict(), OrderedDict()
     module._load_state_dict_pre_hooks, module._load_state_dict_post_hooks = OrderedDict(), OrderedDict()
     module._backward_hooks, module._backward_pre_hooks = OrderedDict(), OrderedDict()
+
+
+def forward_hooks_of(module: nn.Module) -> list[Callable[..., Any]]:
+    """Those that run before and after its `forward`, including the ones that all modules have."""
+    shared = nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks
+    return [hook for hooks in (*shared, module._forward_pre_hooks, module._forward_hooks) for hook in [*hooks.values()]]
+
+
+def hooks_see_keywords(module: nn.Module) -> bool:
+    return bool(module._forward_pre_hooks_with_kwargs or module._forward_hooks_with_kwargs)
 
 
 def padding_by_side(convolution: nn.Module) -> list[int]:
@@ -319,6 +334,7 @@ def python_printer() -> Any:
 # Dynamo and Inductor
 
 disable_dynamo = torch._disable_dynamo
+DISABLING_MODULES = ("torch._compile", "torch._dynamo.eval_frame")  # Those of the frames that it adds to a call.
 TRANSFORM_MODULES = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
 
 

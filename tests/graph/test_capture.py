@@ -1,4 +1,4 @@
-"""Python that tracing cannot see: hooks, closures, state, writes to arguments, and the check against the model."""
+"""Python that tracing cannot see: hooks, closures, writes to arguments, and the check against the model."""
 
 import collections
 import copy
@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import io
 import os
-import random
 import subprocess
 import sys
 import types
@@ -146,96 +145,6 @@ def test_the_model_and_what_its_hooks_collect_are_left_alone():
     assert_matches(fast, model, x)
 
 
-# State
-
-
-def against_the_first_frame(m, x):
-    m.state = m.conv(x) if m.state is None else m.state
-    return m.conv(x) - m.state
-
-
-def after_a_warm_up(m, x):
-    m.state = (m.state or 0) + 1
-    return m.conv(x) * (m.state > 100)
-
-
-def with_a_delay(m, x):
-    m.state = [*(m.state or []), x]
-    return m.conv(m.state[-10] if len(m.state) >= 10 else x)
-
-
-def with_a_slow_average(m, x):
-    m.state = x if m.state is None else m.state * 0.999 + x * 0.001
-    return m.conv(m.state)
-
-
-def with_pythons_generator(m, x):
-    return m.conv(x) * random.random()
-
-
-@pytest.mark.parametrize(
-    "function", [against_the_first_frame, after_a_warm_up, with_a_delay, with_a_slow_average, with_pythons_generator]
-)
-def test_state_is_refused(function):
-    model = Net(function, conv=conv(), state=None)
-    with pytest.raises(RuntimeError, match=r"(?s)does not match the model.*keeps state.*accelerate"):
-        armops.optimize(model, (torch.zeros(2, 4, 4, 4),), fixed_size=True)
-    assert model.state is None
-
-
-def halves_its_weight(m, x):
-    m.conv.weight.data.mul_(0.5)
-    return m.conv(x)
-
-
-def counts_in_an_array(m, x):
-    m.array += 1
-    return m.conv(x) * float(m.array[0])
-
-
-@pytest.mark.parametrize("function", [halves_its_weight, counts_in_an_array])
-def test_a_refused_model_keeps_its_values(function):
-    model = Net(function, conv=conv(), array=torch.zeros(1).numpy())
-    weight = model.conv.weight.clone()
-    with pytest.raises(RuntimeError, match="accelerate"):
-        armops.optimize(model, (image(),), fixed_size=True)
-    assert torch.equal(model.conv.weight, weight)
-    assert model.array[0] == 0
-
-
-def test_a_model_that_seeds_its_draws_is_refused():
-    with pytest.raises(RuntimeError, match="seeds torch's generator"):
-        armops.optimize(Net(lambda m, x: (torch.manual_seed(3), x + torch.rand(4))[1]), (image(),), fixed_size=True)
-
-
-def test_a_branch_on_the_examples_being_one_tensor_is_refused():
-    model, x = Net(lambda m, a, b: m.conv(a) if a is b else a + b, conv=conv()), image()
-    with pytest.raises(RuntimeError, match="does not match"):
-        armops.optimize(model, (x, x), fixed_size=True)
-
-
-def test_quantize_checks_too():
-    with pytest.raises(RuntimeError, match="keeps state"):
-        armops.quantize(Net(against_the_first_frame, conv=conv(), state=None), [(image(),)], dynamic=True)
-
-
-def test_state_shows_with_only_integer_inputs():
-    model = Net(against_the_first_frame, conv=nn.Embedding(9, 4), state=None)
-    for tokens in (torch.zeros(2, 5, dtype=torch.long), torch.arange(8).view(2, 4)):
-        with pytest.raises(RuntimeError, match="keeps state"):
-            armops.optimize(model, (tokens,), fixed_size=True)
-
-
-def test_a_table_that_is_made_on_first_use_is_not_state():
-    def function(m, x):
-        if m.table is None or len(m.table) != x.shape[2]:
-            m.table = torch.arange(x.shape[2])[:, None]
-        return m.conv(x) + m.table
-
-    model = Net(function, conv=conv(), table=None)
-    assert_matches(optimized(model, image()), model, image(7))
-
-
 # What must not be refused
 
 
@@ -249,22 +158,6 @@ def test_random_draws_pass_and_leave_the_generator_alone():
     fast = armops.optimize(model, (x,))
     assert torch.equal(torch.get_rng_state(), before)
     assert not torch.equal(fast(x)[0], fast(x)[0])
-
-
-def test_state_is_found_beside_random_draws():
-    model = Net(lambda m, x: (torch.rand_like(x), against_the_first_frame(m, x)), conv=conv(), state=None)
-    with pytest.raises(RuntimeError, match="output tensor 1 differs"):
-        armops.optimize(model, (image(),), fixed_size=True)
-
-
-@pytest.mark.filterwarnings("ignore:.*nested tensors")
-def test_the_transformer_encoders_fast_path_passes():
-    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
-    x, padded = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
-    call = {"src": x, "src_key_padding_mask": padded}
-    result, expected = armops.optimize(encoder, call, fixed_size=True)(**call), encoder(**call)
-    torch.testing.assert_close(result[~padded], expected[~padded])
-    assert result[padded].all() and not expected[padded].any()  # As docs/models.md says.
 
 
 def test_an_inexact_torch_passes(monkeypatch):

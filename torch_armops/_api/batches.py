@@ -6,8 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._capture.comparison import map_once
 from .._capture.export import plain_inference
-from .._runtime.structure import Structure, UnsupportedValueError, flatten_call, is_leaf, split, unflatten
+from .._runtime.structure import (
+    Structure,
+    UnsupportedValueError,
+    flatten_call,
+    is_leaf,
+    split,
+    unflatten_call,
+)
 from .arguments import as_call
 
 Outputs = dict[str, Tensor]  # By the expression that gives each, such as "output[0]".
@@ -22,11 +30,11 @@ class Batch(NamedTuple):
 
     def arguments(self) -> Any:
         """Copies, since a model may write to its inputs."""
-        return unflatten(self.structure, iter(self.copy().tensors))
+        return unflatten_call(self.structure, self.copy().tensors)
 
     def copy(self) -> "Batch":
         """A data loader may fill the same tensors again for its next batch."""
-        return self._replace(tensors=[*map(_copy, self.tensors)])
+        return self._replace(tensors=map_once(_copy, self.tensors))
 
     def like(self, other: "Batch") -> bool:
         return self.structure == other.structure and [x.shape for x in self.tensors] == [x.shape for x in other.tensors]

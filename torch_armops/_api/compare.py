@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._capture.copies import private_copy
-from .._capture.state import Snapshot
+from .._capture.sandbox import Sandbox
 from .._runtime.frozen import FrozenModule
 from .._runtime.structure import flatten, unflatten
 from .arguments import require_inference_model, require_module
@@ -88,10 +88,11 @@ def compare(
     require_selector(outputs)
     found, largest, same, answers = [], 0.0, 0, 0
     samples: list[Batch] = []
+    sandbox = Sandbox(model)
     for batch in as_batches(batches):
         require_inference_model(model, batch.tensors)
-        with Snapshot(model):
-            output = run(model, batch)
+        with sandbox.undoing():
+            output = run(sandbox.model, batch)
         expected = counted(output, outputs)
         results = counted(_nested_like(output, run(module, _in_types_of(module, batch))), outputs)
         found.append(differences(results, expected))

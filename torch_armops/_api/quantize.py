@@ -1,7 +1,6 @@
 import importlib.util
 import itertools
 import numbers
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -10,8 +9,8 @@ from torch import nn
 
 from .. import _torch
 from .._capture.capture import freezing
-from .._capture.export import quiet
-from .._capture.state import Snapshot
+from .._capture.quiet import ignoring, quiet
+from .._capture.sandbox import stand_in_for
 from .._rewrite.build import copied, freeze, traced_and_fused
 from .._rewrite.quantization.arithmetic import (
     Choice,
@@ -75,8 +74,7 @@ def quantize(
         if isinstance(tolerance, _Default):
             kept = [first, *[batch for batch in kept[1:] if _can_run(module, batch)]]
         judge = Judge(_with_outputs(model, kept, outputs), outputs, tolerance)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RetraceWarning)  # For batches of other sizes.
+        with ignoring(RetraceWarning):  # For batches of other sizes.
             return within_tolerance(module, quantizer.build, quantizer.layers(), judge)
 
 
@@ -97,7 +95,8 @@ class _Quantizer:
         self._grids: dict[str, tuple[float, int]] | None = None
 
     def calibrate(self, batches: Iterable[Batch], total: int | None) -> None:
-        with quiet("torchao", _torch.pytree.__name__):  # Importing torchao reports its missing CUDA libraries.
+        # Importing torchao reports its missing CUDA libraries.
+        with quiet("torchao", "torchao.kernel.intmm", _torch.pytree.__name__):
             from .._rewrite.quantization.calibrate import calibrate
 
         with torch.inference_mode(False):
@@ -126,8 +125,8 @@ class _Quantizer:
 
 
 def _with_outputs(model: nn.Module, batches: Sequence[Batch], select: Selector | None) -> list[tuple[Batch, Outputs]]:
-    with Snapshot(model):
-        return [(batch, counted(run(model, batch), select)) for batch in batches]
+    with stand_in_for(model) as stand_in:
+        return [(batch, counted(run(stand_in, batch), select)) for batch in batches]
 
 
 def _can_run(module: FrozenModule, batch: Batch) -> bool:

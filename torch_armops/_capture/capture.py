@@ -1,6 +1,7 @@
 """Finds the graph that is freest in its sizes and still is the model, and refuses a model that has none."""
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,21 +12,26 @@ from torch import Tensor, nn
 from .._runtime import forks
 from .._runtime.acceptance import require_separate
 from .._runtime.frozen import depth_of_the_call
-from .._runtime.structure import Structure
-from .comparison import compare, interpret, map_once, run_model
-from .copies import named_weights, private_copy
+from .._runtime.structure import Structure, UnsupportedValueError
+from .calls import first_places, ordered_keywords, other_orders, pairs_that_count, possible_pairs
+from .comparison import compare, interpret, map_once, remembers_sizes, run_model
 from .export import FreeSizes, export, plain_inference
-from .failures import WAYS_OUT, explained, raise_if_out_of_memory
+from .failures import WAYS_OUT, CannotFreezeError, explained, raise_if_out_of_memory
 from .layouts import OrderRecorder, memory_order, pin_output, sees_strides
-from .nodes import example_size, value
+from .nodes import example_size, is_random, value
 from .progress import progress
-from .state import Snapshot, Values
+from .sandbox import Sandbox, is_alone
+from .state import Behaviour, examine, is_one_function
 from .symbolic import SizesTooComplexError
 from .trace import Trace
 
 
 class _DiffersError(Exception):
     """Says how a graph differs from the model."""
+
+
+class _CopyFailsError(Exception):
+    """A call of the model's copy raised, which a call of the model itself may not."""
 
 
 @contextlib.contextmanager
@@ -39,30 +45,34 @@ def freezing(activity: str) -> Iterator[None]:
         raise
 
 
-def capture(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False) -> Trace:
-    """The graph of the user's model, which is left as it was."""
-    with forks.tracing, plain_inference(), _keeping_values(model):
-        copy = private_copy(model)
+def capture(
+    model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False, is_hollow: bool = False
+) -> Trace:
+    """The graph of a model, which is left as it was. For a hollow copy, a batch of 1 stays fixed."""
+    with forks.tracing, plain_inference():
+        sandbox = Sandbox(model)
         try:
             try:
-                traced = _checked_trace(copy, model, inputs, tensors, fixed_size)
-            except _DiffersError:
-                if copy is model:
+                traced = _Capture(sandbox, model, inputs, fixed_size, is_hollow).trace(tensors)
+            except (_DiffersError, _CopyFailsError):
+                if sandbox.model is model:
                     raise
-                # Code that cannot be copied, such as a method, may reach the original by another name.
-                traced = _checked_trace(model, model, inputs, tensors, fixed_size)
+                # A library's code, which is not searched, may know the original by another name.
+                sandbox = Sandbox(model, copies=False)
+                traced = _Capture(sandbox, model, inputs, fixed_size, is_hollow).trace(tensors)
                 traced.copies_differ = True
         except _DiffersError as error:
             raise RuntimeError(
                 f"the traced graph does not match the model on inputs other than the example: {error}.\n"
                 "Either the model keeps state between calls, which a frozen copy would lose, or its Python does "
-                "something that tracing cannot see, such as using NumPy or `random`. Pass state in and out as "
-                "arguments, or use torch_armops.accelerate(model), which leaves such Python as it is."
+                "something that tracing cannot see. Pass state in and out as arguments, or use "
+                "torch_armops.accelerate(model), which leaves such Python as it is."
             ) from None
         except Exception as error:
-            raise explained(error, copy, inputs, list(tensors)) from error
+            cause = error.__cause__ if isinstance(error, CannotFreezeError) else error
+            raise explained(error, sandbox, inputs, list(tensors)) from cause
     require_separate(tensors, traced.written)
-    if traced.sizes_blew_up:
+    if traced.sizes_blew_up and not is_hollow:
         warnings.warn(
             "the model's arithmetic on sizes is too involved to trace symbolically, so it was traced for the "
             f"example's, {[list(tensor.shape) for tensor in tensors]}. Other image sizes will be traced when they "
@@ -72,37 +82,144 @@ def capture(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixe
     return traced
 
 
-@contextlib.contextmanager
-def _keeping_values(model: nn.Module) -> Iterator[None]:
-    values = Values(model)
-    try:
-        yield
-    finally:
-        changed = {id(tensor) for tensor in values.restore()}
-    for name, weight in named_weights(model):
-        if id(weight) in changed:
-            raise RuntimeError(f"the model changes {name} when it is called, which a frozen copy cannot. {WAYS_OUT}")
-
-
 def trace_hollow(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False) -> Trace:
-    """The graph of a copy without weights. That cannot be compared with anything, so a batch of 1 stays fixed."""
-    with forks.tracing, progress("tracing the model again"), plain_inference():
-        traced, _ = next(_traces(model, inputs, [tensors], fixed_size))
-        # It computes garbage, on which an operator may raise. The fake strides then stand.
-        with contextlib.suppress(Exception), Snapshot(model):
-            _use_real_strides(traced, tensors, run_model(model, traced, tensors).results)
-    return traced
+    """The graph of a copy with made-up weights, which is checked against that copy."""
+    with progress("tracing the model again"):
+        return capture(model, inputs, tensors, fixed_size, is_hollow=True)
+
+
+@dataclasses.dataclass
+class _Capture:
+    sandbox: Sandbox
+    original: nn.Module
+    inputs: Structure
+    fixed_size: bool
+    is_hollow: bool
+
+    def trace(self, tensors: Sequence[Tensor]) -> Trace:
+        """A tensor that is passed twice is traced as two if the model cannot tell, so that the graph takes two."""
+        places = first_places(tensors)
+        if len(set(places)) < len(places):
+            distinct = [x if places[index] == index else x.detach() for index, x in enumerate(tensors)]
+            try:
+                apart = self._trace(distinct)
+                if apart.accepts(tensors):
+                    return apart
+            except Exception as error:
+                raise_if_out_of_memory(error)
+        return self._trace(tensors)
+
+    def _trace(self, tensors: Sequence[Tensor]) -> Trace:
+        behaviour = self._examine(tensors)
+        reference = self._reference(behaviour)
+        try:
+            traced = self._checked_trace(reference, behaviour, tensors)
+        except Exception as error:
+            if behaviour.reads_a_draw and "data-dependent" in str(error):
+                raise CannotFreezeError(
+                    f"the model branches on a random draw, which a graph cannot.\n{WAYS_OUT}"
+                ) from None
+            raise
+        may_keep_sizes = (behaviour.has_cache or traced.stored_sizes) and not self.fixed_size
+        if may_keep_sizes and remembers_sizes(self.sandbox, traced, tensors):
+            raise CannotFreezeError(
+                "the model keeps state between calls: its outputs depend on the sizes of earlier inputs, which a "
+                f"frozen copy would forget.\n{WAYS_OUT}"
+            )
+        traced.copies_differ = behaviour.changes_what_it_names_twice
+        traced.identities = _identities(reference, traced, tensors)
+        keywords = ordered_keywords(self.original, self.inputs)
+        others = other_orders(self.inputs, keywords)
+        if keywords and not (others and is_one_function(self.sandbox, [self.inputs, *others], tensors)):
+            traced.keywords = keywords
+        return traced
+
+    def _examine(self, tensors: Sequence[Tensor]) -> Behaviour:
+        try:
+            return examine(self.sandbox, self.inputs, tensors)
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            if self.sandbox.model is self.original or isinstance(error, (CannotFreezeError, UnsupportedValueError)):
+                raise
+            raise _CopyFailsError from error
+
+    def _reference(self, behaviour: Behaviour) -> Sandbox:
+        """What the graph is compared with. That is the user's own model, if what a call does to it can be undone."""
+        can_undo = not behaviour.changes_state or (is_alone() and not self.sandbox.overwritten)
+        if self.is_hollow or self.sandbox.model is self.original or not can_undo:
+            return self.sandbox
+        return Sandbox(self.original, copies=False)
+
+    def _checked_trace(self, reference: Sandbox, behaviour: Behaviour, tensors: Sequence[Tensor]) -> Trace:
+        frees_batch = tensors and tensors[0].dim() > 1 and not (self.fixed_size or self.is_hollow)
+        batch = tensors[0].shape[0] if frees_batch else 0
+        # Export fixes every size of 1, so such a batch is first traced as 2.
+        examples = [_with_batch(tensors, 1, 2), tensors] if batch == 1 else [tensors]
+        difference = None
+        for traced, example in _traces(self.sandbox, self.inputs, examples, self.fixed_size):
+            traced.example_shapes = [tensor.shape for tensor in tensors]
+            if traced.stored_values:
+                examine(self.sandbox, self.inputs, tensors, traced.stored_values)
+            _require_plain_draws(traced, behaviour, self.sandbox)
+            if example is not tensors:
+                if _serves_a_batch_of_one(traced, reference, tensors, example) and self._is_stateless(traced, example):
+                    return traced
+                continue
+            difference, results = compare(reference, traced, tensors)
+            if difference is None:
+                if batch > 1:
+                    single = _with_batch(tensors, batch, 1)
+                    for_one = _results_for_one(traced, reference, single)
+                    is_alike = for_one is not None and all(map(_same_order, for_one, results))
+                    traced.batch_may_be_one = is_alike and self._is_stateless(traced, single)
+                _use_real_strides(traced, tensors, results)
+                return traced
+        raise _DiffersError(difference)
+
+    def _is_stateless(self, traced: Trace, tensors: Sequence[Tensor]) -> bool:
+        """One graph is to serve a batch of 1 and larger ones, for which the model may run other Python."""
+        try:
+            _require_plain_draws(traced, examine(self.sandbox, self.inputs, tensors), self.sandbox)
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            return False
+        return True
+
+
+def _require_plain_draws(traced: Trace, behaviour: Behaviour, sandbox: Sandbox) -> None:
+    """A graph draws on from wherever torch's generator is. The generator's own methods cannot be intercepted."""
+    holds_it = "default_generator" in sandbox.reach.names or id(torch.default_generator) in sandbox.snapshot().things
+    bodies = [x.graph for x in traced.module.modules() if isinstance(x, torch.fx.GraphModule)]
+    if (behaviour.sets_generator or holds_it) and any(is_random(node) for body in bodies for node in body.nodes):
+        raise CannotFreezeError(
+            "the model rewinds or seeds torch's generator, as fork_rng and manual_seed do, which a frozen copy "
+            "cannot.\nDraw those numbers once, into a buffer, or use torch_armops.accelerate(model)."
+        )
+
+
+def _identities(reference: Sandbox, traced: Trace, tensors: Sequence[Tensor]) -> list[tuple[int, int, bool]]:
+    def agrees(merged: list[Tensor]) -> bool | None:
+        try:
+            return compare(reference, traced, merged, calls=1).difference is None if traced.accepts(merged) else None
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            return None
+
+    pairs = possible_pairs([value(node) for node in traced.inputs], traced.written)
+    if len(set(first_places(tensors))) == len(tensors):
+        pairs = pairs_that_count(pairs, tensors, agrees)
+    return [(i, j, tensors[i] is tensors[j]) for i, j in pairs]
 
 
 def _traces(
-    model: nn.Module, inputs: Structure, examples: Sequence[Sequence[Tensor]], fixed_size: bool
+    sandbox: Sandbox, inputs: Structure, examples: Sequence[Sequence[Tensor]], fixed_size: bool
 ) -> Iterator[tuple[Trace, Sequence[Tensor]]]:
     """Graphs with the example that each is for, the freest first. The last has fixed sizes, and the clearest error."""
     free = FreeSizes.ALL
     waiting = [] if fixed_size else list(examples)
     while waiting:
         try:
-            traced = export(model, inputs, waiting[0], free)
+            traced = export(sandbox, inputs, waiting[0], free)
             accepted = traced.accepts(waiting[0])
         except SizesTooComplexError:
             waiting = waiting if free is FreeSizes.ALL else []
@@ -115,42 +232,19 @@ def _traces(
         if accepted:
             traced.sizes_blew_up = free is not FreeSizes.ALL
             yield traced, example
-    traced = export(model, inputs, examples[-1], FreeSizes.NONE)
+    traced = export(sandbox, inputs, examples[-1], FreeSizes.NONE)
     traced.sizes_blew_up = free is not FreeSizes.ALL
     yield traced, examples[-1]
 
 
-def _checked_trace(
-    copy: nn.Module, model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool
-) -> Trace:
-    batch = tensors[0].shape[0] if tensors and tensors[0].dim() > 1 and not fixed_size else 0
-    # Export fixes every size of 1, so such a batch is first traced as 2.
-    examples = [_with_batch(tensors, 1, 2), tensors] if batch == 1 else [tensors]
-    difference = None
-    for traced, example in _traces(copy, inputs, examples, fixed_size):
-        traced.example_shapes = [tensor.shape for tensor in tensors]
-        if example is not tensors:
-            if _serves_a_batch_of_one(traced, model, tensors, example):
-                return traced
-            continue
-        difference, results = compare(model, traced, tensors)
-        if difference is None:
-            if batch > 1:
-                for_one = _results_for_one(traced, model, _with_batch(tensors, batch, 1))
-                traced.batch_may_be_one = for_one is not None and all(map(_same_order, for_one, results))
-            _use_real_strides(traced, tensors, results)
-            return traced
-    raise _DiffersError(difference)
-
-
-def _serves_a_batch_of_one(traced: Trace, model: nn.Module, single: Sequence[Tensor], pair: Sequence[Tensor]) -> bool:
+def _serves_a_batch_of_one(traced: Trace, reference: Sandbox, single: Sequence[Tensor], pair: Sequence[Tensor]) -> bool:
     """Takes a graph that was traced on `pair`, and readies it if the answer is yes."""
-    for_one = _results_for_one(traced, model, single)
+    for_one = _results_for_one(traced, reference, single)
     if for_one is None or not _shows_strides(traced):
         return for_one is not None
     try:
-        with Snapshot(model):
-            for_two = run_model(model, traced, pair).results
+        with reference.undoing():
+            for_two = run_model(reference.model, traced, pair).results
     except Exception as error:
         raise_if_out_of_memory(error)
         return False
@@ -164,13 +258,13 @@ def _serves_a_batch_of_one(traced: Trace, model: nn.Module, single: Sequence[Ten
     return True
 
 
-def _results_for_one(traced: Trace, model: nn.Module, single: Sequence[Tensor]) -> list[Any] | None:
+def _results_for_one(traced: Trace, reference: Sandbox, single: Sequence[Tensor]) -> list[Any] | None:
     """The model's, if a graph that assumed a batch of 2 or more is right for 1. With `if len(x) == 1` it is not."""
     traced.batch_may_be_one = True
     if not traced.suits(single):
         return None
     try:
-        difference, results = compare(model, traced, single)
+        difference, results = compare(reference, traced, single)
     except Exception as error:
         raise_if_out_of_memory(error)
         return None

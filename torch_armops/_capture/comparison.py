@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,19 +12,20 @@ from torch.overrides import TorchFunctionMode
 from .. import _torch
 from .._ops.schema import Operator, bind
 from .._runtime.structure import Structure, flatten, unflatten
-from .export import call_flat, never_rewinding, plain_inference, quiet, same_layout
+from .encoders import dropping_padding
+from .export import call_flat, plain_inference, same_layout
 from .failures import raise_if_out_of_memory, summary
+from .generators import never_rewinding
 from .layouts import Runner
 from .nodes import is_random
-from .state import Snapshot
+from .quiet import quiet
+from .sandbox import Sandbox
 from .trace import Trace
 
 # As shares of a result's largest value. torch's kernels round differently with other strides and on other paths.
 _ROUNDING = 1e-5
 _ROUNDING_STEPS = 2  # For the 16-bit types, in units of their last place.
 _NOISE_MARGIN = 4  # How many times its own distance from float64 either side may be from the other.
-_CALLS_TO_FILL_A_HISTORY = 32
-_CALLS_TO_END_A_WARM_UP = 1_000_003
 
 
 class Outcome(NamedTuple):
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
         return [torch.as_tensor(x) for x in (*self.results, *self.inputs)]
 
 
-class _Controlled(_torch.DispatchMode):
+class Controlled(_torch.DispatchMode):
     """Draws from a generator of its own, and with `precise` rounds each operator's result from float64."""
 
     supports_higher_order_operators = True
@@ -44,6 +45,10 @@ class _Controlled(_torch.DispatchMode):
     def __init__(self, seed: int, precise: bool) -> None:
         super().__init__()
         self._generator, self._precise = torch.Generator().manual_seed(seed), precise
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # torch.cond compiles its branches.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -94,6 +99,20 @@ class _NoFastPaths(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+@contextlib.contextmanager
+def as_traced() -> Iterator[None]:
+    """Has torch's layers take the paths that a trace takes."""
+    with _NoFastPaths(), dropping_padding():
+        yield
+
+
+@contextlib.contextmanager
+def running() -> Iterator[list[str]]:
+    """Surrounds a real call of the model or its graph. It lists the attempts to set torch's generator."""
+    with quiet(), plain_inference(), never_rewinding() as attempts:
+        yield attempts
+
+
 def map_once(function: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
     """A tensor that is passed twice stays one tensor, since the model may ask `a is b`."""
     distinct = {id(tensor): tensor for tensor in tensors}
@@ -107,14 +126,14 @@ def _copy(traced: Trace, tensor: Tensor) -> Tensor:
 
 def _run(call: Callable[..., Any], traced: Trace, tensors: Sequence[Tensor], seed: int, precise: bool) -> Outcome:
     """On copies that it may write to. It leaves the global generator alone, since other threads may be using it."""
-    with contextlib.ExitStack() as stack, quiet(), plain_inference(), never_rewinding():
+    with contextlib.ExitStack() as stack, running():
         copy = functools.partial(_copy, traced)
         # Writes to a tensor that is passed twice are refused, with a clearer message than a difference would give.
         copies = list(map(copy, tensors)) if traced.written else map_once(copy, tensors)
         if precise:
-            stack.enter_context(_NoFastPaths())
+            stack.enter_context(as_traced())
         if precise or any(map(is_random, traced.graph.nodes)):
-            stack.enter_context(_Controlled(seed, precise))
+            stack.enter_context(Controlled(seed, precise))
         with stack:
             results, structure = call(copies)
     return Outcome(structure, results, copies)
@@ -253,17 +272,29 @@ class Comparison(NamedTuple):
     results: list[Any]  # The model's, for inputs with the tensors' sizes and layout.
 
 
-def compare(model: nn.Module, traced: Trace, tensors: Sequence[Tensor]) -> Comparison:
-    """Compares the model's second call, in which anything that it kept from the first shows. Then undoes both."""
-    with Snapshot(model) as start:
-        _, first = _call_on_others(model, traced, tensors, 1)
-        second = Snapshot(model) if start.has_changed() else None
-        difference = _difference(model, traced, *_call_on_others(model, traced, tensors, 2))
-        # What changes on every call may be a mere statistic, or may take effect only after many calls.
-        if difference is None and second is not None:
-            grows = Snapshot(model).size() > second.size()
-            if second.advance_counters(_CALLS_TO_END_A_WARM_UP) or grows:
-                for _ in range(_CALLS_TO_FILL_A_HISTORY if grows else 0):
-                    _call_on_others(model, traced, tensors, 1)
-                difference = _difference(model, traced, *_call_on_others(model, traced, tensors, 3))
-    return Comparison(difference, first.results)
+def compare(sandbox: Sandbox, traced: Trace, tensors: Sequence[Tensor], calls: int = 2) -> Comparison:
+    """Compares the model's last call, in which anything that it kept from the first shows. Then undoes them."""
+    with sandbox.undoing():
+        outcomes = [_call_on_others(sandbox.model, traced, tensors, seed) for seed in range(1, calls + 1)]
+        return Comparison(_difference(sandbox.model, traced, *outcomes[-1]), outcomes[0][1].results)
+
+
+def remembers_sizes(sandbox: Sandbox, traced: Trace, tensors: Sequence[Tensor]) -> bool:
+    """Whether a call on larger inputs changes what the model then gives for these, as a true cache's does not."""
+    for dim, size in dict.fromkeys(each for tensor in tensors for each in enumerate(tensor.shape)):
+        larger = map_once(functools.partial(_doubled, dim=dim, size=size), tensors)
+        with sandbox.undoing():
+            try:
+                run_model(sandbox.model, traced, larger)
+                after = _call_on_others(sandbox.model, traced, tensors, 1)
+            except Exception as error:  # It does not take both sizes.
+                raise_if_out_of_memory(error)
+                continue
+            if _difference(sandbox.model, traced, *after) is not None:
+                return True
+    return False
+
+
+def _doubled(tensor: Tensor, dim: int, size: int) -> Tensor:
+    has_it = tensor.layout == torch.strided and tensor.dim() > dim and tensor.shape[dim] == size
+    return torch.cat([tensor, tensor], dim) if has_it else tensor

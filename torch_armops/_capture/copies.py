@@ -4,7 +4,9 @@ import contextlib
 import copy
 import functools
 import itertools
+import math
 import operator
+import threading
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,9 +17,11 @@ from torch.nn.utils import parametrize
 
 from .. import _torch
 from ..nn._stand_ins import remove_stand_ins
-from .state import reachable
+from .objects import COLLECTIONS, is_standard, parts_of, reachable
 
 _HOLLOW = "armops_hollow"  # An attribute of the tensors that hold no values.
+_LARGEST_BORROWED_COPY = 65_536  # Elements. A larger tensor that only a hook refers to is shared.
+_POOL_SLACK = 16_384  # Elements by which made-up weights are staggered, so that they differ.
 _SMALL = 256  # Elements. An attribute with more is features or a table, and not a setting such as a detector's strides.
 
 
@@ -27,30 +31,69 @@ def named_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 
 def private_copy(model: nn.Module) -> nn.Module:
-    """Tracing runs the model's Python, which may set attributes. The weights are shared: nothing writes to them."""
-
-    def shared(weight: Tensor) -> Tensor:
-        # Export fails on a parameter that was made in inference mode and requires a gradient.
-        return nn.Parameter(weight.data, False) if weight.requires_grad and weight.is_inference() else weight
-
+    """A copy whose attributes may be set, or else the model itself. The weights are shared."""
     try:
-        return _copy(model, {id(tensor): shared(tensor) for _, tensor in named_weights(model)})
+        return _copy(model, _shared_weights(model))
     except MemoryError:
         raise
     except Exception:  # It holds a lock, a file or the like.
         return model
 
 
+def isolated_copy(model: nn.Module, outside: Mapping[int, Any]) -> nn.Module | None:
+    """A copy that also has its own of whatever its hooks close over. None if there can be none.
+
+    It shares the weights, locks and the like, and the `outside` objects, which code that is not copied refers to.
+    """
+    owned = reachable(model, through_closures=False)
+    kept = dict(outside)
+    for key, thing in reachable(model).items():
+        is_bulky = isinstance(thing, Tensor) and key not in owned and thing.numel() > _LARGEST_BORROWED_COPY
+        if is_bulky or _belongs_to_the_process(thing):
+            kept[key] = thing
+    for isolates in (True, True, False):  # Another thread may change a dict while it is being copied.
+        try:
+            return _copy(model, kept | _shared_weights(model), isolates)
+        except MemoryError:
+            raise
+        except Exception:
+            continue
+    return None
+
+
+def _belongs_to_the_process(thing: Any) -> bool:
+    """A finaliser would close the original's file, say, when the copy went."""
+    if hasattr(type(thing), "__del__") or isinstance(thing, (threading.Thread, threading.local)):
+        return True
+    if isinstance(thing, (types.CellType, *COLLECTIONS)) or not is_standard(type(thing)) or parts_of(thing):
+        return False
+    try:
+        copy.deepcopy(thing)
+    except Exception:
+        return True
+    return False
+
+
+def _shared_weights(model: nn.Module) -> dict[int, Tensor]:
+    def shared(weight: Tensor) -> Tensor:
+        # Export fails on a parameter that was made in inference mode and requires a gradient.
+        return nn.Parameter(weight.data, False) if weight.requires_grad and weight.is_inference() else weight
+
+    return {id(tensor): shared(tensor) for _, tensor in named_weights(model)}
+
+
 def hollow_copy(model: nn.Module, device: str, known: Mapping[str, Tensor] | None = None) -> nn.Module:
-    """A copy whose weights hold no values, except those in `known`. On the CPU they are untouched address space."""
+    """A copy without the weights' values, except those in `known`. On the CPU the others hold made-up ones."""
+    filler = _Filler()
 
     def stand_in(name: str, tensor: Tensor) -> Tensor:
         kept = (known or {}).get(name)
-        data = (
-            torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
-            if kept is None
-            else kept.detach()
-        )
+        if kept is not None:
+            data = kept.detach()
+        elif device == "meta":
+            data = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+        else:
+            data = filler.like(tensor)
         weight = nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
         if kept is None and device != "meta":
             setattr(weight, _HOLLOW, True)
@@ -67,6 +110,28 @@ def hollow_copy(model: nn.Module, device: str, known: Mapping[str, Tensor] | Non
         if parametrize.is_parametrized(module):
             module.__class__ = _parametrized(type(module).__bases__[0], list(module.parametrizations))  # type: ignore[arg-type]
     return hollow
+
+
+class _Filler:
+    """Weights of a usual size, on which a graph can be compared with its model. They overlap, to save memory."""
+
+    def __init__(self) -> None:
+        self._generator = torch.Generator().manual_seed(0)
+        self._pools: dict[tuple[torch.dtype, int], Tensor] = {}
+        self._starts = itertools.cycle(range(0, _POOL_SLACK, 16))
+
+    def like(self, weight: Tensor) -> Tensor:
+        if not weight.is_floating_point() or weight.itemsize < 2 or weight.numel() == 0:
+            return torch.empty_strided(weight.shape, weight.stride(), dtype=weight.dtype, device="cpu").zero_()
+        span = 1 + sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride(), strict=True))
+        depth = math.ceil(math.log(weight.numel() // len(weight), 4)) if weight.dim() > 1 else -1
+        pool = self._pools.get((weight.dtype, depth))
+        if pool is None or len(pool) < span + _POOL_SLACK:
+            low, high = (0.5, 1.0) if depth < 0 else (-(0.5**depth), 0.5**depth)  # A vector may be a variance.
+            pool = torch.empty(span + _POOL_SLACK, dtype=weight.dtype, device="cpu")
+            self._pools[weight.dtype, depth] = pool.uniform_(low, high, generator=self._generator)
+        # Through DLPack each gets a storage of its own, so that none passes for a view of another.
+        return torch.from_dlpack(pool[next(self._starts) :][:span]).as_strided(weight.shape, weight.stride())
 
 
 def is_hollow(tensor: Tensor) -> bool:
@@ -88,13 +153,13 @@ def new_parametrized(base: type, names: list[str]) -> object:
     return object.__new__(_parametrized(base, names))
 
 
-def _copy(model: nn.Module, replacements: Mapping[int, Tensor]) -> nn.Module:
-    """A deep copy in which the tensors with these ids are replaced."""
-    everything = list(reachable(model).values())
+def _copy(model: nn.Module, replacements: Mapping[int, Any], isolates: bool = False) -> nn.Module:
+    """A deep copy in which the objects with these ids are replaced."""
+    everything = list(reachable(model, known=replacements).values())
     # Such as the weight that weight_norm leaves behind, or features that a hook stored, which deepcopy refuses.
     memo: dict[int, Any] = {id(x): x.detach().clone() for x in everything if isinstance(x, Tensor) and not x.is_leaf}
     memo |= replacements
-    functions = _Functions(model, everything, memo)
+    functions = _Functions(model, everything, memo, isolates)
     copied = copy.deepcopy(model, memo)
     functions.fill()
     remove_stand_ins(copied)
@@ -104,24 +169,26 @@ def _copy(model: nn.Module, replacements: Mapping[int, Tensor]) -> nn.Module:
 class _Functions:
     """Copies the hooks and wrappers that refer to the model. deepcopy would share them, and so the original's state.
 
-    What else they refer to stays shared, since code that is not copied may refer to it too.
+    What else they close over stays shared, unless it `isolates`: code that is not copied may refer to that too.
     """
 
-    def __init__(self, model: nn.Module, everything: list[Any], memo: dict[int, Any]) -> None:
-        owned = reachable(model, through_closures=False)
+    def __init__(self, model: nn.Module, everything: list[Any], memo: dict[int, Any], isolates: bool) -> None:
+        self._kept = {key: x for key, x in memo.items() if id(x) == key and not isinstance(x, Tensor)}
+        self._isolates = isolates
+        owned = reachable(model, through_closures=False, known=self._kept)
         self._owned = {key for key, x in owned.items() if not isinstance(x, (tuple, types.FunctionType))}
         self._memo = memo
         self._cells: dict[int, tuple[types.CellType, types.CellType]] = {}
         self._copies: list[tuple[types.FunctionType, types.FunctionType]] = []
         self._methods: list[tuple[Any, Any]] = []
         for thing in everything:
-            if isinstance(thing, types.FunctionType) and self._refers(thing):
+            if isinstance(thing, types.FunctionType) and self._needs_copying(thing):
                 self._begin(thing)
         for thing in everything:
             # deepcopy would keep a method's function, and share the likes of `self.seen.append` whole.
             if isinstance(thing, types.MethodType) and id(thing.__func__) in memo:
                 memo[id(thing)] = self._bound(memo[id(thing.__func__)], thing)
-            elif isinstance(thing, types.BuiltinMethodType) and id(thing.__self__) in self._owned:
+            elif isinstance(thing, types.BuiltinMethodType) and self._is_copied(thing.__self__):
                 memo[id(thing)] = self._bound(getattr(type(thing.__self__), thing.__name__), thing)
 
     def _bound(self, function: Any, method: Any) -> Any:
@@ -129,6 +196,16 @@ class _Functions:
         bound = functools.partial(function)
         self._methods.append((bound, method))
         return bound
+
+    def _is_copied(self, owner: Any) -> bool:
+        is_borrowed = isinstance(owner, COLLECTIONS) and id(owner) not in self._kept
+        return id(owner) in self._owned or (self._isolates and is_borrowed)
+
+    def _needs_copying(self, thing: Any) -> bool:
+        if id(thing) in self._kept:
+            return False
+        holds_nothing = isinstance(thing, types.FunctionType) and not (thing.__closure__ or thing.__defaults__)
+        return (self._isolates and not holds_nothing) or self._refers(thing)
 
     def _refers(self, thing: Any) -> bool:
         found = reachable(thing)
@@ -142,7 +219,7 @@ class _Functions:
 
     def _begin(self, function: types.FunctionType) -> None:
         def own(cell: types.CellType) -> types.CellType:
-            return self._cells.setdefault(id(cell), (cell, types.CellType()))[1] if self._refers(cell) else cell
+            return self._cells.setdefault(id(cell), (cell, types.CellType()))[1] if self._needs_copying(cell) else cell
 
         namespace = dict(function.__globals__) if self._globals_of(function) else function.__globals__
         closure = tuple(map(own, function.__closure__ or ()))
@@ -154,10 +231,13 @@ class _Functions:
         """Comes after the model's own copy, which the functions refer to and are part of."""
 
         def own(thing: Any) -> Any:
-            return self._swapped(copy.deepcopy(thing, self._memo)) if self._refers(thing) else thing
+            if isinstance(thing, types.ModuleType) or not self._needs_copying(thing):
+                return thing
+            return self._swapped(copy.deepcopy(thing, self._memo))
 
         for cell, copied_cell in self._cells.values():
-            copied_cell.cell_contents = own(cell.cell_contents)
+            for item in parts_of(cell):  # It may have no value yet.
+                copied_cell.cell_contents = own(item)
         for bound, method in self._methods:
             bound.__setstate__((bound.func, (own(method.__self__),), {}, None))
         for function, copied in self._copies:
@@ -166,8 +246,9 @@ class _Functions:
             vars(copied).update({name: own(x) for name, x in vars(function).items()})
             copied.__globals__.update({name: own(function.__globals__[name]) for name in self._globals_of(function)})
         if self._copies or self._methods:
-            for made in list(self._memo.values()):
-                self._swap_within(made)
+            for key, made in list(self._memo.items()):
+                if id(made) != key:  # Otherwise it is the user's own.
+                    self._swap_within(made)
 
     def _swapped(self, thing: Any) -> Any:
         """From Python 3.14, deepcopy keeps a function even if the memo has a copy of it."""

@@ -1,12 +1,14 @@
 """Finds the real cause when a model cannot be traced, which is often not the one that torch.export reports."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._ops.encoding import PRECISIONS
-from .._runtime.structure import Structure, UnsupportedValueError, unflatten
-from .export import plain_inference, quiet
-from .state import Snapshot
+from .._runtime.structure import Structure, UnsupportedValueError, unflatten_call
+from .export import plain_inference
+from .generators import never_rewinding
+from .quiet import quiet
+from .sandbox import Sandbox
 
 WAYS_OUT = (
     "Use torch_armops.accelerate(model), torch.compile(model, backend='armops') or torch_armops.convert(model), "
@@ -14,6 +16,10 @@ WAYS_OUT = (
 )
 # Plain RuntimeErrors: of torch's allocator, whose wording depends on its build, of C++ and of our operators.
 _FAILED_ALLOCATIONS = ("can't allocate memory", "not enough memory", "bad_alloc", "could not allocate memory")
+
+
+class CannotFreezeError(RuntimeError):
+    """The model is not a function of its inputs. The message says why, and what to do."""
 
 
 def summary(error: BaseException) -> str:
@@ -30,22 +36,27 @@ def raise_if_out_of_memory(error: BaseException) -> None:
         ) from error
 
 
-def explained(error: Exception, model: nn.Module, inputs: Structure, tensors: list[Tensor]) -> RuntimeError:
+def explained(error: Exception, sandbox: Sandbox, inputs: Structure, tensors: list[Tensor]) -> RuntimeError:
     raise_if_out_of_memory(error)
     if isinstance(error, UnsupportedValueError):
         return RuntimeError(f"torch.export could not trace the model, because {error}")
-    cause = _why_the_call_fails(model, inputs, tensors)
+    is_refusal = isinstance(error, CannotFreezeError)
+    cause = None if is_refusal and error.__cause__ is None else _why_the_call_fails(sandbox, inputs, tensors)
+    if is_refusal:
+        return RuntimeError(cause or str(error))
     return RuntimeError(
         cause or f"torch.export could not trace the model on the example inputs: {summary(error)}\n{WAYS_OUT}"
     )
 
 
-def _why_the_call_fails(model: nn.Module, inputs: Structure, tensors: list[Tensor]) -> str | None:
+def _why_the_call_fails(sandbox: Sandbox, inputs: Structure, tensors: list[Tensor]) -> str | None:
+    model = sandbox.model
+
     def failure(left_out: object = None) -> Exception | None:
-        args, kwargs = unflatten(inputs, (tensor.detach().clone() for tensor in tensors))
-        kwargs.pop(left_out, None)
+        args, kwargs = unflatten_call(inputs, (tensor.detach().clone() for tensor in tensors))
+        kwargs.pop(str(left_out), None)
         try:
-            with quiet(), plain_inference(), Snapshot(model):
+            with quiet(), plain_inference(), never_rewinding(), sandbox.undoing():
                 model(*(args[:-1] if left_out == -1 else args), **kwargs)
         except Exception as error:
             raise_if_out_of_memory(error)
@@ -56,7 +67,7 @@ def _why_the_call_fails(model: nn.Module, inputs: Structure, tensors: list[Tenso
     if error is None:
         return None
     cause = f"the model itself fails on the example inputs, with {type(error).__name__}: {summary(error)}"
-    args, kwargs = unflatten(inputs, iter(tensors))
+    args, kwargs = unflatten_call(inputs, tensors)
     halves = {weight.dtype for weight in model.parameters()} & set(PRECISIONS.values())
     if len(halves) == 1 and any(tensor.dtype == torch.float32 for tensor in tensors):
         name = str(halves.pop()).removeprefix("torch.")

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Iterator
 
+THREAD_NAME = "torch_armops progress"
 _REDRAW_SECONDS = 0.5
 
 
 @contextlib.contextmanager
 def progress(activity: str) -> Iterator[None]:
     """Shows the activity and its time so far, and erases them after. Writes nothing to a file or a pipe."""
-    stream = sys.stderr  # Tracing replaces it.
+    stream = sys.stderr
     if not getattr(stream, "isatty", bool)():
         yield
         return
@@ -26,7 +27,7 @@ def progress(activity: str) -> Iterator[None]:
         if line:
             print(f"\r{' ' * len(line)}\r", end="", file=stream, flush=True)
 
-    drawer = threading.Thread(target=draw, daemon=True)
+    drawer = threading.Thread(target=draw, name=THREAD_NAME, daemon=True)
     drawer.start()
     try:
         yield

@@ -10,10 +10,11 @@ from torch.fx import Graph, Node
 
 from .. import _torch
 from .._runtime.acceptance import Acceptance
-from .._runtime.structure import Structure
+from .._runtime.structure import Structure, unordered
 from .guards import size_guards, size_symbols
 from .layouts import Runner, memory_order
 from .nodes import SOURCE, aten, example_size, value
+from .objects import Place
 
 
 @dataclasses.dataclass
@@ -28,6 +29,10 @@ class Trace:
     layouts: list[Any] | None  # As in acceptance.py.
     read_weights: dict[str, Tensor]  # Those whose values the model's Python reads, and so will need again.
     example_shapes: list[torch.Size]
+    stored_sizes: bool  # Whether the model's Python keeps a number that follows from the inputs.
+    stored_values: list[Place]  # Where it keeps one that follows from their values.
+    keywords: list[str] = dataclasses.field(default_factory=list)  # These two are as in acceptance.py.
+    identities: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)
     batch_may_be_one: bool = False
     batch_is_one: bool = False  # Traced for a larger batch, but given the strides that the model has for 1.
     sizes_blew_up: bool = False
@@ -43,7 +48,9 @@ class Trace:
         # An image's layout cannot show in logits, and tracing again for it would be a waste.
         any_layout = self.layouts is None and self.gives_only_matrices()
         return {
-            "inputs": self.call,
+            "inputs": unordered(self.call),
+            "keywords": self.keywords,
+            "identities": self.identities,
             "outputs": self.outputs,
             "updates": self.updates,
             "tensors": [(x.dtype, x.dim(), None if any_layout and x.dim() > 2 else memory_order(x)) for x in fakes],

@@ -1,6 +1,8 @@
 """Which calls a program serves. These fields of its data say so:
 
-inputs     the call's structure
+inputs     the call's structure, without the order of its keywords
+keywords   those that must come in this order, because the model can see it
+identities (i, j, whether they are one object) for the pairs of input tensors of which the model may ask `a is b`
 tensors    for each input tensor, (dtype, number of dimensions, memory order or None for any)
 guards     Python conditions on `shapes`, the input tensors' shapes
 layouts    None, unless the values depend on how the inputs lie in memory. Then for each, (strides or None if it is
@@ -8,6 +10,8 @@ layouts    None, unless the values depend on how the inputs lie in memory. Then 
 written    the input tensors that the model writes to
 seal       in a stored program, what stands for the strings of `inputs`, as in sealing.py
 classes    with `takes_any_classes`, which a file sets, what its tuples were, as in classes.py
+
+Programs from before `keywords` and `identities` existed take any order and any tensors.
 """
 
 import functools
@@ -23,6 +27,7 @@ from .. import _torch
 from .classes import class_mismatch
 from .plain import plain
 from .sealing import SealedCall
+from .structure import keywords_of, unordered
 
 
 def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]], bool]:
@@ -46,6 +51,10 @@ class Acceptance:
         self.sealed = SealedCall(data) if "seal" in data else None
         self.layouts = data.get("layouts")
         self.written = data.get("written", [])
+        self.keywords = list(data.get("keywords", []))
+        self.identities = [(i, j, is_one) for i, j, is_one in data.get("identities", [])]
+        if not all(type(i) is type(j) is int and 0 <= i < j < len(data["tensors"]) for i, j, _ in self.identities):
+            raise ValueError("a program compares inputs that it does not have")
         # Otherwise a call like an earlier one may still differ in where its tensors are.
         self.depends_on_strides_alone = not (self.written and len(data["tensors"]) > 1) and all(
             offset is None for _, offset in self.layouts or ()
@@ -55,17 +64,29 @@ class Acceptance:
         """Whether the steps give the model's values for this call."""
         if not (self.takes_call(inputs) and self.takes_sizes(tensors)):
             return False
+        if not (self._takes_order(inputs) and self.takes_identities(tensors)):
+            return False
         for tensor, (dtype, _, _) in zip(tensors, self.data["tensors"], strict=True):
             if tensor.dtype != dtype:
                 return False
         return self.layouts is None or self._has_exact_layouts(tensors)
 
     def takes_call(self, inputs: Any) -> bool:
+        inputs = unordered(inputs)
         if self.data.get("takes_any_classes"):
             if class_mismatch(inputs, self.data.get("classes", ())):
                 return False
             inputs = plain(inputs)
         return self.sealed.matches(inputs) if self.sealed else bool(inputs == self.data["inputs"])
+
+    def _takes_order(self, inputs: Any) -> bool:
+        return not self.keywords or [name for name in keywords_of(inputs) if name in self.keywords] == self.keywords
+
+    def takes_identities(self, tensors: Sequence[Tensor]) -> bool:
+        for i, j, is_one in self.identities:  # noqa: SIM110 (A generator is slower, and this is on every call.)
+            if (tensors[i] is tensors[j]) != is_one:
+                return False
+        return True
 
     def takes_sizes(self, tensors: Sequence[Tensor]) -> bool:
         if [tensor.dim() for tensor in tensors] != [rank for _, rank, _ in self.data["tensors"]]:
@@ -100,6 +121,12 @@ class Acceptance:
             )
         if not self.takes_sizes(tensors):
             return f"the shapes {[list(tensor.shape) for tensor in tensors]} are new"
+        if not self._takes_order(inputs):
+            return f"the model can see the order of its keywords, which was {self.keywords}"
+        for i, j, is_one in self.identities:
+            if (tensors[i] is tensors[j]) != is_one:
+                were = "one object" if is_one else "two objects"
+                return f"the model may ask whether input tensors {i} and {j} are the same, and they were {were}"
         return f"the inputs' layout, with the strides {[list(tensor.stride()) for tensor in tensors]}, is new"
 
 

@@ -99,7 +99,7 @@ class FrozenModule(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if not (_is_dynamo_compiling() or kwargs or _torch.any_autocast_enabled() or _torch.takes_tangents()):
             program = self._programs.recent.get(_signature(args))
-            if program is not None:
+            if program is not None and program.acceptance.takes_identities(args):
                 return program.package(program.run(self._buffers, *args))
         program, tensors = self._choose(args, kwargs)
         is_plain = not _is_dynamo_compiling() and all(type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
@@ -156,11 +156,12 @@ class FrozenModule(nn.Module):
         except Exception as error:
             if valid:
                 return valid[0]
+            cause, *rest = str(error).strip().splitlines() or [""]
+            advice = [line for line in rest if "torch_armops.accelerate" in line]
+            advice.append("If the original model takes such inputs, optimize it with them as the example.")
             raise RuntimeError(
                 f"the inputs have the shapes {shapes}, for which this module has no graph "
-                f"({first.acceptance.mismatch(inputs, tensors)}), and it could not trace one: "
-                f"{str(error).strip().splitlines()[0] if str(error) else ''}\n"
-                "If the original model takes such inputs, optimize it with them as the example."
+                f"({first.acceptance.mismatch(inputs, tensors)}), and it could not trace one: {cause}\n{advice[0]}"
             ) from error
 
     def _add_program(self, inputs: Any, tensors: list[Tensor]) -> Program:

@@ -5,7 +5,7 @@ torch's TreeSpec would do, but its pickles change between releases. A descriptio
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -107,5 +107,27 @@ def in_order(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, 
 
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Tensor], Structure]:
+    """Keywords are sorted, and the structure notes the order that they were given in."""
     tensors: list[Tensor] = []
-    return tensors, flatten(in_order(args, kwargs), tensors)
+    return tensors, with_keywords(flatten(in_order(args, kwargs), tensors), list(kwargs))
+
+
+def unflatten_call(call: Structure, tensors: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args, kwargs = unflatten(call, iter(tensors))
+    return args, {name: kwargs[name] for name in keywords_of(call)}
+
+
+def keywords_of(call: Structure) -> list[str]:
+    """In the order that they were given in."""
+    _, given, (_, (_, names, _)) = call
+    return list(given or names)
+
+
+def with_keywords(call: Structure, order: list[str]) -> Structure:
+    kind, _, parts = call
+    return kind, None if order == sorted(order) else order, parts
+
+
+def unordered(call: Structure) -> Structure:
+    """Equal for calls that differ only in the order of their keywords."""
+    return with_keywords(call, [])

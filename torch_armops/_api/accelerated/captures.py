@@ -20,8 +20,9 @@ import torch
 from torch import nn
 
 from ... import _torch
-from ..._capture.export import never_rewinding, quiet
+from ..._capture.generators import never_rewinding
 from ..._capture.progress import progress
+from ..._capture.quiet import quiet
 from ..._capture.symbolic import SizesTooComplexError
 from ..._runtime import forks
 from ..._runtime.frozen import depth_of_the_call

@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from ..._capture.nodes import calls, is_constant, note, value
 from ..._capture.trace import Trace
 from ..._ops.activations import Activation
-from ..._runtime.structure import Structure
+from ..._runtime.structure import Structure, unordered
 from ..build import traced_and_fused
 from ..constants import Constants, needed_constants
 from ..passes.layers import Fused, fused_layer
@@ -194,7 +194,7 @@ def calibrate(
     calibration.add_trace(*first)
     with tqdm(batches, "Calibrating", total, unit="batch", leave=False, disable=None) as progress:
         for tensors, structure in progress:
-            if structure != inputs:
+            if unordered(structure) != unordered(inputs):
                 raise ValueError("batches differ in their arguments; only the tensors may change between them")
             if not calibration.observe(tensors):
                 if fixed_size:
