@@ -33,7 +33,7 @@ def test_a_saved_model_takes_any_length_and_batch(name, tmp_path):
     loaded = reloaded(optimized(model, x), tmp_path)
     assert len(recurrences(loaded, x)) == model.num_layers
     assert [row.operator for row in armops.explain(loaded, (x,)) if row.algorithm == "torch"] == []
-    for shape in [(5, 3), (2, 40), (33, 2)]:
+    for shape in [(5, 3), (2, 40), (33, 2), (1, 4), (4, 1), (1, 1)]:
         assert_matches(loaded, model, torch.randn(*shape, 6))
 
 
@@ -46,6 +46,22 @@ def test_states_pass_from_frame_to_frame():
         output, state = fast(frame, state)
         outputs.append(output)
     torch.testing.assert_close((torch.cat(outputs), state), (expected, last))
+
+
+@pytest.mark.parametrize(("layers", "batch_first"), [(1, False), (2, False), (1, True)])
+def test_a_model_saved_for_one_frame_takes_several(layers, batch_first, tmp_path):
+    model, state = nn.GRU(6, 20, layers, batch_first=batch_first).eval(), torch.randn(layers, 1, 20)
+    loaded = reloaded(optimized(model, torch.randn(1, 1, 6), state), tmp_path)
+    for length in (1, 7):
+        assert_matches(loaded, model, torch.randn((1, length, 6) if batch_first else (length, 1, 6)), state)
+
+
+@pytest.mark.parametrize("example", [1, 5])
+def test_a_model_that_treats_one_step_differently(example):
+    model = Net(lambda m, x: m.gru(x)[0] * (2 if x.shape[1] == 1 else 3), gru=nn.GRU(6, 4, batch_first=True))
+    fast = optimized(model, torch.randn(2, example, 6))
+    for length in (1, 4):
+        assert_matches(fast, model, torch.randn(2, length, 6))
 
 
 def test_cells_and_a_learned_state(tmp_path):

@@ -18,6 +18,7 @@ from .comparison import compare, interpret, map_once, remembers_sizes, run_model
 from .export import FreeSizes, export, plain_inference
 from .failures import WAYS_OUT, CannotFreezeError, explained, raise_if_out_of_memory
 from .layouts import OrderRecorder, memory_order, pin_output, sees_strides
+from .lengths import with_any_length
 from .nodes import example_size, is_random, value
 from .progress import progress
 from .sandbox import Sandbox, is_alone
@@ -120,6 +121,8 @@ class _Capture:
                     f"the model branches on a random draw, which a graph cannot.\n{WAYS_OUT}"
                 ) from None
             raise
+        if not (self.fixed_size or self.is_hollow):
+            traced = self._with_any_length(reference, traced, tensors)
         may_keep_sizes = (behaviour.has_cache or traced.stored_sizes) and not self.fixed_size
         if may_keep_sizes and remembers_sizes(self.sandbox, traced, tensors):
             raise CannotFreezeError(
@@ -175,6 +178,20 @@ class _Capture:
                 _use_real_strides(traced, tensors, results)
                 return traced
         raise _DiffersError(difference)
+
+    def _with_any_length(self, reference: Sandbox, traced: Trace, tensors: Sequence[Tensor]) -> Trace:
+        def trace(others: Sequence[Tensor]) -> Trace:
+            return self._checked_trace(reference, self._examine(others), others)
+
+        def agrees(graph: Trace, others: Sequence[Tensor]) -> bool:
+            try:
+                is_same = graph.accepts(others) and compare(reference, graph, others).difference is None
+            except Exception as error:
+                raise_if_out_of_memory(error)
+                return False
+            return is_same and self._is_stateless(graph, others)
+
+        return with_any_length(traced, tensors, trace, agrees)
 
     def _is_stateless(self, traced: Trace, tensors: Sequence[Tensor]) -> bool:
         """One graph is to serve a batch of 1 and larger ones, for which the model may run other Python."""

@@ -20,7 +20,18 @@ def size_symbols(inputs: Sequence[Tensor]) -> dict[Any, tuple[int, int]]:
     return places
 
 
-def size_guards(inputs: Sequence[Tensor], batch_may_be_one: bool, batch_is_one: bool) -> list[str]:
+def free_batches(inputs: Sequence[Tensor]) -> list[Any]:
+    """The symbols of first dimensions, but for those that the model fixes, as it does a recurrent state's."""
+    return [
+        symbol
+        for symbol, (i, dim) in size_symbols(inputs).items()
+        if dim == 0 and not _torch.expression_of(inputs[i].shape[0]).is_Integer  # type: ignore[arg-type]
+    ]
+
+
+def size_guards(
+    inputs: Sequence[Tensor], batch_may_be_one: bool, batch_is_one: bool, may_be_one: Sequence[Any]
+) -> list[str]:
     """`inputs` are the graph's fake inputs. Tracing assumes, with no guard, that symbolic sizes exceed 1."""
     places = size_symbols(inputs)
     names = {symbol: f"shapes[{i}][{dim}]" for symbol, (i, dim) in places.items()}
@@ -39,10 +50,11 @@ def size_guards(inputs: Sequence[Tensor], batch_may_be_one: bool, batch_is_one: 
                 guards.append(f"shapes[{i}][{dim}] == {spell(expression)}")
     if shape_env is None:
         return guards
-    batches = [names[symbol] for symbol, (_, dim) in places.items() if dim == 0 and batch_may_be_one]
+    batches = [names[symbol] for symbol in free_batches(inputs) if batch_may_be_one]
     for symbol, name in names.items():
         bounds = shape_env.var_to_range[symbol]
-        guards.insert(0, f"{name} >= {1 if name in batches and bounds.lower == 2 else bounds.lower}")
+        takes_one = (name in batches or symbol in may_be_one) and bounds.lower == 2
+        guards.insert(0, f"{name} >= {1 if takes_one else bounds.lower}")
         if bounds.upper.is_Integer:
             guards.append(f"{name} <= {bounds.upper}")
     guards += [f"({name} == 1) == ({batches[0]} == 1)" for name in batches[1:]]

@@ -35,6 +35,7 @@ class Trace:
     identities: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)
     batch_may_be_one: bool = False
     batch_is_one: bool = False  # Traced for a larger batch, but given the strides that the model has for 1.
+    may_be_one: list[Any] = dataclasses.field(default_factory=list)  # The symbols of other sizes that may.
     sizes_blew_up: bool = False
     copies_differ: bool = False  # A copy of the model does not behave as it does, so none may be traced again.
 
@@ -54,7 +55,7 @@ class Trace:
             "outputs": self.outputs,
             "updates": self.updates,
             "tensors": [(x.dtype, x.dim(), None if any_layout and x.dim() > 2 else memory_order(x)) for x in fakes],
-            "guards": size_guards(fakes, self.batch_may_be_one, self.batch_is_one),
+            "guards": size_guards(fakes, self.batch_may_be_one, self.batch_is_one, self.may_be_one),
             "layouts": self.layouts,
             "written": self.written,
         }
