@@ -164,7 +164,7 @@ def recurrent_parameters(layers: Any) -> list[Tensor]:
     """The weights that an RNN, GRU or LSTM would pass to torch's operator, or none if any is not its own parameter."""
     weights, parameters = layers._flat_weights, layers._parameters
     are_own = all(parameters.get(name) is x for name, x in zip(layers._flat_weights_names, weights, strict=True))
-    return weights if are_own else []  # type: ignore[no-any-return]
+    return weights if are_own else []
 
 
 def convolving_method(convolution: Any) -> Any:

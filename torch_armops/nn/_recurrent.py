@@ -36,7 +36,7 @@ def _is_plain(input: Any, weights: Sequence[Any], states: Sequence[Any]) -> bool
             return False
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, *states)):
         return False
-    return input.dim() > 0 and input.shape[-1] == weights[0].shape[1] and weights[0].numel() > 0
+    return bool(input.dim() and input.shape[-1] == weights[0].shape[1] and weights[0].numel())
 
 
 def _listed(hx: Any, has_memory: bool) -> list[Any] | None:
