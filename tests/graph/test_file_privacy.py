@@ -45,7 +45,7 @@ def described():
 
     model = Net(forward, layer=nn.Linear(8, 4))
     model.checkpoint, model.token, model.threshold = "SECRET/best.ckpt", "SECRET-token", 0.25
-    model.names, model.stride, model.device_handle = {0: "cat", 1: "n/a"}, torch.tensor([8.0]), object()
+    model.names, model.stride, model.device_handle = {0: "cat", 1: "n/a", 2: "/"}, torch.tensor([8.0]), object()
     model.default_cfg = "SECRET.yaml"
     model.pretrained_cfg = {"mean": (0.5, 0.4), "interpolation": "bicubic", "file": "SECRET.pth", "url": "s3://SECRET"}
     model.config = {
@@ -59,7 +59,7 @@ def described():
 def test_only_harmless_attributes_are_kept(described, path):
     loaded = reloaded(described, path)
     assert b"SECRET" not in path.read_bytes() and torch.tensor(1234.5).numpy().tobytes() not in path.read_bytes()
-    assert (loaded.names, loaded.stride.tolist(), loaded.dtype) == ({0: "cat", 1: "n/a"}, [8], torch.float32)
+    assert (loaded.names, loaded.stride.tolist(), loaded.dtype) == ({0: "cat", 1: "n/a", 2: "/"}, [8], torch.float32)
     assert loaded.pretrained_cfg == {"mean": (0.5, 0.4), "interpolation": "bicubic"}
     assert loaded.config == {"size": 8, "id2label": {0: "cat"}, "scores": {}, "text": {"layers": 2}}
     with pytest.raises(AttributeError, match=r"attributes=\('threshold',\)"):

@@ -16,7 +16,7 @@ _MAY_HOLD_TEXT = (
     *("names", "id2label", "label2id", "label_names", "main_input_name"),
     *("architecture", "architectures", "model_type", "problem_type", "hidden_act", "interpolation", "crop_mode"),
 )
-_LOCATION = re.compile(r"[/\\~]|\.+[/\\]|[A-Za-z]:[/\\]|\w+://")
+_LOCATION = re.compile(r"([~.]*|[A-Za-z]:|\w+:/)[/\\].")  # A slash alone is a character's label.
 _DROPPED = object()
 
 
