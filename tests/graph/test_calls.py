@@ -109,6 +109,16 @@ def test_a_tensor_that_is_passed_twice(example, loaded):
         assert_close(module, model, x, y)
 
 
+def test_a_dict_that_is_passed_twice():
+    first, second = ({"x": torch.randn(2, 4), "mask": torch.ones(2, 3).bool()} for _ in range(2))
+    blind, sighted = Net(lambda m, a, b: a["x"] + b["x"]), Net(lambda m, a, b: a["x"] + b["x"] + (a is b))
+    assert_close(armops.optimize(blind, (first, second), fixed_size=True), blind, first, first)
+    fast = armops.optimize(sighted, (first, second), fixed_size=True)
+    assert_close(fast, sighted, second, first)
+    with pytest.raises(RuntimeError, match=r"(?s)whether they are one object.*accelerate"):
+        fast(first, first)
+
+
 def test_two_of_three_that_are_one():
     model = Net(lambda m, a, b, c: a + b + c + (a is b and b is not c))
     x, y, z = torch.randn(3, 2, 4).unbind()

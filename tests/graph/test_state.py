@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import queue
 import random
 import secrets
 import threading
@@ -92,6 +93,11 @@ def a_counter_in_an_array(m, x):
     return m.layer(x) * float(m.state[0] < 1000)
 
 
+def a_history_in_bytes(m, x):
+    m.state.append(0)
+    return m.layer(x) * (len(m.state) < 1000)
+
+
 def against_the_first_frame(m, x):
     m.state = m.layer(x) if m.state is None else m.state
     return m.layer(x) - m.state
@@ -156,6 +162,7 @@ STATES = {
     the_last_mean_as_a_number: None,
     a_counter_in_a_tensor: torch.zeros(()),
     a_counter_in_an_array: np.zeros(1),
+    a_history_in_bytes: bytearray(),
     against_the_first_frame: None,
     against_the_last_frame: {},
     after_a_long_history: [],
@@ -250,10 +257,31 @@ def sets_what_the_model_reads(layer, args, y):
         layer.gain = 2
 
 
-@pytest.mark.parametrize("hook", [replaces_the_output, writes_to_the_output, sets_what_the_model_reads])
+def adds_to_what_the_model_reads(layer, args, y):
+    layer.calls += 1
+    if layer.calls == 1000:
+        layer.extras.append(y)
+
+
+def sets_what_torch_reads(layer, args, y):
+    layer.calls += 1
+    if layer.calls == 1000:
+        layer.negative_slope = 0.5
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        replaces_the_output,
+        writes_to_the_output,
+        sets_what_the_model_reads,
+        adds_to_what_the_model_reads,
+        sets_what_torch_reads,
+    ],
+)
 def test_a_hook_that_does_more_than_record_is_refused(hook):
-    model = net(lambda m, x: m.layer(x) * m.layer.gain)
-    model.layer.calls, model.layer.gain = 0, 1
+    model = Net(lambda m, x: sum(m.layer.extras, m.layer(x) * m.layer.gain), layer=nn.LeakyReLU())
+    vars(model.layer).update(calls=0, gain=1, extras=[])
     model.layer.register_forward_hook(hook)
     assert_refused(model, "keeps state between calls in `layer.calls`")
 
@@ -268,9 +296,12 @@ def keeps_the_largest_size(m, x):
     return m.layer(x) / m.state
 
 
-@pytest.mark.parametrize("function", [keeps_the_first_size, keeps_the_largest_size])
-def test_a_remembered_size_is_refused(function):
-    assert_refused(net(function, state=0), "sizes of earlier inputs", fixed_size=False)
+@pytest.mark.parametrize(
+    ("function", "state"), [(keeps_the_first_size, 0), (keeps_the_largest_size, 0), (keeps_the_largest_size, 100)]
+)
+def test_a_remembered_size_is_refused(function, state):
+    with pytest.raises(RuntimeError, match=r"(?s)keeps state between calls.*accelerate"):
+        armops.optimize(net(function, state=state), (rows(),))(rows(200))
 
 
 def test_a_model_that_changes_its_weights_is_refused_and_keeps_them(company):
@@ -278,6 +309,13 @@ def test_a_model_that_changes_its_weights_is_refused_and_keeps_them(company):
     weight = model.layer.weight.clone()
     assert_refused(model, "changes layer.weight")
     assert torch.equal(model.layer.weight, weight)
+
+
+def test_a_lazy_layer_is_refused_and_stays_lazy():
+    model = nn.Sequential(nn.LazyLinear(4)).eval()
+    with pytest.raises(RuntimeError, match="call the model once first"):
+        armops.optimize(model, (rows(),))
+    assert model(torch.ones(2, 7)).shape == (2, 4)
 
 
 def test_state_shows_with_only_integer_inputs():
@@ -324,10 +362,24 @@ def test_a_rare_branch_is_refused(name):
     assert next(model.count) == 0
 
 
+def test_generators_are_put_back_where_they_were(company):
+    found = draw, random.random, random.Random.seed, time.time, torch.random.default_generator
+    assert_refused(net(lambda m, x: x * draw() * random.random() * time.time()), "(random numbers|the clock)")
+    assert found == (draw, random.random, random.Random.seed, time.time, torch.random.default_generator)
+
+
 def test_a_refused_model_keeps_its_generator_functions_items():
     model = net(lambda m, x: m.layer(x) * next(m.gains), gains=(gain for gain in [1, 1, 1, 1, 1, 1, 2]))
     assert_refused(model, "an iterator")
     assert len(list(model.gains)) == 7
+
+
+def test_a_refused_model_leaves_a_queue_its_items():
+    model = net(lambda m, x: m.layer(x) * m.gains.get(), gains=queue.Queue())
+    for gain in [1] * 20:
+        model.gains.put(gain)
+    assert_refused(model, "what a queue holds")
+    assert model.gains.qsize() == 20
 
 
 def with_shared_noise(m, x):
@@ -446,13 +498,14 @@ def test_statistics_and_caches_are_accepted(function):
 class Meter:
     def __init__(self):
         self.count, self.peak, self.samples, self.total = 0, 0.0, {}, torch.zeros(4)
-        self.lock, self.numbers = threading.Lock(), itertools.count()
+        self.lock, self.numbers, self.ring = threading.Lock(), itertools.count(), dict.fromkeys(range(50))
 
     def __call__(self, layer, args, y):
         with self.lock:
             self.count += 1
         self.peak = self.peak * 0.9 + y.abs().max().item()
-        self.total = self.total + y.sum(0)
+        self.total += y.sum(0)
+        self.ring[self.count % 50] = y
         if self.count % 2 == 0 or len(self.samples) < 10 or random.random() < 0.5:
             self.samples[f"call {next(self.numbers)}"] = y.detach(), time.time()
 

@@ -15,6 +15,7 @@ from .._runtime.frozen import depth_of_the_call
 from .._runtime.structure import Structure, UnsupportedValueError
 from .calls import first_places, ordered_keywords, other_orders, pairs_that_count, possible_pairs
 from .comparison import compare, interpret, map_once, remembers_sizes, run_model
+from .copies import named_weights
 from .export import FreeSizes, export, plain_inference
 from .failures import WAYS_OUT, CannotFreezeError, explained, raise_if_out_of_memory
 from .layouts import OrderRecorder, memory_order, pin_output, sees_strides
@@ -22,7 +23,7 @@ from .lengths import with_any_length
 from .nodes import example_size, is_random, value
 from .progress import progress
 from .sandbox import Sandbox, is_alone
-from .state import Behaviour, examine, is_one_function
+from .state import Behaviour, examine, is_one_function, tells_containers_apart
 from .symbolic import SizesTooComplexError
 from .trace import Trace
 
@@ -50,6 +51,8 @@ def capture(
     model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False, is_hollow: bool = False
 ) -> Trace:
     """The graph of a model, which is left as it was. For a hollow copy, a batch of 1 stays fixed."""
+    if any(nn.parameter.is_lazy(weight) for _, weight in named_weights(model)):
+        raise RuntimeError("the model has a lazy layer that is not initialised yet; call the model once first")
     with forks.tracing, plain_inference():
         sandbox = Sandbox(model)
         try:
@@ -112,6 +115,12 @@ class _Capture:
 
     def _trace(self, tensors: Sequence[Tensor]) -> Trace:
         behaviour = self._examine(tensors)
+        if tells_containers_apart(self.sandbox, self.inputs, tensors):
+            raise CannotFreezeError(
+                "two lists or dicts among the inputs hold the very same tensors, and the model can tell whether they "
+                "are one object, which a frozen copy cannot.\nPass clones in one of them, or use "
+                "torch_armops.accelerate(model)."
+            )
         reference = self._reference(behaviour)
         try:
             traced = self._checked_trace(reference, behaviour, tensors)
@@ -130,7 +139,7 @@ class _Capture:
                 f"frozen copy would forget.\n{WAYS_OUT}"
             )
         traced.copies_differ = behaviour.changes_what_it_names_twice
-        traced.identities = _identities(reference, traced, tensors)
+        traced.identities = self._identities(reference, traced, tensors)
         keywords = ordered_keywords(self.original, self.inputs)
         others = other_orders(self.inputs, keywords)
         if keywords and not (others and is_one_function(self.sandbox, [self.inputs, *others], tensors)):
@@ -193,6 +202,22 @@ class _Capture:
 
         return with_any_length(traced, tensors, trace, agrees)
 
+    def _identities(self, reference: Sandbox, traced: Trace, tensors: Sequence[Tensor]) -> list[tuple[int, int, bool]]:
+        def agrees(merged: list[Tensor]) -> bool | None:
+            if not traced.accepts(merged):
+                return None
+            try:
+                difference = compare(reference, traced, merged, calls=1).difference
+            except Exception as error:
+                raise_if_out_of_memory(error)
+                return None
+            return difference is None and not tells_containers_apart(self.sandbox, self.inputs, merged)
+
+        pairs = possible_pairs([value(node) for node in traced.inputs], traced.written)
+        if len(set(first_places(tensors))) == len(tensors):
+            pairs = pairs_that_count(pairs, tensors, agrees)
+        return [(i, j, tensors[i] is tensors[j]) for i, j in pairs]
+
     def _is_stateless(self, traced: Trace, tensors: Sequence[Tensor]) -> bool:
         """One graph is to serve a batch of 1 and larger ones, for which the model may run other Python."""
         try:
@@ -212,20 +237,6 @@ def _require_plain_draws(traced: Trace, behaviour: Behaviour, sandbox: Sandbox) 
             "the model rewinds or seeds torch's generator, as fork_rng and manual_seed do, which a frozen copy "
             "cannot.\nDraw those numbers once, into a buffer, or use torch_armops.accelerate(model)."
         )
-
-
-def _identities(reference: Sandbox, traced: Trace, tensors: Sequence[Tensor]) -> list[tuple[int, int, bool]]:
-    def agrees(merged: list[Tensor]) -> bool | None:
-        try:
-            return compare(reference, traced, merged, calls=1).difference is None if traced.accepts(merged) else None
-        except Exception as error:
-            raise_if_out_of_memory(error)
-            return None
-
-    pairs = possible_pairs([value(node) for node in traced.inputs], traced.written)
-    if len(set(first_places(tensors))) == len(tensors):
-        pairs = pairs_that_count(pairs, tensors, agrees)
-    return [(i, j, tensors[i] is tensors[j]) for i, j in pairs]
 
 
 def _traces(

@@ -21,7 +21,7 @@ from .functional import Definitions, remove_writes
 from .generators import never_rewinding
 from .layouts import pin_traced_layouts
 from .nodes import SOURCE
-from .objects import Place, parts_of
+from .objects import Place, assign, parts_of
 from .quiet import quiet
 from .sandbox import Sandbox, Snapshot, place_of
 from .symbolic import Budget, speed_up
@@ -44,7 +44,10 @@ def plain_inference() -> Iterator[None]:
 
 def call_flat(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor]) -> tuple[list[Any], Structure, bool]:
     """The results' tensors and structure, and whether they are a pair: the output, and updates to the arguments."""
-    args, kwargs = unflatten_call(inputs, tensors)
+    return call_with(model, *unflatten_call(inputs, tensors))
+
+
+def call_with(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Structure, bool]:
     watch = ArgumentWatch(in_order(args, kwargs))
     output = model(*args, **kwargs)
     updates = watch.updates()
@@ -60,7 +63,7 @@ class _Findings:
     depends_on_offset: bool = False
     read_strides: bool = False
     read_weights: frozenset[str] = frozenset()
-    stored_numbers: list[tuple[Place, Any]] = dataclasses.field(default_factory=list)
+    stored_numbers: list[tuple[Place, bool]] = dataclasses.field(default_factory=list)
 
 
 class _ModelError(BaseException):
@@ -75,10 +78,10 @@ class _Call(NamedTuple):
 class _Flat(nn.Module):
     """The model as a function from tensors to tensors."""
 
-    def __init__(self, model: nn.Module, call: _Call, findings: _Findings, budget: Budget, start: Snapshot) -> None:
+    def __init__(self, sandbox: Sandbox, call: _Call, findings: _Findings, budget: Budget, start: Snapshot) -> None:
         super().__init__()
-        self.model = model
-        weights = dict(named_weights(model))
+        self.model = sandbox.model
+        weights = dict(named_weights(sandbox.model))
 
         # A closure, because export searches a module's attributes for tensors, and undoes changes to them.
         def run(model: nn.Module, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
@@ -86,6 +89,7 @@ class _Flat(nn.Module):
             reader = WeightReader(model, weights)
             definitions = Definitions(reader.definitions() | recurrent.DEFINITIONS)
             with _torch.decomposing(definitions), Watcher(reader.is_constant, budget) as watcher:
+                _detach_statistics(start, sandbox)
                 given = [tensors[place] for place in call.places]
                 try:
                     leaves, findings.outputs, findings.updates = call_flat(model, call.structure, given)
@@ -104,12 +108,29 @@ class _Flat(nn.Module):
         return self.run(self.model, tensors)
 
 
-def _symbolic_numbers_stored(start: Snapshot) -> Iterator[tuple[Place, Any]]:
-    for holder, _, now in start.changes():
+def _detach_statistics(start: Snapshot, sandbox: Sandbox) -> None:
+    """Has a hook that adds to a tensor in place, which export refuses, add to a copy that nothing then reads."""
+    for tensor in sandbox.overwritten_among(start):
+        places = start.places_of(tensor)
+        if not sandbox.is_weight(tensor) and all(x.item() is tensor and start.is_ours(x.holder) for x in places):
+            copy = tensor.clone()
+            for place in places:
+                assign(place.holder, place.key, copy)
+
+
+def _symbolic_numbers_stored(start: Snapshot) -> Iterator[tuple[Place, bool]]:
+    """Each place, and whether its number is state even if the example leaves it as it was."""
+    for holder, before, now in start.changes():
         for key, item in now.items():
             for number in parts_of(item) if isinstance(item, (tuple, list)) else [item]:
                 if isinstance(number, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-                    yield Place(holder, key), number
+                    yield Place(holder, key), _torch.depends_on_data(number) or _is_a_record(number, before.get(key))
+
+
+def _is_a_record(number: Any, before: Any) -> bool:
+    """As in `self.longest = max(self.longest, len(x))`."""
+    expression = _torch.expression_of(number)
+    return type(before) is int and type(expression).__name__ in ("Max", "Min") and before in expression.args
 
 
 def export(sandbox: Sandbox, inputs: Structure, tensors: Sequence[Tensor], free: FreeSizes) -> Trace:
@@ -147,7 +168,7 @@ def export(sandbox: Sandbox, inputs: Structure, tensors: Sequence[Tensor], free:
         layouts=layouts,
         read_weights={name: x.detach() for name, x in named_weights(model) if name in findings.read_weights},
         stored_sizes=bool(findings.stored_numbers),
-        stored_values=[place for place, number in findings.stored_numbers if _torch.depends_on_data(number)],
+        stored_values=[place for place, is_state in findings.stored_numbers if is_state],
         example_shapes=[tensor.shape for tensor in tensors],
     )
 
@@ -167,7 +188,7 @@ def _export(
     with sandbox.undoing() as start, _torch.without_memory_formats(), dropping_padding():
         try:
             program = torch.export.export(
-                _Flat(sandbox.model, call, findings, budget, start),
+                _Flat(sandbox, call, findings, budget, start),
                 tuple(tensors),
                 dynamic_shapes=(sizes,) if sizes and free is not FreeSizes.NONE else None,
                 strict=False,

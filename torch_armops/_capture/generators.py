@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import random
 import sys
 import threading
@@ -56,6 +57,8 @@ def source_in(thing: Any) -> str | None:
         thing = thing.__self__
     if isinstance(thing, random.Random):
         return "Python's random numbers"
+    if isinstance(thing, (queue.Queue, queue.SimpleQueue)):
+        return "what a queue holds"
     if str(type(thing).__module__).startswith("numpy.random"):
         return "NumPy's random numbers"
     is_iterator = hasattr(type(thing), "__next__") and type(thing).__module__ in ("builtins", "itertools")

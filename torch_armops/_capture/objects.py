@@ -1,6 +1,7 @@
 """The Python objects that a model holds, and one way to read and write the places in any of them."""
 
 import argparse
+import array
 import collections
 import contextlib
 import dataclasses
@@ -26,7 +27,12 @@ def is_standard(kind: type) -> bool:
 
 
 def is_array(thing: Any) -> bool:
-    return type(thing).__name__ == "ndarray"
+    """Whether it holds numbers that can be written to in place."""
+    return isinstance(thing, (bytearray, array.array)) or (type(thing).__name__ == "ndarray" and thing.flags.writeable)
+
+
+def bytes_of(numbers: Any) -> bytes:
+    return bytes(numbers if isinstance(numbers, bytearray) else numbers.tobytes())
 
 
 def _slots_of(thing: Any) -> list[str]:

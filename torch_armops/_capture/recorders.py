@@ -10,13 +10,13 @@ import inspect
 import itertools
 import linecache
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 from torch import Tensor, nn
 
 from .. import _torch
-from .code import Reach, with_inner
+from .code import Reach, is_trusted, with_inner
 
 _ADDERS = frozenset({"append", "appendleft", "extend", "extendleft", "insert", "add", "update", "clear", "put"})
 MUTATORS = _ADDERS | {"pop", "popleft", "popitem", "setdefault", "discard"}
@@ -40,7 +40,10 @@ class Recorders:
         if hook is None:
             return False
         given = {name for name, x in hook.f_locals.items() if isinstance(x, (Tensor, tuple))}
-        return self._only_records(hook.f_code, given)
+        layers = [x for x in hook.f_locals.values() if isinstance(x, nn.Module) and is_trusted(type(x).__module__)]
+        settings = {name for x in layers for name in getattr(x, "__constants__", ())}
+        settings |= {name for x in layers for name in getattr(_code_of(x.forward), "co_names", ())}
+        return self._only_records(hook.f_code, given, settings)
 
     def is_read(self, name: str) -> bool:
         """Whether code other than a recording hook does more with a variable of this name than add to it."""
@@ -55,8 +58,8 @@ class Recorders:
         functions = [_definition(code) for code in codes if file in (None, code.co_filename)]
         return any(function is None or any(_reads_of(function, name)) for function in functions)
 
-    def _only_records(self, hook: types.CodeType, tensors: set[str]) -> bool:
-        """`tensors` names its variables that hold the layer's inputs and outputs."""
+    def _only_records(self, hook: types.CodeType, tensors: set[str], settings: Set[str] = frozenset()) -> bool:
+        """`tensors` names its variables that hold the layer's inputs and outputs, and `settings` what torch reads."""
         function = _definition(hook)
         if function is None:
             return _returns_only_none(hook) and not any(map(_is_in_place, hook.co_names))
@@ -72,11 +75,12 @@ class Recorders:
         local = set(hook.co_varnames) - {"self"}  # Any of them may be a view of the output.
         if any(_root(x) in tensors for x in targets) or any(_root(x) in local for x in written):
             return False
-        stored = {name for x in (*targets, *written) for name in _names_of_place(x, hook)}
+        added_to = [x.value for x in nodes if isinstance(x, ast.Attribute) and x.attr in MUTATORS]
+        stored = {name for x in (*targets, *written, *added_to) for name in _names_of_place(x, hook)}
         stored |= {name for x in nodes if isinstance(x, (ast.Global, ast.Nonlocal)) for name in x.names}
         # In a library's files, a name such as `count` is a coincidence.
         is_read = any(self._is_read_outside(self._hooks, name, hook.co_filename) for name in stored)
-        return not is_read and stored.isdisjoint({"weight", "bias", "data"})
+        return not is_read and stored.isdisjoint({"weight", "bias", "data", *settings})
 
 
 def _code_of(hook: Any) -> Any:

@@ -5,9 +5,10 @@ that is undone only if no other thread could have made it.
 """
 
 import contextlib
+import copy
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableSequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,12 +17,13 @@ from torch import Tensor, UntypedStorage, nn
 from .. import _torch
 from . import progress
 from .code import Reach
-from .copies import isolated_copy
+from .copies import isolated_copy, named_weights
 from .objects import (
     SEQUENCES,
     Holder,
     Place,
     assign,
+    bytes_of,
     contents,
     holders_among,
     is_array,
@@ -70,7 +72,7 @@ class Snapshot:
             self.things |= reachable(root, known=self.things)
         self.held = [(x, contents(x)) for x in (*holders_among(self.things.values()), *variables)]
         self.tensors = [(x, x.data) for x in self.things.values() if is_ordinary(x)]
-        self.arrays = [(x, x.copy()) for x in self.things.values() if is_array(x) and x.flags.writeable]
+        self.arrays = [(x, copy.copy(x)) for x in self.things.values() if is_array(x)]
         self._shared, self._outside, self._was_alone = shared, set(map(id, variables)), is_alone()
         self._places: dict[int, list[Place]] | None = None
 
@@ -84,7 +86,7 @@ class Snapshot:
                 yield Change(holder, before, now)
 
     def changed_arrays(self) -> list[tuple[Any, Any]]:
-        return [(array, saved) for array, saved in self.arrays if array.tobytes() != saved.tobytes()]
+        return [(array, saved) for array, saved in self.arrays if bytes_of(array) != bytes_of(saved)]
 
     def moved_tensors(self) -> list[tuple[Tensor, Tensor]]:
         """Those whose `data` was assigned to, each with what that was."""
@@ -123,7 +125,7 @@ class Snapshot:
                     remove(holder, key)
         for array, saved in self.changed_arrays():
             if self.is_ours(array):
-                array[...] = saved
+                array[slice(None) if isinstance(array, MutableSequence) else ...] = saved
         for tensor, data in self.moved_tensors():
             if self.is_ours(tensor) or made_here(tensor):
                 with torch.inference_mode(data.is_inference()):
@@ -137,8 +139,15 @@ class Sandbox:
         self.model = original if copied is None else copied
         self.reach = Reach(self.model)
         self._shared = None if copied is None else reachable(original) | Reach(original).things
+        self._weights = {id(weight): weight for _, weight in named_weights(self.model)}
         self.named_twice = outside.keys() & reachable(original, through_closures=False).keys()
         self.overwritten: dict[UntypedStorage, UntypedStorage] = {}  # What calls write to, with what it first held.
+
+    def is_weight(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._weights
+
+    def overwritten_among(self, snapshot: Snapshot) -> list[Tensor]:
+        return [x for x, _ in snapshot.tensors if self.overwritten and x.untyped_storage() in self.overwritten]
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.model, self.reach, self._shared)
@@ -151,10 +160,10 @@ class Sandbox:
             yield snapshot
         finally:
             snapshot.restore(made_here)
-            weights = {id(x) for x in (*self.model.parameters(), *self.model.buffers())}
-            for tensor, _ in snapshot.tensors if self.overwritten else ():
-                saved = self.overwritten.get(storage := tensor.untyped_storage())
-                if saved is not None and (id(tensor) in weights or snapshot.is_ours(tensor)):
+            for tensor in self.overwritten_among(snapshot):
+                if self.is_weight(tensor) or snapshot.is_ours(tensor):
+                    storage = tensor.untyped_storage()
+                    saved = self.overwritten[storage]
                     (storage if storage.nbytes() == saved.nbytes() else storage.resize_(saved.nbytes())).copy_(saved)
 
 

@@ -6,6 +6,7 @@ it: after that its effect cannot be followed.
 
 import math
 import operator
+import queue
 import sys
 import threading
 import types
@@ -46,6 +47,12 @@ class Surveillance:
             if self.used is None and not self._is_harmless(sys._getframe()):
                 self.used = source
 
+    def take_from(self, source: str) -> None:
+        """Comes before an item is taken from an iterator or a queue, which a refused model must leave there."""
+        self.use(source)
+        if self.is_watching() and self.used:
+            raise RuntimeError(f"the model uses {source}")
+
 
 class Spy:
     __slots__ = ("_armops_old_items", "_armops_source", "_armops_surveillance", "_armops_value")
@@ -80,9 +87,7 @@ class Spy:
         return call_spied(self._armops_value, self._armops_source, self._armops_surveillance, args, kwargs)
 
     def __next__(self) -> Any:
-        _use(self)
-        if self._armops_surveillance.is_watching() and self._armops_surveillance.used:
-            raise RuntimeError("the model is refused, so the caller's iterator keeps its items")
+        self._armops_surveillance.take_from(self._armops_source)
         return next(self._armops_value)
 
     @classmethod
@@ -108,10 +113,15 @@ def plain(tree: Any) -> Any:
 
 
 def call_spied(function: Any, source: str, surveillance: Surveillance, args: Any, kwargs: Any) -> Any:
+    name = getattr(function, "__name__", "")
+    if name in ("get", "get_nowait") and isinstance(
+        getattr(function, "__self__", None), (queue.Queue, queue.SimpleQueue)
+    ):
+        surveillance.take_from(source)
     result = function(*plain(args), **plain(kwargs))
     if result is not None:
         return surveillance.spy(result, source)
-    if "seed" not in getattr(function, "__name__", ""):  # It has acted in place, as `shuffle` does.
+    if name not in ("seed", "put", "put_nowait"):  # It has acted in place, as `shuffle` does.
         surveillance.use(source)
     return None
 

@@ -14,13 +14,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._runtime.structure import Structure
+from .._runtime.structure import Structure, unflatten_call
+from .calls import with_shared_containers
 from .comparison import Controlled, as_traced, map_once, running
 from .copies import named_weights
-from .export import call_flat, same_layout
+from .export import call_with, same_layout
 from .failures import CannotFreezeError
 from .generators import source_in, watching_sources
-from .objects import COLLECTIONS, SEQUENCES, Place, assign, contents, holders_among, is_array, parts_of, reachable
+from .objects import (
+    COLLECTIONS,
+    SEQUENCES,
+    Place,
+    assign,
+    bytes_of,
+    contents,
+    holders_among,
+    is_array,
+    parts_of,
+    reachable,
+)
 from .recorders import Recorders
 from .sandbox import Change, Sandbox, Snapshot, is_ordinary, place_of
 from .spies import Spy, Surveillance, plain
@@ -58,6 +70,14 @@ def is_one_function(sandbox: Sandbox, calls: Sequence[Structure], tensors: Seque
         except Exception:
             return False
     return all(other == first for other in others)
+
+
+def tells_containers_apart(sandbox: Sandbox, call: Structure, tensors: Sequence[Tensor]) -> bool:
+    """Whether it matters if containers that hold the very same tensors are one object, which no program can see."""
+    if with_shared_containers(call, tensors) is None:
+        return False
+    with _examining(sandbox, tensors) as examiner:
+        return bool(examiner.run(call) != examiner.run(call, shares_containers=True))
 
 
 @contextlib.contextmanager
@@ -107,13 +127,16 @@ class _Examiner:
         state = {*suspects, *filter(self._varies, at_first)}
         for _ in range(_MOST_CALLS_TO_SETTLE if at_first else 0):
             before = self._sandbox.snapshot()
-            labels = {id(x): self.transcript.label(x) for x in self._overwritten(before)}
+            labels = {id(x): self.transcript.label(x) for x in self._sandbox.overwritten_among(before)}
             is_as_at_first = self.run(call) == first
             found = self._changed(before, labels, only_unsettled=True)
             if not is_as_at_first:
                 self._run_with_spies(call, state | found)  # It raises if it can tell which of them is the cause.
                 raise _refusal(self._names(state | found or at_first))
-            if found <= state:
+            # In a ring, each call changes another item.
+            moving = {id(x.holder): x.holder for x in found - state if any(x.holder is old.holder for old in state)}
+            found |= {place for holder in moving.values() for place in before.places_of(holder)}
+            if all(x in state or not state.isdisjoint(before.places_of(x.holder)) for x in found):
                 break
             state |= found
         else:
@@ -125,7 +148,7 @@ class _Examiner:
         self._behaviour.reads_a_draw = self.transcript.reads_a_draw
         return self._behaviour
 
-    def run(self, call: Structure) -> Any:
+    def run(self, call: Structure, shares_containers: bool = False) -> Any:
         """Calls the model, and returns the labels of all that its caller sees."""
         surveillance = self.surveillance
         surveillance.last_touched = None
@@ -133,8 +156,9 @@ class _Examiner:
             with running() as attempts, as_traced(), watching_sources(self._sandbox.reach, surveillance):
                 copies = map_once(_copy, self._tensors)
                 self.transcript.add_inputs(copies)
+                arguments = (shares_containers and with_shared_containers(call, copies)) or unflatten_call(call, copies)
                 with Controlled(seed=0, precise=False), self.transcript:
-                    results, structure, _ = call_flat(self._sandbox.model, call, copies)
+                    results, structure, _ = call_with(self._sandbox.model, *arguments)
         except Exception as error:
             if surveillance.used is None:
                 return self._run_after(error, call)
@@ -188,14 +212,11 @@ class _Examiner:
                     f"the model changes {name} on every call, which a frozen copy cannot.\n{_ADVICE}"
                 )
 
-    def _overwritten(self, snapshot: Snapshot) -> list[Tensor]:
-        return [x for x, _ in snapshot.tensors if x.untyped_storage() in self._sandbox.overwritten]
-
     def _changed(self, before: Snapshot, labels: dict[int, Any], only_unsettled: bool = False) -> set[Place]:
         """With `only_unsettled`, it leaves out places that were given a constant like the one that they had."""
         label = self.transcript.label
         in_place: list[Any] = [array for array, _ in before.changed_arrays()]
-        in_place += [x for x in self._overwritten(before) if labels.get(id(x)) != label(x)]
+        in_place += [x for x in self._sandbox.overwritten_among(before) if labels.get(id(x)) != label(x)]
         in_place += [x for x, data in before.moved_tensors() if label(x) != label(data)]
         places: set[Place] = set()
         for change in before.changes():
@@ -236,7 +257,7 @@ class _Examiner:
         if isinstance(a, Tensor):
             return bool(self.transcript.label(a) == self.transcript.label(b))
         if is_array(a):
-            return bool(a.shape == b.shape and a.tobytes() == b.tobytes())
+            return bytes_of(a) == bytes_of(b)
         if isinstance(a, (dict, set)) and [*a] != [*b]:
             return False
         parts = parts_of(a), parts_of(b)

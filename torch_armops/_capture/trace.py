@@ -30,7 +30,7 @@ class Trace:
     read_weights: dict[str, Tensor]  # Those whose values the model's Python reads, and so will need again.
     example_shapes: list[torch.Size]
     stored_sizes: bool  # Whether the model's Python keeps a number that follows from the inputs.
-    stored_values: list[Place]  # Where it keeps one that follows from their values.
+    stored_values: list[Place]  # Where such a number is state, and no cache.
     keywords: list[str] = dataclasses.field(default_factory=list)  # These two are as in acceptance.py.
     identities: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)
     batch_may_be_one: bool = False
