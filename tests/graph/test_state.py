@@ -98,6 +98,14 @@ def a_history_in_bytes(m, x):
     return m.layer(x) * (len(m.state) < 1000)
 
 
+def a_schedule(m, x):
+    return m.layer(x) * m.state.pop()
+
+
+def a_schedule_in_a_dict(m, x):
+    return m.layer(x) * m.state.popitem()[1]
+
+
 def against_the_first_frame(m, x):
     m.state = m.layer(x) if m.state is None else m.state
     return m.layer(x) - m.state
@@ -163,6 +171,8 @@ STATES = {
     a_counter_in_a_tensor: torch.zeros(()),
     a_counter_in_an_array: np.zeros(1),
     a_history_in_bytes: bytearray(),
+    a_schedule: [2] + [1] * 100,
+    a_schedule_in_a_dict: {0: 2} | dict.fromkeys(range(1, 100), 1),
     against_the_first_frame: None,
     against_the_last_frame: {},
     after_a_long_history: [],
@@ -206,6 +216,10 @@ class CountsInItsClass(nn.Linear):
         return super().forward(x) * (self.frames % 1000 != 0)
 
 
+class CountsInASubclass(CountsInItsClass):
+    pass
+
+
 class CountsInADefault(nn.Linear):
     def forward(self, x, frames=[0]):  # noqa: B006
         frames[0] += 1
@@ -222,7 +236,9 @@ class CountsInAHelper(nn.Linear):
         return super().forward(x) * (not is_warm())
 
 
-@pytest.mark.parametrize("kind", [CountsInAGlobal, CountsInItsClass, CountsInADefault, CountsInAHelper])
+@pytest.mark.parametrize(
+    "kind", [CountsInAGlobal, CountsInItsClass, CountsInASubclass, CountsInADefault, CountsInAHelper]
+)
 def test_state_outside_the_model_is_refused(kind, company):
     assert_refused(kind(4, 4).eval(), "keeps state between calls in `(FRAMES|frames|HISTORY)`")
 

@@ -65,6 +65,8 @@ class Reach:
             self.things |= new
             for thing in (found, *new.values()):
                 self._follow(thing)
+        for key in self._searched:  # A call may also make an attribute, as `type(self).calls += 1` does in a subclass.
+            self._variables[key].names |= {name for name in self.names if not name.startswith("__")}
 
     def variables(self) -> list[Variables]:
         return list(self._variables.values())

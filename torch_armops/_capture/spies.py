@@ -65,7 +65,7 @@ class Spy:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # Protocols, such as NumPy's, that would bypass the methods here.
             raise AttributeError(name)
-        if self._armops_old_items is not None and name in MUTATORS:
+        if self._armops_old_items is not None and name in MUTATORS and name != "popitem":
             method = getattr(self._armops_value, name)
             return (lambda *args: _item(self, method(*args))) if name.startswith(("pop", "setdefault")) else method
         return _derived(self, getattr(self._armops_value, name))

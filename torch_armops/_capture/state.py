@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from .._runtime.structure import Structure, unflatten_call
 from .calls import with_shared_containers
+from .changes import Changes
 from .comparison import Controlled, as_traced, map_once, running
 from .copies import named_weights
 from .export import call_with, same_layout
@@ -23,22 +24,16 @@ from .failures import CannotFreezeError
 from .generators import source_in, watching_sources
 from .objects import (
     COLLECTIONS,
-    SEQUENCES,
     Place,
     assign,
-    bytes_of,
-    contents,
-    holders_among,
-    is_array,
-    parts_of,
-    reachable,
 )
 from .recorders import Recorders
-from .sandbox import Change, Sandbox, Snapshot, is_ordinary, place_of
+from .sandbox import Sandbox, Snapshot, is_ordinary, place_of
 from .spies import Spy, Surveillance, plain
 from .transcript import Transcript
 
 _MOST_CALLS_TO_SETTLE = 32
+_MOST_NAMES = 4
 _DEEPEST_NAME = 8  # Collections within collections.
 _BARE_MODULE = nn.Module()
 _ADVICE = (
@@ -105,6 +100,7 @@ class _Examiner:
         self._weights = {name: (x, x.data) for name, x in named_weights(sandbox.model) if is_ordinary(x)}
         held = [tensor for tensor, _ in sandbox.snapshot().tensors]
         self.transcript = Transcript([x for x, _ in self._weights.values()], held, sandbox.overwritten)
+        self._changes = Changes(sandbox, self.transcript)
         self._recorders = Recorders(sandbox.model, sandbox.reach)
         self.surveillance = Surveillance(self._recorders.is_harmless)
         self._behaviour = Behaviour()
@@ -118,35 +114,38 @@ class _Examiner:
     def examine(self, call: Structure, suspects: Sequence[Place]) -> Behaviour:
         before = self._sandbox.snapshot()
         first = self.run(call)
-        at_first = self._changed(before, {})
+        at_first = self._changes.places(before, {})
         self._behaviour.changes_state = bool(at_first or self._sandbox.overwritten or any(before.changes()))
         self._behaviour.changes_what_it_names_twice = any(
             id(change.holder) in self._sandbox.named_twice for change in before.changes()
         )
         # After one call a cache and a counter look alike, but a cache holds nothing of the inputs.
-        state = {*suspects, *filter(self._varies, at_first)}
-        for _ in range(_MOST_CALLS_TO_SETTLE if at_first else 0):
-            before = self._sandbox.snapshot()
-            labels = {id(x): self.transcript.label(x) for x in self._sandbox.overwritten_among(before)}
-            is_as_at_first = self.run(call) == first
-            found = self._changed(before, labels, only_unsettled=True)
-            if not is_as_at_first:
-                self._run_with_spies(call, state | found)  # It raises if it can tell which of them is the cause.
-                raise _refusal(self._names(state | found or at_first))
-            # In a ring, each call changes another item.
-            moving = {id(x.holder): x.holder for x in found - state if any(x.holder is old.holder for old in state)}
-            found |= {place for holder in moving.values() for place in before.places_of(holder)}
-            if all(x in state or not state.isdisjoint(before.places_of(x.holder)) for x in found):
-                break
-            state |= found
-        else:
-            if at_first:
-                raise _refusal(self._names(state))
+        state = {*suspects, *filter(self._changes.varies, at_first)}
+        if self._behaviour.changes_state:
+            state = self._settled(call, first, state, at_first)
         self._behaviour.has_cache = not at_first <= state
         if state and self._run_with_spies(call, state) != first:
             raise _refusal(self._names(state))
         self._behaviour.reads_a_draw = self.transcript.reads_a_draw
         return self._behaviour
+
+    def _settled(self, call: Structure, first: Any, state: set[Place], at_first: set[Place]) -> set[Place]:
+        """Calls the model until it changes no place that is not yet known as state, and returns all of those."""
+        for earlier_rounds in range(_MOST_CALLS_TO_SETTLE):
+            before = self._sandbox.snapshot()
+            labels = {id(x): self.transcript.label(x) for x in self._sandbox.overwritten_among(before)}
+            is_as_at_first = self.run(call) == first
+            found = self._changes.places(before, labels, only_unsettled=True)
+            if not is_as_at_first:
+                self._run_with_spies(call, state | found)  # It raises if it can tell which of them is the cause.
+                raise _refusal(self._names(state | found or at_first))
+            new = [x for x in found - state if state.isdisjoint(before.places_of(x.holder))]
+            if not new:
+                return state
+            # In a ring, each call changes another item, so the whole of it is state.
+            rings = [x.holder for x in new if earlier_rounds and any(x.holder is old.holder for old in state)]
+            state = {*state, *new, *[place for ring in rings for place in before.places_of(ring)]}
+        raise _refusal(self._names(state))
 
     def run(self, call: Structure, shares_containers: bool = False) -> Any:
         """Calls the model, and returns the labels of all that its caller sees."""
@@ -212,63 +211,10 @@ class _Examiner:
                     f"the model changes {name} on every call, which a frozen copy cannot.\n{_ADVICE}"
                 )
 
-    def _changed(self, before: Snapshot, labels: dict[int, Any], only_unsettled: bool = False) -> set[Place]:
-        """With `only_unsettled`, it leaves out places that were given a constant like the one that they had."""
-        label = self.transcript.label
-        in_place: list[Any] = [array for array, _ in before.changed_arrays()]
-        in_place += [x for x in self._sandbox.overwritten_among(before) if labels.get(id(x)) != label(x)]
-        in_place += [x for x, data in before.moved_tensors() if label(x) != label(data)]
-        places: set[Place] = set()
-        for change in before.changes():
-            if only_unsettled and self._has_shifted(change):
-                in_place.append(change.holder)
-                continue
-            for key, item in change.now.items():
-                place = Place(change.holder, key)
-                if change.before.get(key, place) is item:
-                    continue
-                if only_unsettled and not self._is_like(change.before.get(key), item, set()):
-                    places.add(place)
-                    continue
-                inner = holders_among(reachable(item, known=before.things).values())
-                new = {place, *[Place(holder, key) for holder in inner for key in contents(holder)]}
-                places.update(filter(self._varies, new) if only_unsettled else new)
-        return places | {place for thing in in_place for place in before.places_of(thing)}
-
-    def _has_shifted(self, change: Change) -> bool:
-        """Whether a collection's state is in more than its items, as a history's is in its length and order."""
-        if isinstance(change.holder, SEQUENCES):
-            return not self._is_like(change.before, change.now, set())
-        return isinstance(change.holder, COLLECTIONS) and not change.now.keys() <= change.before.keys()
-
-    def _varies(self, place: Place) -> bool:
-        def varies(item: Any) -> bool:
-            if isinstance(item, tuple):
-                return any(map(varies, item))
-            return type(item) is Spy or self.transcript.varies(item)
-
-        return varies(place.item())
-
-    def _is_like(self, a: Any, b: Any, seen: set[int]) -> bool:
-        if a is b or id(b) in seen:
-            return True
-        if type(a) is not type(b) or type(a) is Spy:
-            return False
-        if isinstance(a, Tensor):
-            return bool(self.transcript.label(a) == self.transcript.label(b))
-        if is_array(a):
-            return bytes_of(a) == bytes_of(b)
-        if isinstance(a, (dict, set)) and [*a] != [*b]:
-            return False
-        parts = parts_of(a), parts_of(b)
-        if not any(x is not None for x in parts[0]) and not isinstance(a, (tuple, *COLLECTIONS)):
-            return bool(a == b) or repr(a) == repr(b) or callable(a)
-        seen = seen | {id(b)}
-        return len(parts[0]) == len(parts[1]) and all(self._is_like(x, y, seen) for x, y in zip(*parts, strict=True))
-
     def _names(self, places: set[Place]) -> str:
         now = self._sandbox.snapshot()
-        return " or ".join(sorted({f"`{self._variable(place, now)}`" for place in places})[:4])
+        names = sorted({f"`{self._variable(place, now)}`" for place in places})
+        return " or ".join(names[:_MOST_NAMES]) or "something that its calls change"
 
     def _variable(self, place: Place, now: Snapshot) -> str:
         """The name of the attribute or variable that leads to it."""
