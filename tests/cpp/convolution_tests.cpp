@@ -129,5 +129,42 @@ const Suite kWinograd("winograd", [] {
   test.check_prepared({Form::kWinograd, half, place, half && one_in(2) ? Packing::kOwnType : Packing::kFloat32});
 });
 
+// Most pixels are zeros, and the others are of very different sizes.
+const Suite kWinogradLocally("winograd_locally", [] {
+  const int place = int(between(0, kWinogradTileCount - 1));
+  const WinogradTile tile = kWinogradTiles[place];
+  const bool half = side_of(tile) <= kMaxHalfSide && one_in(2);
+  LayerCase layer = LayerCase::random(Algorithm::kWinograd, tile);
+  layer.fast_math = half || (tile.axes == 2 && side_of(tile) > kMaxAccurateSide);
+  const DType type = half ? DType::kFloat16 : DType::kFloat32;
+  const FloatCase test(layer, type);
+  Values pixels(layer.y.input * layer.x.input), values = test.input.values();
+  for (double& size : pixels) size = one_in(4) ? std::exp2(one_of({0, 0, 0, half ? 7 : 12, half ? 8 : 80})) : 0;
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= pixels[i % pixels.size()];
+  const Array input = Array::of(type, layer.input(), values);
+  const Array residual = one_in(2) ? Array{} : Array::random(type, layer.output());
+  const auto magnitudes = [](const Array& array) {
+    Values all = array.values();
+    for (double& value : all) value = std::abs(value);
+    return all;
+  };
+  const Values sums = layer.convolve(input.values(), test.weight.values(), {}), added = residual.values();
+  const Values fields = layer.convolve(magnitudes(input), Values(count_of(layer.weight()), 1), {});
+
+  const Shape integers = layer.integers(between(0, 2), ActivationKind::kIdentity);
+  const Form form{Form::kWinograd, half, place, half && !one_in(4) ? Packing::kOwnType : Packing::kFloat32};
+  const Array prepared = any_machine().run(operators::prepare_conv2d, {test.weight, integers, Index(form.code())});
+  const double bound = (half ? 0.2 : layer.fast_math ? 1e-3 : 1e-4) / std::sqrt(layer.depth());
+  for (const Machine& machine : every_machine()) {
+    const Values got =
+        machine.run(operators::conv2d_prepared, {input, prepared, integers, Array{}, residual, 0., 0.}).values();
+    for (size_t i = 0; i < got.size(); ++i) {
+      const double addend = residual ? added[i] : 0, rounding = fields[i] ? std::abs(addend) * (half ? 1e-3 : 2e-7) : 0;
+      require(std::abs(got[i] - sums[i] - addend) <= bound * fields[i] + rounding, "element ", i, " is ", got[i],
+              ", not ", sums[i] + addend, ", and its field adds up to ", fields[i]);
+    }
+  }
+});
+
 }  // namespace
 }  // namespace armops::test

@@ -73,6 +73,31 @@ def test_a_non_finite_input_stays_in_its_receptive_field(kernel, tile, value, dt
             assert_close(result[finite], expected[finite], dtype)
 
 
+@pytest.mark.parametrize("scale", [1e-24, 1, 1e20])
+@pytest.mark.parametrize(("kernel", "tile", "fast_math"), WINOGRAD_TILES, ids=str)
+def test_an_outputs_error_is_relative_to_its_own_receptive_field(kernel, tile, fast_math, scale):
+    input, weight, _ = convolution((2, 20, 23, 26), 24, kernel)
+    input[0] *= 10 ** (torch.randint(1, 13, (23, 26)) * (torch.rand(23, 26) < 0.03))  # Spikes.
+    input[1] *= torch.logspace(0, -5, 26) ** 2 * (torch.rand(23, 26) < 0.2)  # Sparse, and fading.
+    input *= scale
+    expected = reference.conv2d(input, weight, padding="same")
+    sizes = reference.conv2d(input.abs(), weight.abs(), padding="same")
+    for _ in every_isa():
+        result = armops.winograd_conv2d(input, weight, None, "same", tile=tile, fast_math=fast_math)
+        assert ((result - expected).abs() <= (1e-3 if fast_math else 1e-4) * sizes).all()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_field_of_zeros_gives_exactly_the_bias(dtype, isa):
+    input, weight, bias = convolution((1, 8, 13, 14), 20, 3, dtype=dtype)
+    input *= torch.rand(13, 14) < 0.1
+    is_empty = torch.max_pool2d(input.float().abs().amax(1), 3, 1, 1)[0] == 0
+    for fast_math in (False, True):
+        result = armops.winograd_conv2d(input, weight, bias, 1, tile=4, fast_math=fast_math)
+        assert_equal(result[0][:, is_empty], bias[:, None].expand(-1, int(is_empty.sum())))
+
+
 @pytest.mark.emulated
 def test_nan_stays_in_its_neighbourhood(isa):
     input, weight, bias = convolution((2, 16, 12, 12), 4, 3)

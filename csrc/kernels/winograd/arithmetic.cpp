@@ -8,7 +8,7 @@ namespace {
 
 template <int... Tile>
 constexpr WinogradKernels kernels_of(std::integer_sequence<int, Tile...>) {
-  return {{winograd_transforms<Real, Tile>()...}, winograd_weights};
+  return {{winograd_transforms<Real, Tile>()...}, winograd_weights, add_pixel_energies<Real>};
 }
 
 }  // namespace

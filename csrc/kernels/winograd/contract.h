@@ -27,8 +27,16 @@ struct WinogradOutputArgs {
   Clamp clamp;
 };
 
+// Energy is a sum of squares, over pixels and channels.
+struct TileEnergy {
+  float total = 0;
+  float least_field = 0;  // No output's receptive field has less.
+};
+using PixelEnergies = float[kMaxWinogradSide][kMaxWinogradSide];
+
 struct WinogradTransforms {
-  void (*input)(const WinogradInputArgs&);
+  // Adds the inputs' energy to the last argument.
+  void (*input)(const WinogradInputArgs&, TileEnergy&);
   // Returns whether every value was finite before the residual and the clamp.
   bool (*output)(const WinogradOutputArgs&);
 };
@@ -37,6 +45,8 @@ struct WinogradKernels {
   WinogradTransforms tiles[kWinogradTileCount];
   // From a row for each tap to a row for each point, in float32 or float16. The count is a multiple of kPanel.
   void (*weights)(WinogradTile, const Matrix& taps, Index count, const Matrix& points);
+  // Adds the energy of each pixel, which is zero only for one of zeros. float32 inputs are scaled first.
+  void (*add_pixel_energies)(const WinogradInputArgs&, float scale, PixelEnergies&);
 };
 
 }  // namespace armops

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/elementwise/clamp.h"
-#include "kernels/winograd/contract.h"
+#include "kernels/winograd/energy.h"
 
 namespace armops {
 namespace {
@@ -69,12 +69,27 @@ ARMOPS_INLINE void for_each_extent(bool whole, Index channels, Transform transfo
   if (vectors.end < channels) transform.template operator()<Extent::kRemainder>(Range{vectors.end, channels});
 }
 
-template <class V, int Side, int Axes, Extent Part>
-[[gnu::noinline]] void winograd_input_channels(const WinogradInputArgs& shared, Range channels) {
+// Along an axis, every output's receptive field has one of these pixels, which are as central as they can be.
+template <int Side, int Outputs>
+struct Anchors {
+  static constexpr int kTaps = Side - Outputs + 1, kCount = Outputs <= kTaps ? 1 : 2;
+  static_assert(Outputs <= 2 * kTaps);
+
+  // -1 for any other pixel.
+  static constexpr int number_of(int pixel) {
+    if (kCount == 1) return pixel == greater(Outputs - 1, kTaps / 2) ? 0 : -1;
+    return pixel == kTaps - 1 ? 0 : pixel == Outputs - 1 ? 1 : -1;
+  }
+};
+
+template <class V, int Side, int Outputs, int Axes, Extent Part>
+[[gnu::noinline]] void winograd_input_channels(const WinogradInputArgs& shared, Range channels, TileEnergy& energy) {
+  using Along = Anchors<Side, Outputs>;
   using T = Scalar<V>;
   constexpr int kRows = Axes == 2 ? Side : 1;
   constexpr bool kIsEdge = Part != Extent::kWhole;
   const WinogradInputArgs args = shared;
+  Energy<V> total, anchors[Axes == 2 ? Along::kCount : 1][Along::kCount];
   for (Index channel = channels.begin; channel < channels.end; channel += kLanesOf<V>) {
     const Index lanes = Part == Extent::kRemainder ? length(channels) : kLanesOf<V>;
     V across[kRows][Side];
@@ -88,6 +103,13 @@ template <class V, int Side, int Axes, Extent Part>
           pixels[x] = load_and_advance<V>(pixel, args.column_stride, lanes);
         }
         row += args.row_stride;
+        const int anchor_row = Axes == 2 ? Along::number_of(y) : 0;
+        Energy<V> others;  // One for each row, so that the sums do not wait for one another.
+        ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
+          const int anchor_column = Along::number_of(x);
+          (anchor_row < 0 || anchor_column < 0 ? others : anchors[anchor_row][anchor_column]).add(pixels[x]);
+        }
+        total.add(others);
       }
       transform_inputs(pixels, across[y]);
     }
@@ -100,13 +122,23 @@ template <class V, int Side, int Axes, Extent Part>
       ARMOPS_UNROLL for (const V& point : points) store_and_advance(transformed, args.point_stride, point);
     }
   }
+  float least = kInfinity;
+  ARMOPS_UNROLL for (const auto& row : anchors) {
+    ARMOPS_UNROLL for (const Energy<V>& anchor : row) {
+      const float own = anchor.total();
+      least = own < least ? own : least;
+      total.add(anchor);
+    }
+  }
+  energy.total += total.total();
+  energy.least_field += least;
 }
 
-template <class V, int Side, int Axes>
-void winograd_input(const WinogradInputArgs& args) {
+template <class V, int Side, int Outputs, int Axes>
+void winograd_input(const WinogradInputArgs& args, TileEnergy& energy) {
   const bool inside = length(args.columns) == Side && length(args.rows) == (Axes == 2 ? Side : 1);
   for_each_extent<V>(inside, args.channels, [&]<Extent Part>(Range channels) {
-    winograd_input_channels<V, Side, Axes, Part>(args, channels);
+    winograd_input_channels<V, Side, Outputs, Axes, Part>(args, channels, energy);
   });
 }
 
@@ -177,7 +209,7 @@ constexpr WinogradTransforms winograd_transforms() {
   if constexpr (sizeof(Scalar<V>) == 2 && kSide > kMaxHalfSide) {
     return {};
   } else {
-    return {winograd_input<V, kSide, kTile.axes>, winograd_output<V, kSide, kTile.outputs, kTile.axes>};
+    return {winograd_input<V, kSide, kTile.outputs, kTile.axes>, winograd_output<V, kSide, kTile.outputs, kTile.axes>};
   }
 }
 

@@ -39,9 +39,30 @@ struct Buffers {
   }
 };
 
-// Fills table[kernel row][tap of the row][z tap][pixel].
-void point_at_taps(const Convolution& conv, Range pixels, Index row_taps, const void* padding, const void** table) {
+// Where a kernel row's pixels are adjacent in memory, they make one longer segment.
+Index segments_in_row(const Convolution& conv) {
   const Geometry& g = conv.geometry;
+  const bool joins = conv.input.x * g.x.dilation == g.group_inputs && g.groups * g.z.kernel == 1 && !g.x.is_padded();
+  return joins ? 1 : g.x.kernel;
+}
+
+// What every product of the layer shares, for a table of that many pixels.
+GemmArgs product_args(const Convolution& conv, Index table_stride) {
+  const Geometry& g = conv.geometry;
+  const Index row_taps = segments_in_row(conv);
+  GemmArgs args{};
+  args.table_stride = table_stride;
+  args.segments = g.y.kernel * row_taps * g.z.kernel;
+  args.depth = g.plane_inputs() * (row_taps == 1 ? g.x.kernel : 1);
+  args.panel_stride = conv.layout.depth * kPanel;
+  args.b_row_stride = kPanel;
+  return args;
+}
+
+// Fills table[kernel row][segment of the row][z tap][pixel].
+void point_at_taps(const Convolution& conv, Range pixels, const void* padding, const void** table, Index table_stride) {
+  const Geometry& g = conv.geometry;
+  const Index row_taps = segments_in_row(conv);
   const Axis &y = g.y, &x = g.x;
   const Index size = size_of(conv.input.type), count = length(pixels), step = x.stride * conv.input.x * size;
   Index column = pixels.begin % x.output, row = pixels.begin / x.output % y.output;
@@ -57,7 +78,7 @@ void point_at_taps(const Convolution& conv, Range pixels, Index row_taps, const 
         for (Index tap_y = 0; tap_y < y.kernel; ++tap_y) {
           const Index top = y.start(row) + tap_y * y.dilation;
           const Range inside = top >= 0 && top < y.input ? across : Range{0, 0};
-          const void** entries = table + ((tap_y * row_taps + tap_x) * g.z.kernel + tap_z) * count + done;
+          const void** entries = table + ((tap_y * row_taps + tap_x) * g.z.kernel + tap_z) * table_stride + done;
           for (Index i = 0; i < inside.begin; ++i) entries[i] = padding;
           for (Index i = inside.end; i < run; ++i) entries[i] = padding;
           if (!length(inside)) continue;
@@ -114,19 +135,11 @@ void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pix
   const Geometry& g = conv.geometry;
   const Buffers buffers(kernels, conv, length(pixels));
   std::memset(scratch + buffers.padding, conv.padding, buffers.padding_bytes);
-  // Where a kernel row's pixels are adjacent in memory, they make one longer segment.
-  const bool joins_row =
-      conv.input.x * g.x.dilation == g.group_inputs && g.groups * g.z.kernel == 1 && !g.x.is_padded();
-  const Index row_taps = joins_row ? 1 : g.x.kernel, inputs = g.plane_inputs();
+  const Index inputs = g.plane_inputs();
   const void** table = buffer_at<const void*>(scratch, buffers.table);
-  point_at_taps(conv, pixels, row_taps, scratch + buffers.padding, table);
+  point_at_taps(conv, pixels, scratch + buffers.padding, table, length(pixels));
 
-  GemmArgs args{};
-  args.table_stride = length(pixels);
-  args.segments = g.y.kernel * row_taps * g.z.kernel;
-  args.depth = joins_row ? inputs * g.x.kernel : inputs;
-  args.panel_stride = conv.layout.depth * kPanel;
-  args.b_row_stride = kPanel;
+  GemmArgs args = product_args(conv, length(pixels));
   args.c_is_cold = true;
   conv.layout.for_each_group(panels, [&](Index group, Range columns, Index panel) {
     const Index channel = group * g.group_outputs + columns.begin;
@@ -155,6 +168,28 @@ void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pix
       product.run(args, conv.epilogue, channel, scratch + buffers.product);
     });
   });
+}
+
+void sum_directly(const Kernels& kernels, const Convolution& conv, std::span<const Range> runs, Index group,
+                  Range columns, std::byte* sums, std::byte* scratch) {
+  const Index capacity = lesser(conv.geometry.pixels(), max_pixels(kernels, conv));
+  const Buffers buffers(kernels, conv, capacity);
+  std::memset(scratch + buffers.padding, 0, buffers.padding_bytes);
+  const void** table = buffer_at<const void*>(scratch, buffers.table);
+  GemmArgs args = product_args(conv, capacity);
+  args.a = table;
+  args.a_offset = group * conv.geometry.plane_inputs();
+  args.b = conv.panels + (group * conv.layout.group_panels() + columns.begin / kPanel) * conv.layout.panel_bytes();
+  args.columns = args.c_stride = length(columns);
+  for (auto run = runs.begin(); run != runs.end();) {
+    for (args.rows = 0; run != runs.end() && args.rows + length(*run) <= capacity; ++run) {
+      point_at_taps(conv, *run, scratch + buffers.padding, table + args.rows, capacity);
+      args.rows += length(*run);
+    }
+    args.c = sums;
+    product_of(kernels, conv).run(args, {}, 0, scratch + buffers.product);
+    sums += args.rows * args.c_stride * size_of(conv.output.type);
+  }
 }
 
 const ConvAlgorithm kDirectAlgorithm{suits, cycles, nullptr, scratch_bytes, split, run};

@@ -8,7 +8,12 @@ namespace armops {
 // Of a float layer.
 DType direct_bias_type(const Kernels& kernels, const Convolution& conv);
 
-// Some output pixels and panels, on this thread: as many pixels as a task of its split, or as a tile has rows.
+// Some output pixels and panels, on this thread: no more pixels than a task of its split has.
 void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pixels, Range panels, std::byte* scratch);
+
+// The bare sums of scattered pixels of a float layer, for some columns of one group, as dense rows of the output's
+// type. No run is longer than kTileRows.
+void sum_directly(const Kernels& kernels, const Convolution& conv, std::span<const Range> runs, Index group,
+                  Range columns, std::byte* sums, std::byte* scratch);
 
 }  // namespace armops

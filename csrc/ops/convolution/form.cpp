@@ -1,5 +1,7 @@
 #include "ops/convolution/form.h"
 
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "ops/convolution/convolution.h"
@@ -7,17 +9,23 @@
 namespace armops {
 namespace {
 
-// Every float type has its sign in its top bit.
+float finite_value_at(const std::byte* address, DType type) {
+  uint32_t bits = 0;
+  std::memcpy(&bits, address, size_of(type));
+  if (type != DType::kFloat16) return std::bit_cast<float>(type == DType::kFloat32 ? bits : bits << 16);
+  return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+}
+
 template <class Address>
-bool all_of_one_sign(Index outputs, Index depth, Index size, Address address) {
+bool are_all_handmade(Index outputs, Index depth, DType type, Address address) {
   for (Index output = 0; output < outputs; ++output) {
-    bool has_sign[2] = {};
+    bool has_positive = false, has_negative = false, has_fraction = false;
     for (Index i = 0; i < depth; ++i) {
-      uint32_t bits = 0;
-      std::memcpy(&bits, address(output, i), size);
-      bits <<= 32 - 8 * size;
-      if (bits << 1) has_sign[bits >> 31] = true;
-      if (has_sign[0] && has_sign[1]) return false;
+      const float steps = finite_value_at(address(output, i), type) * 256;
+      has_positive |= steps > 0;
+      has_negative |= steps < 0;
+      has_fraction = has_fraction || steps != std::trunc(steps);
+      if (has_positive && has_negative && has_fraction) return false;
     }
   }
   return true;
@@ -81,18 +89,18 @@ void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& 
   });
 }
 
-bool has_one_sign(const Tensor& weight) {
+bool is_handmade(const Tensor& weight) {
   Walk filter;
   for (Index dim = 1; dim < weight.rank(); ++dim) filter.add(weight.sizes[dim], weight.strides[dim]);
   const Index size = size_of(weight.type);
-  return all_of_one_sign(weight.sizes[0], element_count(weight.sizes.subspan(1)), size, [&](Index output, Index i) {
-    return weight.data + (output * weight.strides[0] + filter.offset(i)) * size;
-  });
+  return are_all_handmade(
+      weight.sizes[0], element_count(weight.sizes.subspan(1)), weight.type,
+      [&](Index output, Index i) { return weight.data + (output * weight.strides[0] + filter.offset(i)) * size; });
 }
 
-bool has_one_sign(const std::byte* prepared, const PanelLayout& layout) {
+bool is_handmade(const std::byte* prepared, const PanelLayout& layout) {
   const Index size = size_of(layout.type);
-  return all_of_one_sign(layout.padded_outputs(), layout.depth, size, [&](Index output, Index i) {
+  return are_all_handmade(layout.padded_outputs(), layout.depth, layout.type, [&](Index output, Index i) {
     return prepared + kHeaderBytes + output / kPanel * layout.panel_bytes() + (i * kPanel + output % kPanel) * size;
   });
 }

@@ -36,8 +36,9 @@ PreparedHeader prepared_header(const Filter& filter, Form form);
 void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& filter, Form form, std::byte* prepared,
                     const Team& team);
 
-// Whether no output's weights have both signs, as in a blur or a count. Both stop at the first that has.
-bool has_one_sign(const Tensor& weight);
-bool has_one_sign(const std::byte* prepared, const PanelLayout& layout);
+// Whether each output's weights are all of one sign, as in a blur, or all whole 256ths, as in a count or a Sobel
+// filter. Direct sums of those keep their sign, or are exact. Both stop at the first output whose weights are neither.
+bool is_handmade(const Tensor& weight);
+bool is_handmade(const std::byte* prepared, const PanelLayout& layout);
 
 }  // namespace armops

@@ -87,11 +87,11 @@ class ConvolutionOp final : public Op {
     };
     choose_with();
     if (use_.kind != Form::kWinograd || preferences.algorithm != Algorithm::kAutomatic || request.plans_only) return;
-    // Where such weights meet only zeros the sum is exactly zero, and Winograd would leave noise of either sign.
-    const bool one_sign = request.weight.data ? has_one_sign(request.weight)
-                                              : request.prepared.data &&
-                                                    has_one_sign(request.prepared.data, panel_layout(filter_, form_));
-    if (!one_sign) return;
+    // Models compare such layers' outputs with whole numbers, or take their roots. Winograd's rounding would show.
+    const bool handmade =
+        request.weight.data ? is_handmade(request.weight)
+                            : request.prepared.data && is_handmade(request.prepared.data, panel_layout(filter_, form_));
+    if (!handmade) return;
     preferences.algorithm = Algorithm::kDirect;
     choose_with();
   }

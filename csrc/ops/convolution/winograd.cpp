@@ -1,10 +1,11 @@
 // Winograd convolution, with its three stages fused over a block of tiles that stays in cache. Strides and dilations
 // are one.
 #include <algorithm>
+#include <cstring>
 
 #include "core/scratch.h"
 #include "ops/convolution/direct.h"
-#include "ops/convolution/winograd_tiling.h"
+#include "ops/convolution/winograd_repair.h"
 #include "ops/product/multiply.h"
 
 namespace armops {
@@ -33,30 +34,16 @@ class Block {
         group_(group),
         columns_(columns),
         size_(size_of(arithmetic_.type())),
+        plane_inputs_(g_.plane_inputs()),
         inputs_(round_up(g_.group_inputs, kPanel)),
         outputs_(round_up(length(columns), kPanel)),
         slot_(slot_bytes(tiles.count(), inputs_, outputs_, arithmetic_.type())),
+        point_stride_(slot_ / size_),
         slots_(scratch) {}
 
-  void transform_inputs() const {
-    const Image& input = conv_.input;
-    WinogradInputArgs args{};
-    args.row_stride = input.y;
-    args.column_stride = is_vertical_ ? input.y : input.x;
-    args.channels = g_.plane_inputs();
-    args.point_stride = slot_ / size_;
+  void transform_inputs() {
     for (Index i = 0; i < tiles_.count(); ++i) {
-      const Index y = g_.y.start(tiles_[i].rows.begin), x = g_.x.start(tiles_[i].columns.begin);
-      const Range rows = steps_inside(y, 1, grid_.height + g_.y.kernel - 1, g_.y.input);
-      const Range columns = steps_inside(x, 1, grid_.width + g_.x.kernel - 1, g_.x.input);
-      args.columns = is_vertical_ ? rows : columns;
-      for (Index tap = 0; tap < g_.z.kernel; ++tap) {
-        const Index plane = g_.input_plane(tiles_[i].image, tap);
-        args.image = input.at(greater(plane, 0), greater(y, 0), greater(x, 0), group_ * args.channels);
-        args.rows = plane < 0 ? Range{0, 0} : is_vertical_ ? columns : rows;
-        args.transformed = slots_ + slot_ + (i * inputs_ + tap * args.channels) * size_;
-        transforms_.input(args);
-      }
+      for_each_plane(i, [&](const WinogradInputArgs& args) { transforms_.input(args, energies_[i]); });
     }
   }
 
@@ -76,10 +63,12 @@ class Block {
     args.c_stride = outputs_;
     for (int point = 0; point < points; ++point) {
       const Range tiles = tiles_.needing(point);
+      clear_products(point, {0, tiles.begin});
+      clear_products(point, {tiles.end, tiles_.count()});
       if (!length(tiles)) continue;
       args.a = rows + tiles.begin;
       args.rows = length(tiles);
-      args.a_offset = point * slot_ / size_;
+      args.a_offset = point * point_stride_;
       args.b = weights + point * point_bytes;
       args.next_b = weights + (point + 1) % points * point_bytes;
       args.c = slots_ + point * slot_ + tiles.begin * outputs_ * size_;
@@ -87,14 +76,14 @@ class Block {
     }
   }
 
-  // Without scratch for repairs, returns whether none was needed.
+  // Returns false if the outputs must be made again in float32.
   bool transform_outputs(std::byte* repair_scratch) const {
     const Image &output = conv_.output, &residual = conv_.residual;
     const Epilogue& epilogue = conv_.epilogue;
     const Index channel = group_ * g_.group_outputs + columns_.begin;
     const Index panel = group_ * conv_.layout.group_panels() + columns_.begin / kPanel;
     WinogradOutputArgs args{};
-    args.point_stride = slot_ / size_;
+    args.point_stride = point_stride_;
     args.channels = length(columns_);
     args.bias = conv_.bias + panel * kPanel * size_;
     args.row_stride = output.y;
@@ -102,7 +91,7 @@ class Block {
     args.residual_row_stride = residual.y;
     args.residual_column_stride = is_vertical_ ? residual.y : residual.x;
     args.clamp = epilogue.kernel_clamp();
-    bool all_finite = true;
+    Repairs repairs(kernels_, conv_, group_, columns_);
     for (Index i = 0; i < tiles_.count(); ++i) {
       const Tile& tile = tiles_[i];
       const Index image = tile.image, top = tile.rows.begin, left = tile.columns.begin;
@@ -113,24 +102,52 @@ class Block {
           conv_.has_residual && epilogue.kernel_adds_residual() ? residual.at(image, top, left, channel) : nullptr;
       args.rows = is_vertical_ ? columns : rows;
       args.columns = is_vertical_ ? rows : columns;
-      const bool finite = transforms_.output(args);
-      all_finite &= finite;
-      for (Index y = top; y < top + rows && (!finite || epilogue.needs_finish()); ++y) {
-        if (finite) {
-          epilogue.finish(kernels_,
-                          {output.at(image, y, left, channel), output.type, output.x, columns, args.channels, channel,
-                           conv_.has_residual ? residual.at(image, y, left, channel) : nullptr, residual.x});
-        } else if (repair_scratch) {
-          const Index pixel = (image * g_.y.output + y) * g_.x.output + left;
-          run_direct_block(kernels_, conv_, {pixel, pixel + columns}, {panel, panel + outputs_ / kPanel},
-                           repair_scratch);
-        }
+      const bool is_finite = transforms_.output(args);
+      if (!is_finite && conv_.use.half) return false;
+      for (Index y = top; y < top + rows && epilogue.needs_finish(); ++y) {
+        epilogue.finish(kernels_,
+                        {output.at(image, y, left, channel), output.type, output.x, columns, args.channels, channel,
+                         conv_.has_residual ? residual.at(image, y, left, channel) : nullptr, residual.x});
       }
+      if (is_finite && is_surely_even(energies_[i])) continue;
+      PixelEnergies pixels = {};
+      for_each_plane(i, [&](const WinogradInputArgs& inputs) {
+        arithmetic_.winograd.add_pixel_energies(inputs, measuring_scale(energies_[i]), pixels);
+      });
+      repairs.inspect(tile, pixels, is_finite);
     }
-    return all_finite || repair_scratch;
+    return repairs.finish(slots_, repair_scratch);
   }
 
  private:
+  // Calls visit(the inputs of tile i) for each z tap.
+  template <class Visit>
+  void for_each_plane(Index i, Visit visit) const {
+    const Image& input = conv_.input;
+    const Index y = g_.y.start(tiles_[i].rows.begin), x = g_.x.start(tiles_[i].columns.begin);
+    const Range rows = steps_inside(y, 1, grid_.height + g_.y.kernel - 1, g_.y.input);
+    const Range columns = steps_inside(x, 1, grid_.width + g_.x.kernel - 1, g_.x.input);
+    WinogradInputArgs args{};
+    args.row_stride = input.y;
+    args.column_stride = is_vertical_ ? input.y : input.x;
+    args.columns = is_vertical_ ? rows : columns;
+    args.channels = plane_inputs_;
+    args.point_stride = point_stride_;
+    for (Index tap = 0; tap < g_.z.kernel; ++tap) {
+      const Index plane = g_.input_plane(tiles_[i].image, tap);
+      args.image = input.at(greater(plane, 0), greater(y, 0), greater(x, 0), group_ * args.channels);
+      args.rows = plane < 0 ? Range{0, 0} : is_vertical_ ? columns : rows;
+      args.transformed = slots_ + slot_ + (i * inputs_ + tap * args.channels) * size_;
+      visit(args);
+    }
+  }
+
+  // For tiles that skip the point. No output uses what lies there, but in half precision it could raise an overflow.
+  void clear_products(int point, Range tiles) const {
+    if (!conv_.use.half || !length(tiles)) return;
+    std::memset(slots_ + point * slot_ + tiles.begin * outputs_ * size_, 0, length(tiles) * outputs_ * size_);
+  }
+
   const Kernels& kernels_;
   const Arithmetic& arithmetic_;
   const Convolution& conv_;
@@ -142,8 +159,9 @@ class Block {
   const TileList& tiles_;
   const Index group_;
   const Range columns_;
-  const Index size_, inputs_, outputs_, slot_;
+  const Index size_, plane_inputs_, inputs_, outputs_, slot_, point_stride_;
   std::byte* const slots_;
+  TileEnergy energies_[kMaxTiles];
 };
 
 Index tile_count(const Geometry& g, int tile) {
@@ -219,17 +237,16 @@ Split split(const Kernels& kernels, const Convolution& conv, Index threads) {
                     block_tiles(kernels, conv.geometry, conv.use), threads, {.rows = 6, .units = 1});
 }
 
-// A float32 tile that meets NaN or infinity is made again directly, so that they spread no further than they should.
 bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
   const Index repair_bytes = kDirectAlgorithm.scratch_bytes(kernels, conv);
   std::atomic<bool> complete = true;
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
     const TileList tiles(conv.geometry, kWinogradTiles[conv.use.tile], split.rows_of(task));
     conv.layout.for_each_group(split.units_of(task), [&](Index group, Range columns, Index) {
-      const Block block(kernels, conv, tiles, group, columns, scratch + repair_bytes);
+      Block block(kernels, conv, tiles, group, columns, scratch + repair_bytes);
       block.transform_inputs();
       block.multiply_points();
-      if (!block.transform_outputs(conv.use.half ? nullptr : scratch)) complete = false;
+      if (!block.transform_outputs(scratch)) complete = false;
     });
   });
   return complete;
