@@ -147,14 +147,21 @@ void run_stretch(StableIValue* stack, uint64_t, uint64_t) {
   }
   for (const Tensor& tensor : given) addresses.push_back(tensor.data);
 
-  const std::shared_ptr<const Plan> plan = bound->stretch.plan_for(given, sizes, current_kernels(), torch_threads());
-  Outputs outputs(*bound, *plan, inputs, addresses);
   const bool is_timed = std::exchange(times_next, false);
-  if (is_timed) timing = {bound, plan, std::vector<double>(plan->schedule().tasks.size())};
-  const std::span<std::byte* const> all(addresses);
-  plan->run(all.first(given.size()), all.subspan(given.size()), launch_on_torch,
-            is_timed ? timing.seconds.data() : nullptr);
-  stack[0] = outputs.release();
+  // Each turn but the last moves one more node to float32.
+  for (;; addresses.resize(given.size())) {
+    const std::shared_ptr<const Plan> plan = bound->stretch.plan_for(given, sizes, current_kernels(), torch_threads());
+    Outputs outputs(*bound, *plan, inputs, addresses);
+    if (is_timed) timing = {bound, plan, std::vector<double>(plan->schedule().tasks.size())};
+    const std::span<std::byte* const> all(addresses);
+    const Node* out_of_range = plan->run(all.first(given.size()), all.subspan(given.size()), launch_on_torch,
+                                         is_timed ? timing.seconds.data() : nullptr);
+    if (!out_of_range) {
+      stack[0] = outputs.release();
+      return;
+    }
+    bound->stretch.keep_in_float32(*out_of_range);
+  }
 }
 
 void time_next_stretch() { times_next = true; }

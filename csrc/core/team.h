@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/crew.h"
+#include "core/float_flags.h"
 
 namespace armops {
 
@@ -10,12 +11,13 @@ struct Team {
   Launch launch;
   std::byte* scratch;
   Index scratch_stride;
-  Crew* crew = nullptr;  // Takes the place of `launch`.
+  Crew* crew = nullptr;         // Takes the place of `launch`.
+  FloatFlags* flags = nullptr;  // Gets what the workers raise. The caller watches its own thread between runs.
 
   static Team solo(std::byte* scratch) { return {1, nullptr, scratch, 0}; }
   // The same threads, with the start of each one's scratch set aside.
-  Team after(Index bytes) const { return {size, launch, scratch + bytes, scratch_stride, crew}; }
-  Team at_most(Index threads) const { return {lesser(size, threads), launch, scratch, scratch_stride, crew}; }
+  Team after(Index bytes) const { return {size, launch, scratch + bytes, scratch_stride, crew, flags}; }
+  Team at_most(Index threads) const { return {lesser(size, threads), launch, scratch, scratch_stride, crew, flags}; }
 
   // Calls task(index, the worker's scratch) for each index in [0, tasks). A task must not throw.
   template <class Task>
@@ -32,6 +34,7 @@ struct Team {
     } queues[kMaxQueues];
     const Index workers = lesser(size, tasks), queue_count = lesser(workers, kMaxQueues);
     auto work = [&](Index worker) {
+      const FloatFlags::Watch watch(flags);
       for (Index visited = 0; visited < queue_count; ++visited) {
         const Index queue = (worker + visited) % queue_count;
         const Range range = share(tasks, queue_count, queue);

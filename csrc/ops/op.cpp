@@ -17,14 +17,16 @@ Dims Context::output_strides(Integers sizes, Index adjacent_dim, const Dims& own
   return strides;
 }
 
-void run_once(const Op& op, std::byte* const* slots, std::byte* output, const Context& context, Launch launch) {
+void run_once(const Op& op, std::byte* const* slots, std::byte* output, const Context& context, Launch launch,
+              FloatFlags* flags) {
+  const FloatFlags::Watch watch(flags);
   const Needs& needs = op.needs;
   Refusal refusal;
   const Operands operands{slots, output, reserve_outer_scratch(needs.table_bytes),
                           reserve_scratch(needs.scratch_bytes()), &refusal};
   const double cycles = tuning::kPrepareCycles * double(needs.table_bytes) / 4;
   op.fill_tables(operands, {context.useful_threads(cycles), launch, nullptr, 0});
-  op.run(operands, needs.team(operands.shared, launch));
+  op.run(operands, needs.team(operands.shared, launch, nullptr, flags));
   refusal.raise_if_reported();
 }
 

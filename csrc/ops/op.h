@@ -130,8 +130,9 @@ struct Needs {
   Index scratch_bytes() const {
     return round_up(shared_bytes, kCacheLine) + threads * round_up(thread_bytes, kCacheLine);
   }
-  Team team(std::byte* scratch, Launch launch, Crew* crew = nullptr) const {
-    return {threads, launch, scratch + round_up(shared_bytes, kCacheLine), round_up(thread_bytes, kCacheLine), crew};
+  Team team(std::byte* scratch, Launch launch, Crew* crew = nullptr, FloatFlags* flags = nullptr) const {
+    return {threads, launch, scratch + round_up(shared_bytes, kCacheLine), round_up(thread_bytes, kCacheLine),
+            crew,    flags};
   }
 };
 
@@ -170,7 +171,8 @@ class Op {
 // Each reads all of its arguments before it can throw, which lets the reader release them.
 using MakeOp = std::unique_ptr<Op>(Arguments& arguments, const Context& context);
 
-// Runs a plan that is not kept, on the calling thread's scratch.
-void run_once(const Op& op, std::byte* const* slots, std::byte* output, const Context& context, Launch launch);
+// Runs a plan that is not kept, on the calling thread's scratch. `flags` is null, or gets what the run raises.
+void run_once(const Op& op, std::byte* const* slots, std::byte* output, const Context& context, Launch launch,
+              FloatFlags* flags = nullptr);
 
 }  // namespace armops

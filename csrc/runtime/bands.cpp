@@ -191,7 +191,7 @@ class Run::Emitter {
  private:
   struct Made {
     Index images, inputs, outputs, padding;
-    const Op* op;
+    const Band* band;
   };
 
   // Drops the rows that no step will touch again.
@@ -243,9 +243,10 @@ class Run::Emitter {
     for (const Access& read : member.reads)
       addresses.push_back(address_of(operands.emplace_back(part_of(read, dim, turn.rows))));
     const Value output = part_of(member.write, dim, turn.rows);
-    const Op* op = op_for(turn, operands, output);
-    if (!op) return false;
-    schedule_.add(*member.step, op, addresses, address_of(output));
+    const Band* band = band_for(turn, operands, output);
+    if (!band) return false;
+    schedule_.add(*member.step, band->op.get(), addresses, address_of(output));
+    schedule_.tasks.back().band = &band->operands;
 
     done_[turn.member] = turn.rows.end;
     const Image& image = run_.images_[written];
@@ -257,7 +258,7 @@ class Run::Emitter {
   }
 
   // Most of a step's bands have one shape, and share an op.
-  const Op* op_for(const Turn& turn, const std::vector<Value>& operands, const Value& output) {
+  const Band* band_for(const Turn& turn, const std::vector<Value>& operands, const Value& output) {
     const Member& member = run_.members_[turn.member];
     Locality band = member.locality;
     const Range read = rows_read(band.rows, turn.rows);
@@ -267,14 +268,15 @@ class Run::Emitter {
     for (const Made& made : made_[turn.member]) {
       if (made.images == length(images_) && made.inputs == band.rows.input && made.outputs == band.rows.output &&
           made.padding == band.rows.padding)
-        return made.op;
+        return made.band;
     }
     std::unique_ptr<Op> op = run_.setting_.make_op(*member.step->node, operands, output.place.strides, band);
     const bool fits = std::equal(op->sizes.begin(), op->sizes.end(), output.sizes.begin(), output.sizes.end()) &&
                       has_strides(op->sizes, op->strides, output.place.strides);
     if (!fits) return nullptr;
-    made_[turn.member].push_back({length(images_), band.rows.input, band.rows.output, band.rows.padding, op.get()});
-    return schedule_.band_ops.emplace_back(std::move(op)).get();
+    const Band* kept = schedule_.bands.emplace_back(new Band{std::move(op), operands}).get();
+    made_[turn.member].push_back({length(images_), band.rows.input, band.rows.output, band.rows.padding, kept});
+    return kept;
   }
 
   const Run& run_;

@@ -133,9 +133,12 @@ std::unique_ptr<Op> Setting::make_op(const Node& node, std::span<const Value> op
                                      const std::optional<Locality>& band) const {
   const std::vector<Tensor> described = tensors(operands);
   NodeArguments arguments(node, described, sizes);
-  Context own = context;
-  own.wanted_strides = wanted_strides;
-  own.band = band;
+  Context own{.kernels = float32_nodes.contains(&node) ? *float32_kernels : context.kernels,
+              .threads = context.threads,
+              .thread_costs = context.thread_costs,
+              .is_kept = context.is_kept,
+              .wanted_strides = wanted_strides,
+              .band = band};
   if (const auto found = output_types.find(&node); found != output_types.end()) own.output_type = found->second;
   return node.op->make(arguments, own);
 }

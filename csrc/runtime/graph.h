@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "runtime/program.h"
 
@@ -34,6 +35,8 @@ struct Setting {
   std::span<const Tensor> given;  // The inputs, without data, and then the constants.
   Integers sizes;
   Context context;
+  std::set<const Node*> float32_nodes = {};  // Those whose numbers have left float16's range,
+  const Kernels* float32_kernels = nullptr;  // and what they are made with.
   OutputTypes output_types = {};
 
   bool is_constant(Index buffer) const { return buffer >= program.inputs && buffer < program.first_node(); }

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "runtime/arena.h"
-#include "runtime/schedule.h"
+#include "runtime/range_checks.h"
 
 namespace armops {
 
@@ -36,15 +36,19 @@ class Plan {
 
   // `given` and `returned` have the addresses of those tensors and buffers. `seconds` is null, or gets each task's
   // time. It allocates nothing, once the calling thread has run a plan that is as large.
-  void run(std::span<std::byte* const> given, std::span<std::byte* const> returned, Launch launch,
-           double* seconds) const;
+  // Returns null, or else stops at a node whose numbers do not fit float16, and returns that. The caller must then tell
+  // Stretch::keep_in_float32, and start again with a new plan.
+  [[nodiscard]] const Node* run(std::span<std::byte* const> given, std::span<std::byte* const> returned, Launch launch,
+                                double* seconds) const;
 
  private:
   void run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew,
-                Refusal& refusal) const;
+                Refusal& refusal, FloatFlags* flags) const;
 
+  const Kernels float32_kernels_;
   Graph graph_;
   Schedule schedule_;
+  RangeChecks range_checks_;
   ArenaLayout arena_;
   std::vector<Index> returned_, in_arena_;
   std::vector<std::byte*> tables_;  // For each task.

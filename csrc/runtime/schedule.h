@@ -16,12 +16,19 @@ struct Task {
   Range operands;  // Among the schedule's.
   Address output;
   Index slid_bytes = 0;
+  const std::vector<Value>* band = nullptr;  // Has the sizes of its operands, if they are not the step's.
+};
+
+// An op for all of a step's bands that have one shape, and the operands of the first.
+struct Band {
+  std::unique_ptr<Op> op;
+  std::vector<Value> operands;
 };
 
 struct Schedule {
   std::vector<Task> tasks;
   std::vector<Address> operands;
-  std::vector<std::unique_ptr<Op>> band_ops;
+  std::vector<std::unique_ptr<Band>> bands;
   std::vector<Index> buffer_bytes;  // One that only passes between the steps of a run holds just a window.
 
   void add(const Step& step, const Op* op, std::span<const Address> read, Address output, Index slid_bytes = 0) {

@@ -49,6 +49,7 @@ OutputTypes choose_storage(const Setting& setting, const Graph& graph) {
   const Index first = program.first_node(), nodes = Index(program.nodes.size());
   const auto storage_of = [&](Index node) {
     if (program.nodes[node].view) return Storage{.moves = true};
+    if (setting.float32_nodes.contains(&program.nodes[node])) return Storage{};
     const Storage& own = graph.stored[node]->storage;
     const bool is_float32 = graph.values[first + node].type == DType::kFloat32;
     return is_float32 && own.only.value_or(*narrow) == *narrow ? own : Storage{};

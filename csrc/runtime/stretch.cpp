@@ -42,24 +42,33 @@ std::shared_ptr<const Plan> Stretch::plan_for(std::span<const Tensor> given, Int
               [&](Index number) { same = same && position < kept.key.size() && kept.key[position++] == number; });
     return same && position == kept.key.size();
   };
+  std::set<const Node*> float32_nodes;
   {
     const std::lock_guard lock(mutex);
     if (const auto found = std::find_if(plans_.begin(), plans_.end(), is_this_call); found != plans_.end()) {
       std::rotate(plans_.begin(), found, found + 1);
       return plans_[0].plan;
     }
+    float32_nodes = float32_nodes_;
   }
 
   std::vector<Tensor> planned(given.begin(), given.end());
   for (Index i = 0; i < program_.inputs; ++i) planned[i].data = nullptr;
-  const Setting setting{program_, planned, sizes, {kernels, threads, tuning::kCrewCosts, true}};
+  const Setting setting{program_, planned, sizes, {kernels, threads, tuning::kCrewCosts, true}, float32_nodes};
   KeptPlan kept{&kernels, {}, std::make_shared<Plan>(setting, [&](const Task& task, const auto& fill) {
                   return find_tables(kernels, task, fill);
                 })};
   visit_key(inputs, sizes, threads, [&](Index number) { kept.key.push_back(number); });
   const std::lock_guard lock(mutex);
+  if (float32_nodes.size() != float32_nodes_.size()) return kept.plan;  // Another thread has outdated it.
   if (plans_.size() == kMaxPlans) plans_.pop_back();
   return plans_.insert(plans_.begin(), std::move(kept))->plan;
+}
+
+void Stretch::keep_in_float32(const Node& node) {
+  std::vector<KeptPlan> outdated;  // They are freed outside the lock.
+  const std::lock_guard lock(mutex);
+  if (float32_nodes_.insert(&node).second) outdated.swap(plans_);
 }
 
 std::byte* Stretch::find_tables(const Kernels& kernels, const Task& task, const std::function<void(std::byte*)>& fill) {

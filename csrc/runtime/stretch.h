@@ -23,6 +23,9 @@ class Stretch {
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor> given, Integers sizes, const Kernels& kernels,
                                        Index threads);
 
+  // From now on, at every size, the node computes in float32 and its values are stored so.
+  void keep_in_float32(const Node& node);
+
  private:
   struct KeptPlan {
     const Kernels* kernels;
@@ -39,6 +42,7 @@ class Stretch {
   std::byte* find_tables(const Kernels& kernels, const Task& task, const std::function<void(std::byte*)>& fill);
 
   const Program program_;
+  std::set<const Node*> float32_nodes_;
   std::vector<KeptPlan> plans_;                  // The one that was used last comes first.
   std::vector<std::vector<KeptTables>> tables_;  // For each node. It has only a few kinds.
 };

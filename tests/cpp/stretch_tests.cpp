@@ -110,6 +110,7 @@ class Network {
   Recorder r;
   std::vector<Index> images{0};
   DType precision = DType::kFloat32;
+  bool is_linear = false;  // Its layers have no bias and no activation, so that values of any size stay so.
   bool is_planar = false;  // The next layer's output.
 
   Index convolve(Index input, Algorithm algorithm, Index outputs, const Extent& y, const Extent& x) {
@@ -118,7 +119,7 @@ class Network {
     const LayerCase layer{
         shape[0],  is_depthwise ? shape[1] : 1, is_depthwise ? 1 : shape[1], is_depthwise ? 1 : outputs, y, x,
         algorithm, precision != DType::kFloat32};
-    const Activation f = random_clamp();
+    const Activation f = is_linear ? Activation{} : random_clamp();
     const bool half = precision == DType::kFloat16;
     const Packing packing = half                            ? Packing::kOwnType
                             : precision == DType::kBFloat16 ? Packing::kFours
@@ -131,9 +132,8 @@ class Network {
     const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
     const std::vector<Index> alike = with_shape(layer.output(), -1);
     const Array residual = alike.empty() || one_in(2) ? Array{} : r[alike[between(0, alike.size() - 1)]];
-    return r.call(operators::conv2d_prepared,
-                  {r[input], prepared, integers, Array::random(DType::kFloat32, {layer.outputs()}), residual,
-                   double(f.a), double(f.b)});
+    const Array bias = is_linear ? Array{} : Array::random(DType::kFloat32, {layer.outputs()});
+    return r.call(operators::conv2d_prepared, {r[input], prepared, integers, bias, residual, double(f.a), double(f.b)});
   }
 
   void add_step() {
@@ -253,7 +253,17 @@ class Runner {
           buffers_.emplace_back(std::make_shared<Guarded>(plan_->graph().buffer_bytes[buffer], one_in(2)))->data());
     }
   }
-  void run(Launch launch) const { plan_->run(addresses_, returned_, launch, nullptr); }
+  const Node* try_run(Launch launch) const { return plan_->run(addresses_, returned_, launch, nullptr); }
+  // As the bindings do. Returns how many nodes it moved to float32.
+  Index run(const Kernels& kernels, Index threads, Launch launch) {
+    for (Index moved = 0;; ++moved) {
+      plan(kernels, threads);
+      allocate();
+      const Node* out_of_range = try_run(launch);
+      if (!out_of_range) return moved;
+      stretch_.keep_in_float32(*out_of_range);
+    }
+  }
 
   Array output(size_t number) const {
     const Value& value = plan_->graph().values[stretch_.program().outputs[number]];
@@ -296,9 +306,8 @@ const Suite kRandomPrograms("stretch", [] {
   Runner runner(network.r, outputs);
   Kernels kernels = *any_machine().kernels;
   if (!one_in(4)) kernels.caches = {16 * kKiB, one_of({4, 16, 48}) * kKiB};
-  runner.plan(kernels, one_of({1, 1, 3, 64}));
-  runner.allocate();
-  runner.run(one_in(4) ? launch_in_turn : launch_threads);
+  const Index threads = one_of({1, 1, 3, 64});
+  runner.run(kernels, threads, one_in(4) ? launch_in_turn : launch_threads);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Array result = runner.output(i), expected = network.r[outputs[i]];
     require(result.sizes == expected.sizes, "output ", i, " has shape ", Integers(result.sizes));
@@ -336,7 +345,7 @@ const Suite kBands(
       runner.allocate();
       const Index before = allocations();
       require(&runner.plan(kernels, 1) == &plan, "the plan was not kept");
-      runner.run(launch_in_turn);
+      runner.try_run(launch_in_turn);
       const Index made = allocations() - before;
       require(made == 0, "a steady call allocated ", made, " times");
       expect_activated(runner.output(0), network.r[output].values(), {});
@@ -385,6 +394,66 @@ const Suite kStorage(
       }
     },
     Suite::kOnce);
+
+// Values beyond either end of float16's range. Faint rows in an ordinary image do not count, even as a whole band.
+const Suite kHalfRange("stretch_out_of_half_range", [] {
+  const Shape shape{between(1, 2), between(4, 12), between(8, 40), between(8, 16)};
+  const double scale = one_of({1e-20, 1e-7, 1e-5, 1., 1., 1e5, 1e20});
+  const Index plane = shape[2] * shape[3], faint_rows = scale == 1 ? between(0, shape[2] / 2) : 0;
+  Values values = Array::random(DType::kFloat32, shape, scale).values();
+  for (Index i = 0; i < Index(values.size()); ++i) values[i] *= i % plane < faint_rows * shape[3] ? 1e-7 : 1;
+  Network network(shape, Array::of(DType::kFloat32, shape, values));
+  network.precision = DType::kFloat16;
+  network.is_linear = true;
+  Index last = 0;
+  for (Index layers = between(1, 4); layers > 0; --layers) {
+    const Algorithm algorithm = one_of({Algorithm::kDirect, Algorithm::kDepthwise, Algorithm::kWinograd});
+    last = network.convolve(last, algorithm, between(4, 40), {shape[2], 3, 1, 1, 1, 1}, {shape[3], 3, 1, 1, 1, 1});
+    network.images.push_back(last);
+  }
+  Runner runner(network.r, {last});
+  Kernels kernels = available_kernels()[0];
+  if (one_in(2)) kernels.caches = {16 * kKiB, one_of({4, 16}) * kKiB};
+  const Index threads = one_of({1, 3});
+  const Index moved = runner.run(kernels, threads, launch_threads);
+  require((moved > 0) == (kernels.half && scale != 1), moved, " nodes moved to float32 for values of ", scale);
+
+  Values got = runner.output(0).values(), wanted = network.r[last].values();
+  for (double& value : got) value /= scale;
+  for (double& value : wanted) value /= scale;
+  expect_reduced(Array::of(DType::kFloat32, network.r[last].sizes, got), wanted, {}, DType::kFloat16);
+  require(runner.run(kernels, threads + 1, launch_threads) == 0, "a new plan forgot the nodes that had moved");
+});
+
+// Only one of several workers meets the overflow.
+const Suite kOneOverflow(
+    "stretch_with_one_overflow",
+    [] {
+      const Shape shape{1, 16, 64, 16};
+      Values values = Array::random(DType::kFloat32, shape).values();
+      values.back() = 1e7;
+      Network network(shape, Array::of(DType::kFloat32, shape, values));
+      network.precision = DType::kFloat16;
+      Runner runner(network.r, {network.convolve(0, Algorithm::kDirect, 32, {64, 3}, {16, 3})});
+      const Kernels& kernels = available_kernels()[0];
+      require(runner.run(kernels, 4, launch_threads) == bool(kernels.half), "the overflow was not noticed");
+    },
+    Suite::kOnce);
+
+const Suite kFloatFlags("float_flags", [] {
+  const Index tasks = between(2, 20), culprit = between(0, tasks);
+  FloatFlags flags;
+  std::feclearexcept(FE_ALL_EXCEPT);
+  Team{between(2, 4), launch_threads, nullptr, 0, nullptr, &flags}.run(tasks, [&](Index task, std::byte*) {
+    if (task == culprit) std::feraiseexcept(FE_OVERFLOW);
+  });
+  require(flags.overflowed() == (culprit < tasks), "task ", culprit, " of ", tasks, " was misjudged");
+  std::feraiseexcept(FE_UNDERFLOW);
+  {
+    const FloatFlags::Watch watch(&flags);
+  }
+  require(!flags.underflowed() && std::fetestexcept(FE_UNDERFLOW), "the caller's own flag was counted, or lost");
+});
 
 const Suite kArena("arena", [] {
   std::vector<Lifetime> buffers(between(1, 30));
