@@ -168,7 +168,7 @@ const Suite kResize("resize", [] {
     size.push_back(outputs);
     map_dimension(expected, shape, dim, reads, 0, plus);
   }
-  expect_everywhere(operators::resize, {input, size, Values(size.size()), mode}, expected, mode < 2);
+  expect_everywhere(operators::resize, {input, size, Values(size.size()), mode, one_in(2)}, expected, mode < 2);
 });
 
 const Suite kPad("pad", [] {

@@ -61,6 +61,7 @@ _LOWERINGS = (
 
 def fuse_graph(graph: Graph, folder: Folder, read: Reader = None) -> None:
     """The first half, after which `quantize` chooses what to make 8-bit."""
+    resize.note_layouts(graph)
     pin_strides(graph)
     simplify(graph)
     if read is not None:

@@ -15,54 +15,63 @@ ARMOPS_INLINE F32 polynomial(F32 x, float constant, Rest... rest) {
   }
 }
 
-// e^x = power * (1 + excess). It is for x <= 0, which cannot overflow.
+// e^x = power * (1 + excess) / kLift. It is for x <= 0, which cannot overflow.
 struct Exponential {
+  // Keeps the power a normal number wherever e^x is not zero in float32.
+  static constexpr float kLift = 0x1p32f;
   F32 power, excess;
 
   ARMOPS_INLINE explicit Exponential(F32 x) {
-    constexpr float kRounder = 0x1.8p23f + 127;
+    constexpr float kRounder = 0x1.8p23f + 127 + 32;
     // At this bound the exponent's bits are zero, and so is the power.
-    x = at_least(x, splat<F32>(-88));
+    x = at_least(x, splat<F32>(-110));
     const F32 biased = multiply_add(x, splat<F32>(1.44269504f), splat<F32>(kRounder)), n = biased - kRounder;
     const F32 r = multiply_add(n, splat<F32>(2.12194440e-4f), multiply_add(n, splat<F32>(-0.693359375f), x));
     power = F32(U32(biased) << 23);
     excess = multiply_add(polynomial(r, 1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f), r * r, r);
   }
-  ARMOPS_INLINE F32 value() const { return multiply_add(power, excess, power); }
-  ARMOPS_INLINE F32 minus_one() const { return multiply_add(power, excess, power - 1); }
+  ARMOPS_INLINE F32 value() const { return multiply_add(power, excess, power) * (1 / kLift); }
+  ARMOPS_INLINE F32 minus_one() const { return multiply_add(power, excess, power - kLift) * (1 / kLift); }
 };
 
 ARMOPS_INLINE F32 negative_magnitude(F32 x) { return F32(U32(x) | 0x80000000); }
 
-// 1 + e^-x, with e^-x = 2^n * e^-r. The polynomial is a minimax fit, within 1e-7.
+// 1 + e^-x, with e^-x = 2^(n - 1) * 2e^-r, which overflows just where torch's does. The polynomial is a minimax fit,
+// within 1e-7.
 template <class V>
 ARMOPS_INLINE V logistic_denominator(V x) {
-  constexpr float kRounder = 0x1.8p23f + 127;
-  static constexpr Addend kBias = kRounder;
-  static constexpr Addend kSeries[] = {1, -0.999999702f, 0.499991477f, -0.166676372f, 0.0418981165f, -0.00829029083f};
+  constexpr float kRounder = 0x1.8p23f + 126;
+  static constexpr Addend kBias = kRounder, kOne = 1;
+  static constexpr Addend kSeries[] = {2, -1.999999404f, 0.999982954f, -0.333352744f, 0.083796233f, -0.01658058166f};
   // At these bounds the exponent's bits are all ones and all zeros, so the power is infinite and zero.
-  x = clamped(x, -88.7f, 88.f);
+  x = clamped(x, -89.4f, 87.3f);
   const V biased = times_plus(x, -1.44269504f, kBias);
   const V r = times_plus(biased - kRounder, 0.693147182f, x);
   const V power = each([](F32 bits) ARMOPS_LAMBDA { return F32(U32(bits) << 23); }, biased);
-  return times_plus(power, horner(r, kSeries), kSeries[0]);
+  return times_plus(power, horner(r, kSeries), kOne);
 }
 
-// A minimax fit of tanh(x) / x in x^2, within 3e-8 up to 9. The bound is where it has surely rounded to 1.
+// A minimax fit of tanh(x) / x in x^2, within 3e-8 up to 9. It reaches 1 just where the true value rounds to 1, so that
+// log(1 - tanh(x)^2) is finite wherever torch's is.
 template <class V>
 ARMOPS_INLINE V hyperbolic_tangent(V x) {
   static constexpr Addend kAbove[] = {1, 0.133839667f, 0.00349898054f, 2.06610039e-05f, 1.34194593e-08f};
   static constexpr Addend kBelow[] = {1, 0.467172891f, 0.0258901473f, 0.000329101284f, 7.80458208e-07f};
-  x = clamped(x, -11.f, 11.f);
-  const V square = x * x;
-  return clamped(x * horner(square, kAbove) / horner(square, kBelow), -1.f, 1.f);
+  constexpr float kSaturated = 9.010914f, kUnderOne = 1 - 0x1p-24f;
+  const V size = each([](F32 v) ARMOPS_LAMBDA { return at_most(magnitude(v), splat<F32>(kSaturated)); }, x);
+  const V square = size * size, ratio = size * horner(square, kAbove) / horner(square, kBelow);
+  const auto finish = [](F32 signed_x, F32 its_size, F32 its_ratio) ARMOPS_LAMBDA {
+    const F32 result = its_size == kSaturated ? splat<F32>(1) : at_most(its_ratio, splat<F32>(kUnderOne));
+    return F32(U32(result) | (U32(signed_x) & 0x80000000));
+  };
+  return each(finish, x, size, ratio);
 }
 
-// log(1 + e^x), through log(1 + u) = 2 atanh(u / (2 + u)).
+// log(1 + e^x), through log(1 + u) = 2 atanh(u / (2 + u)). A subnormal u is multiplied only by 1.
 ARMOPS_INLINE F32 softplus(F32 x) {
-  const F32 u = Exponential(negative_magnitude(x)).value(), s = u / (2 + u);
+  const F32 u = Exponential(negative_magnitude(x)).value(), share = 1 / (2 + u), s = u * share;
   const F32 series = polynomial(s * s, 2.f, 2 / 3.f, 2 / 5.f, 2 / 7.f, 2 / 9.f, 2 / 11.f, 2 / 13.f);
-  return multiply_add(s, series, at_least(x, F32{}));
+  return multiply_add(u, share * series, at_least(x, F32{}));
 }
 
 // max(x, 0) - |x| * tail(|x|). The eighth root of the normal distribution's tail is smooth enough for a polynomial,

@@ -1,6 +1,7 @@
 // A task packs one block of keys and values at a time, and passes its queries over it in strips whose scores stay in
 // L1. Each query keeps a running softmax, so no memory grows with the product of the lengths.
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <cstring>
 
@@ -17,6 +18,8 @@ namespace armops {
 namespace {
 
 constexpr Index kMaxStripRows = 4 * tuning::kAttentionStripRows;
+// float16 holds a larger score so coarsely that its weight would be off by several percent.
+constexpr float kMaxHalfScore = 64;
 
 // A tensor seen as [batch, heads, rows, columns], with strides of zero where it is broadcast.
 struct Heads {
@@ -175,13 +178,22 @@ class AttentionOp final : public Op {
       output_ = operands.output + op.output_.offset(batch, head) * size_of(op.type);
     }
 
-    void run(Range rows) const {
+    void run(Range rows) {
       if (op_.keys_ == 0)
         return for_each_row(rows, [&](Index, Index query, Index head) {
           const Index size = size_of(op_.type);
           std::memset(output_ + (query * op_.output_.row_stride + head * op_.output_.head_stride) * size, 0,
                       op_.value_depth_ * size);
         });
+      attend_to_all(rows);
+      if (are_sums_finite_ || op_.is_half()) return;
+      // Huge values may have overflowed. They cannot under weights that add up to no more than a half.
+      shrink_ = std::ldexp(1.f, -(kWeightBits + std::ilogb(double(op_.keys_)) + 2));
+      attend_to_all(rows);
+    }
+
+   private:
+    void attend_to_all(Range rows) {
       for (Index first = 0; first < keys_seen(rows); first += op_.key_block_) {
         const Range block{first, lesser(keys_seen(rows), first + op_.key_block_)};
         pack(block);
@@ -193,7 +205,6 @@ class AttentionOp final : public Op {
       }
     }
 
-   private:
     // Calls visit(its place among the rows, its query, its head within the unit).
     template <class Visit>
     void for_each_row(Range rows, Visit visit) const {
@@ -269,7 +280,7 @@ class AttentionOp final : public Op {
     }
 
     // `kept` is the strip's first row among the sums and softmaxes.
-    void attend(Range strip, Range keys, Index packed_keys, Index kept) const {
+    void attend(Range strip, Range keys, Index packed_keys, Index kept) {
       const AttentionOp& op = op_;
       const Index stride = round_up(length(keys), kPanel);
       float *scores = buffer_at<float>(scratch_, op.scores_),
@@ -308,6 +319,9 @@ class AttentionOp final : public Op {
       float* earlier = keys.begin ? sums : nullptr;
       kernels_.weigh({scores, stride, length(strip), length(keys), score_rows, op.scale_, op.fill_, op.mask_size_ == 1,
                       op.true_hides_, softmaxes, earlier, op.value_depth_, op.value_depth_, halves});
+      if (shrink_ != 1)
+        Epilogue{.alpha = shrink_}.apply(
+            op.kernels_, {scratch_ + op.scores_, DType::kFloat32, stride, length(strip), length(keys), 0});
       args.a = weights;
       args.columns = args.c_stride = args.addend_stride = op.value_depth_;
       args.depth = length(keys);
@@ -324,18 +338,28 @@ class AttentionOp final : public Op {
       take_product(op.mixing_, args);
 
       if (keys.end < keys_seen(strip)) return;
+      for (Index i = 0; shrink_ != 1 && i < length(strip); ++i) softmaxes[i].total *= shrink_;
+      if (op.is_half()) flag_coarse_scores({softmaxes, size_t(length(strip))});
       write_outputs(strip, sums, softmaxes);
     }
 
+    // As an overflow, after which the runtime takes float32. A very negative peak may be just what a mask added.
+    void flag_coarse_scores(std::span<const RunningSoftmax> softmaxes) const {
+      for (const RunningSoftmax& softmax : softmaxes) {
+        if ((mask_ ? softmax.peak : std::abs(softmax.peak)) > kMaxHalfScore) std::feraiseexcept(FE_OVERFLOW);
+      }
+    }
+
     // 16-bit outputs are first finished where the sums lie.
-    void write_outputs(Range strip, float* sums, const RunningSoftmax* softmaxes) const {
+    void write_outputs(Range strip, float* sums, const RunningSoftmax* softmaxes) {
       const Index columns = op_.value_depth_;
       const bool rounds = op_.type != DType::kFloat32;
       std::byte* outputs[kMaxStripRows];
       float* finished[kMaxStripRows];
       point_at_rows(strip, output_, op_.output_, size_of(op_.type), outputs);
       for (Index i = 0; i < length(strip); ++i) finished[i] = rounds ? sums + i * columns : floats_at(outputs[i], 0);
-      kernels_.write_rows(sums, softmaxes, length(strip), columns, op_.zeroes_masked_rows_, finished);
+      are_sums_finite_ &=
+          kernels_.write_rows(sums, softmaxes, length(strip), columns, op_.zeroes_masked_rows_, finished);
       for (Index i = 0; rounds && i < length(strip); ++i) {
         round_rows(op_.kernels_, {reinterpret_cast<std::byte*>(finished[i]), DType::kFloat32, columns, 1},
                    {outputs[i], op_.type, columns, 1}, 1, columns);
@@ -349,6 +373,8 @@ class AttentionOp final : public Op {
     const std::byte *query_, *mask_;
     Matrix key_, value_;
     std::byte* output_;
+    float shrink_ = 1;  // A factor for all of the weights.
+    bool are_sums_finite_ = true;
   };
 
   const Kernels& kernels_;

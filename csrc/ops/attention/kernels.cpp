@@ -7,6 +7,10 @@
 namespace armops {
 namespace {
 
+// Weights end at e^-88, and are large enough that their products with the values are seldom subnormal.
+ARMOPS_INLINE F32 weight_of(F32 x) { return lifted_exponential<kWeightBits, 127>(x); }
+constexpr float kWeightScale = 1 << kWeightBits;
+
 // Calls score(products of a panel, its first key, its visible keys), and returns the peak in each lane.
 template <class Score>
 ARMOPS_INLINE F32 score_panels(float* products, Index keys, Index visible, Score score) {
@@ -68,8 +72,9 @@ void pack_values(const float* values, Index stride, Index rows, Index columns, f
   }
 }
 
-void write_rows(const float* sums, const RunningSoftmax* softmaxes, Index rows, Index columns, bool zeroes,
+bool write_rows(const float* sums, const RunningSoftmax* softmaxes, Index rows, Index columns, bool zeroes,
                 float* const* outputs) {
+  F32 poison{};
   for_each_row_group(rows, [&](Index row, auto count) ARMOPS_LAMBDA {
     constexpr int kRows = count;
     F32 factors[kRows];
@@ -80,10 +85,16 @@ void write_rows(const float* sums, const RunningSoftmax* softmaxes, Index rows, 
       to[r] = outputs[row + r];
     }
     for_each_vector({0, columns}, [&](Index i, Index lanes) ARMOPS_LAMBDA {
-      ARMOPS_UNROLL for (int r = 0; r < kRows; ++r)
-          write_values(to[r] + i, load_first<F32>(sums + (row + r) * columns + i, lanes) * factors[r], lanes);
+      F32 zeros{};  // A product with zero is NaN for a sum that is not finite.
+      ARMOPS_UNROLL for (int r = 0; r < kRows; ++r) {
+        const F32 sum = load_first<F32>(sums + (row + r) * columns + i, lanes);
+        zeros *= sum;
+        write_values(to[r] + i, sum * factors[r], lanes);
+      }
+      poison += zeros;
     });
   });
+  return sum_lanes(poison) == 0;
 }
 
 template <int Rows, bool Halves>

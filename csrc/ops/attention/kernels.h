@@ -4,6 +4,9 @@
 
 namespace armops {
 
+// The weight of a query's highest score is 2 to this power, unless the weights are float16.
+constexpr int kWeightBits = 20;
+
 // One query's softmax so far, over the blocks of keys that it has met.
 struct RunningSoftmax {
   float peak = -kInfinity, total = 0;
@@ -34,7 +37,8 @@ struct AttentionKernels {
   void (*pack_values)(const float* values, Index stride, Index rows, Index columns, float* panels);
   void (*weigh)(const WeighArgs&);
   // Divides each dense row of sums by its softmax's total. With `zeroes`, a total of zero gives zeros and not NaN.
-  void (*write_rows)(const float* sums, const RunningSoftmax*, Index rows, Index columns, bool zeroes,
+  // Returns whether all the sums were finite.
+  bool (*write_rows)(const float* sums, const RunningSoftmax*, Index rows, Index columns, bool zeroes,
                      float* const* outputs);
 };
 

@@ -63,11 +63,14 @@ ARMOPS_INLINE void normalize_rows(const LayerNormArgs& args, Index row) {
   }
   const RowMoments moments = moments_of_rows<Rows, Centres>(input, stride, columns);
   const float share = 1 / float(columns);
-  const F32 excess = moments.sums * share, variance = at_least(moments.squares * share - excess * excess, F32{});
-  const F32 all_scales = 1 / square_root(variance + args.eps), all_shifts = -excess * all_scales;
+  const F32 excess = moments.sums / float(columns);
+  const F32 variance = at_least(moments.squares * share - excess * excess, F32{});
+  // The mean of a constant row is now exact, which leaves zeros.
+  const F32 means = moments.centres + excess, rest = excess - (means - moments.centres);
+  const F32 all_scales = 1 / square_root(variance + args.eps), all_shifts = -rest * all_scales;
   F32 centres[Rows], scales[Rows], shifts[Rows];
   ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
-    centres[r] = spread_row(moments.centres, r);
+    centres[r] = spread_row(means, r);
     scales[r] = spread_row(all_scales, r);
     shifts[r] = spread_row(all_shifts, r);
   }

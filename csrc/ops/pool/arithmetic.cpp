@@ -50,7 +50,7 @@ ARMOPS_INLINE void pool_strip(const PoolRowArgs& a, Range outputs, Index channel
     }
     T* to = reinterpret_cast<T*>(a.to) + x * a.to_stride + channel;
     ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v)
-        store_first(to + v * kWidth, Kind::finish(totals[v], span.scale * a.scale), lanes);
+        store_first(to + v * kWidth, Kind::finish(totals[v], span.divisor * a.divisor), lanes);
   }
 }
 
@@ -80,7 +80,11 @@ struct Mean {
   using V = F32;
   static constexpr float kStart = 0;
   ARMOPS_INLINE static V join(V a, V b) { return a + b; }
-  ARMOPS_INLINE static V finish(V total, float scale) { return total * scale; }
+  // Only a power of two has an exact reciprocal. With any other, the mean of ones might not be one.
+  ARMOPS_INLINE static V finish(V total, float divisor) {
+    const bool is_power_of_two = (__builtin_bit_cast(uint32_t, divisor) & 0x7fffff) == 0;
+    return is_power_of_two ? total * (1 / divisor) : total / divisor;
+  }
 };
 
 template <class T>

@@ -4,14 +4,14 @@
 
 namespace armops {
 
-// The places of a window along one axis that are inside the image, and its share of a mean's weight.
+// The places of a window along one axis that are inside the image, and its factor of a mean's divisor.
 struct Span {
   Index first, count;
-  float scale;
+  float divisor;
 };
 
-// to[x * to_stride + channel] = the maximum, or the sum times both scales, of rows[r][i * stride + channel], over every
-// row and over i = first, first + dilation, ... in spans[x].
+// to[x * to_stride + channel] = the maximum, or the sum over both divisors, of rows[r][i * stride + channel], over
+// every row and over i = first, first + dilation, ... in spans[x].
 struct PoolRowArgs {
   DType type;
   const std::byte* const* rows;
@@ -20,7 +20,7 @@ struct PoolRowArgs {
   Index outputs, channels;
   std::byte* to;
   Index to_stride;
-  float scale;
+  float divisor;
 };
 
 struct PoolKernels {

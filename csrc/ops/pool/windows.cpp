@@ -77,14 +77,14 @@ class WindowPoolOp final : public Op {
     if (axis.is_adaptive) {
       const Index first = position * axis.input / axis.output;
       const Index count = ceil_div((position + 1) * axis.input, axis.output) - first;
-      return {first, count, 1 / float(count)};
+      return {first, count, float(count)};
     }
     const Index start = axis.start(position);
     const Range inside = steps_inside(start, axis.dilation, axis.kernel, axis.input);
     Span span{start + inside.begin * axis.dilation, length(inside), 1};
     if (mode_ == PoolMode::kMaximum || divisor_) return span;
     const Index padded = lesser(axis.kernel, axis.input + axis.padding_after - start);
-    span.scale /= float(mode_ == PoolMode::kMean ? span.count : padded);
+    span.divisor = float(mode_ == PoolMode::kMean ? span.count : padded);
     return span;
   }
 
@@ -103,8 +103,8 @@ class WindowPoolOp final : public Op {
       for (Index j = 0; j < down.count; ++j) rows[row_count++] = input + (top + j * y.dilation * from_.y) * size;
     }
     std::byte* to = output + (n * to_.n + plane % z.output * to_.z + row % y.output * to_.y + first * to_.x) * size;
-    const float scale = divisor_ ? 1 / float(divisor_) : deep.scale * down.scale;
-    PoolRowArgs args{work_type_, rows, row_count, from_.x, x.dilation, spans, outputs, channels, to, to_.x, scale};
+    const float divisor = divisor_ ? float(divisor_) : deep.divisor * down.divisor;
+    PoolRowArgs args{work_type_, rows, row_count, from_.x, x.dilation, spans, outputs, channels, to, to_.x, divisor};
     if (is_separated_) {
       std::byte* line = scratch + line_offset_;
       const Range columns{spans[0].first, spans[outputs - 1].first + spans[outputs - 1].count};
@@ -119,7 +119,7 @@ class WindowPoolOp final : public Op {
   // Windows that share several columns first have all their rows joined into one dense line.
   void join_rows(PoolRowArgs args, Range columns, std::byte* line) const {
     Span spans[kBlock];
-    args.spans = spans, args.to_stride = args.channels, args.scale = 1;
+    args.spans = spans, args.to_stride = args.channels, args.divisor = 1;
     for (Index first = columns.begin; first < columns.end; first += kBlock) {
       args.outputs = lesser(kBlock, columns.end - first);
       for (Index i = 0; i < args.outputs; ++i) spans[i] = {first + i, 1, 1};

@@ -66,10 +66,15 @@ void blend_of(const float* const* lines, const float* weights, Index rows, Index
   ARMOPS_UNROLL for (int k = 0; k < Count; ++k) from[k] = lines[k], factors[k] = splat<F32>(weights[k]);
   for (; rows > 0; --rows, to += to_stride) {
     fill_run<F32>(to, columns, [&](Index i, Index lanes) ARMOPS_LAMBDA {
-      F32 sum = load_first<F32>(from[0] + i, lanes) * factors[0];
-      ARMOPS_UNROLL for (int k = 1; k < Count; ++k) sum =
-          multiply_add(load_first<F32>(from[k] + i, lanes), factors[k], sum);
-      return sum;
+      const auto pair = [&](int k) ARMOPS_LAMBDA {
+        return multiply_add(load_first<F32>(from[k + 1] + i, lanes), factors[1],
+                            load_first<F32>(from[k] + i, lanes) * factors[0]);
+      };
+      if constexpr (Count == 2) {
+        return pair(0);
+      } else {
+        return multiply_add(pair(2), factors[3], pair(0) * factors[2]);
+      }
     });
     ARMOPS_UNROLL for (const float*& line : from) line += columns;
   }

@@ -23,7 +23,8 @@ struct ResizeRowArgs {
 struct ResizeKernels {
   void (*nearest)(const ResizeRowArgs&, Index element_size);
   void (*linear)(const ResizeRowArgs&);  // Float32.
-  // to[row * to_stride + i] = the weighted sum of 2 or 4 lines at [row * columns + i].
+  // to[row * to_stride + i] = a blend of 2 or 4 lines at [row * columns + i]. The first two weights blend each pair of
+  // lines, and the others blend the pairs. Their products would not add up to exactly 1.
   void (*blend)(const float* const* lines, const float* weights, Index count, Index rows, Index columns, float* to,
                 Index to_stride);
 };

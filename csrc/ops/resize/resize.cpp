@@ -23,6 +23,7 @@ struct Request {
   Integers size;
   Reals scales;
   Index mode;
+  bool was_channels_last;
 };
 
 class ResizeOp final : public Op {
@@ -97,8 +98,9 @@ class ResizeOp final : public Op {
     checked_product("the output", sizes);
     constexpr Index kSmallImageSides = 128;
     const bool is_small_image = rank_ == 2 && sizes[2] + sizes[3] <= kSmallImageSides;
+    const bool is_pixelwise = is_small_image || (r.was_channels_last && rank_ > 1 && sizes[1] > 3);
     for (Index i = 0; i < rank_; ++i)
-      axes_[3 - rank_ + i] = {mode_, input.sizes[2 + i], sizes[2 + i], r.scales[i], is_small_image};
+      axes_[3 - rank_ + i] = {mode_, input.sizes[2 + i], sizes[2 + i], r.scales[i], is_pixelwise};
   }
 
   void divide_work() {
@@ -157,13 +159,12 @@ class ResizeOp final : public Op {
                                      {to, work_type_, step, 1}, block.channels, block.columns);
     }
     const float* lines[kLines];
-    float weights[kLines];
+    const float weights[kLines] = {1 - down.weight, down.weight, 1 - deep.weight, deep.weight};
     const Index count = rank_ == 3 ? 4 : 2;
     for (Index k = 0; k < count; ++k) {
       const bool is_behind = k / 2, is_below = k % 2;
       lines[k] = buffer_at<float>(
           line_of(block, is_behind ? deep.second : deep.first, is_below ? down.second : down.first), 0);
-      weights[k] = (is_behind ? deep.weight : 1 - deep.weight) * (is_below ? down.weight : 1 - down.weight);
     }
     if (is_planar_)
       return own_.blend(lines, weights, count, block.channels, block.columns, buffer_at<float>(to, 0), step);
@@ -207,13 +208,15 @@ class ResizeOp final : public Op {
 };
 
 std::unique_ptr<Op> make(Arguments& a, const Context& context) {
-  return std::make_unique<ResizeOp>(Request{a.tensor(), a.integers(), a.reals(), a.integer()}, context);
+  return std::make_unique<ResizeOp>(Request{a.tensor(), a.integers(), a.reals(), a.integer(), a.flag()}, context);
 }
 
 }  // namespace
 
 // torch's interpolate on [N, C, ...], in a ResizeMode. A size of 0 follows from its scale, and a scale of 0 from its
-// size.
-const Operator operators::resize{"_resize(Tensor input, SymInt[] size, float[] scales, int mode) -> Tensor", make};
+// size. torch's nearest modes pick pixels by the input's layout, so `was_channels_last` gives the one that it has in
+// the model, whatever its strides are here.
+const Operator operators::resize{
+    "_resize(Tensor input, SymInt[] size, float[] scales, int mode, bool was_channels_last=False) -> Tensor", make};
 
 }  // namespace armops

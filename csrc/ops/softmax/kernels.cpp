@@ -7,6 +7,10 @@
 namespace armops {
 namespace {
 
+// Weights go on until the probability rounds to zero, so that its logarithm is finite wherever torch's is.
+constexpr float kWeightScale = 0x1p32f;
+ARMOPS_INLINE F32 weight_of(F32 x) { return lifted_exponential<32, 151>(x); }
+
 // Of sums of weights, which are from 1 up but for their scale. Through log(m) = 2 atanh((m - 1) / (m + 1)).
 ARMOPS_INLINE F32 logarithm(F32 total) {
   const F32 x = total * (1 / kWeightScale);
@@ -21,7 +25,8 @@ ARMOPS_INLINE F32 logarithm(F32 total) {
 // What the last pass multiplies by, or for a logarithm subtracts.
 ARMOPS_INLINE F32 normalizer(F32 total, SoftmaxMode mode) {
   if (mode == SoftmaxMode::kLog) return logarithm(total);
-  return mode == SoftmaxMode::kSafe ? (total == 0 ? total : 1 / total) : 1 / total;
+  const F32 reciprocal = kWeightScale / total;
+  return mode == SoftmaxMode::kSafe ? (total == 0 ? total : reciprocal) : reciprocal;
 }
 
 // Several softmaxes side by side. `Lines` says where they lie, and how the lanes of each come together.
@@ -47,8 +52,9 @@ ARMOPS_INLINE void softmax(const float* input, float* output, SoftmaxMode mode, 
       totals, [](F32 a, F32 b) ARMOPS_LAMBDA { return a + b; },
       [=](F32 total) ARMOPS_LAMBDA { return normalizer(total, mode); });
   lines.visit({0, lines.length}, [&](int line, Index from, Index to, Index lanes) ARMOPS_LAMBDA {
+    // The weight is rounded by itself, as in torch, since that decides which of the smallest become zero.
     const F32 result = is_log ? read_values(input + from, lanes) - shifts[line] - totals[line]
-                              : read_values(output + to, lanes) * totals[line];
+                              : read_values(output + to, lanes) * (1 / kWeightScale) * totals[line];
     write_values(output + to, result, lanes);
   });
 }

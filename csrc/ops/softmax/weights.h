@@ -6,19 +6,18 @@
 namespace armops {
 namespace {
 
-// Weights carry this factor, which their sum cancels. It keeps the smallest, and their products, from being subnormal.
-constexpr float kWeightScale = 0x1p20f;
-
-// kWeightScale * e^x for x <= 0, and exactly zero from -88 down. Keeps a NaN.
-ARMOPS_INLINE F32 weight_of(F32 x) {
-  constexpr float kRounder = 0x1.8p23f + 127;
+// 2^Lift * e^x for x <= 0, and exactly zero from e^x = 2^-Depth down. Keeps a NaN. The factor keeps the smallest
+// weights from being subnormal, and their sum cancels it.
+template <int Lift, int Depth>
+ARMOPS_INLINE F32 lifted_exponential(F32 x) {
+  constexpr float kRounder = 0x1.8p23f + Depth, kRest = 1 << (Lift + 127 - Depth);
   const F32 log2e = splat<F32>(1.44269504f);
-  x = at_least(x, splat<F32>(-88));
+  x = at_least(x, splat<F32>(-0.693147181f * Depth));
   const F32 biased = multiply_add(x, log2e, splat<F32>(kRounder)), r = multiply_add(x, log2e, kRounder - biased);
   // A minimax fit of 2^r on [-1/2, 1/2], within 1e-7.
   constexpr float kSeries[] = {0.00967151297f, 0.0555073375f, 0.240222421f, 0.693146978f, 1};
-  F32 series = splat<F32>(kWeightScale * 0.00132647274f);
-  ARMOPS_UNROLL for (const float term : kSeries) series = multiply_add(series, r, splat<F32>(kWeightScale * term));
+  F32 series = splat<F32>(kRest * 0.00132647274f);
+  ARMOPS_UNROLL for (const float term : kSeries) series = multiply_add(series, r, splat<F32>(kRest * term));
   return series * F32(U32(biased) << 23);
 }
 

@@ -49,6 +49,23 @@ def scaled_weight(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
     return scaled(weight, scale)
 
 
+def _is_whole(tensor: Tensor) -> bool:
+    """Whether every value is a whole number of 256ths, so that sums of them are exact."""
+    return not (tensor.float() * 256).frac().any()
+
+
+def still_exact(weight: Tensor, constant: Tensor, scales: bool) -> Tensor:
+    """The weight, unless its sums are exact and would round once each output channel is scaled or shifted.
+
+    A count over its total must be exactly 1, and a flat image's edges plus an epsilon must not be 0.
+    """
+    # The first channel rules out nearly every trained layer.
+    is_exact = _is_whole(weight[:1]) and _is_whole(weight) and weight.any()
+    if is_exact and not _is_whole(scaled(weight, constant) if scales else constant):
+        raise UnfaithfulFoldError
+    return weight
+
+
 def checked_bias(bias: Tensor, dtype: torch.dtype) -> Tensor:
     """A bias that has been folded into, and will be stored as `dtype`."""
     if not bias.to(dtype).isfinite().all():

@@ -10,6 +10,7 @@ from torch.fx import Node
 from ..._capture.nodes import emit, retype, value
 from ..constants import MissingWeightError
 from ..lineage import Fold, detached, paths_of
+from ..quantization.grids import is_quantized_weight
 from ..records import Records
 from . import folding
 from .layers import Fused, lineage_of, update
@@ -35,6 +36,11 @@ class Folded:
 
     def per_channel(self, constant: Any) -> Node:
         return per_channel(self.place, constant, self.weight)
+
+    def keep_exact(self, constant: Node, scales: bool) -> None:
+        """Has the fold refused if it would round sums that are exact. It comes before the scale or shift."""
+        if not is_quantized_weight(self.weight):
+            self.weight = emit(self.place, folding.still_exact, self.weight, constant, scales, like=self.weight)
 
     def scale_input(self, scale: Node) -> None:
         dtype = value(self.layer).dtype
@@ -70,7 +76,7 @@ class Folder(NamedTuple):
         if self.records is not None and self.is_settled(layer):
             if not self.records.continues(lineage, fold):
                 return False
-        elif not self._is_faithful([folded.weight, bias] if fold.changes_weight else [bias]):
+        elif not self._is_faithful([bias] if folded.weight is fused.weight else [folded.weight, bias]):
             lineage.refused = paths_of(operand for operand in fold.operands if isinstance(operand, Node))
             return False
         lineage.folds.append(fold._replace(operands=tuple(map(detached, fold.operands))))

@@ -148,7 +148,9 @@ def _input_scale(layer: Node, folder: Folder) -> bool:
     factor = factor if calls(fused.input, aten.mul.Tensor) else 1 / factor
     folded = Folded(layer, layer)
     if factor != 1:
-        folded.scale_input(folded.per_channel(factor))
+        vector = folded.per_channel(factor)
+        folded.keep_exact(vector, scales=True)
+        folded.scale_input(vector)
     if not folder.fold(folded, Fold("input_scale", (factor,), changes_weight=factor != 1)):
         return False
     update(layer, input=input)
@@ -295,8 +297,11 @@ def _constant_scale_or_shift(tail: _Tail) -> bool:
     vector = folded.per_channel(constant)
     changes_weight = scales and (isinstance(constant, Node) or constant != 1)
     if changes_weight:
-        folded.scale(emit(tail.user, aten.reciprocal.default, vector) if inverse else vector)
+        factors = emit(tail.user, aten.reciprocal.default, vector) if inverse else vector
+        folded.keep_exact(factors, scales=True)
+        folded.scale(factors)
     elif not scales:
+        folded.keep_exact(vector, scales=False)
         folded.shift(vector, -1.0 if inverse else 1.0)
     if not tail.folder.fold(folded, Fold(_ARITHMETIC[tail.user.target], (constant,), changes_weight)):
         return False
