@@ -67,9 +67,9 @@ def kernel_units(machine: str, gcc: bool) -> list[Unit]:
 
 def driver_sources() -> list[Path]:
     """The rest of the torch-free library, built for the baseline CPU."""
-    paths = [path for path in ROOT.rglob("*.cpp") if path.parent.name not in ("isa", "bindings")]
+    paths = [path for path in {*ROOT.rglob("*.cpp")} - {*binding_sources()} if path.parent.name != "isa"]
     return sorted(path for path in paths if path.name not in ("arithmetic.cpp", "kernels.cpp", "half.cpp"))
 
 
 def binding_sources() -> list[Path]:
-    return sorted(ROOT.glob("bindings/*.cpp"))
+    return sorted(ROOT.glob("bindings/**/*.cpp"))

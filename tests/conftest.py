@@ -31,3 +31,25 @@ def _isolated():
         extension.select_isa(chosen)
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def at_first_sight(monkeypatch):
+    """Has `accelerate` record every call, and rewrite each recording at once."""
+    from torch_armops._frontends.recording.pacing import Tally
+
+    monkeypatch.setattr(Tally, "rewrites_at_first_sight", True)
+
+
+@pytest.fixture
+def call_by_call(monkeypatch):
+    """Has `accelerate` record every call, however small, and rewrite none."""
+    from torch_armops._frontends.recording import pacing, structures
+
+    monkeypatch.setattr(pacing.Pacing, "note", lambda *_: None)
+    monkeypatch.setattr(structures, "_PATIENCE", 1e30)
+
+
+@pytest.fixture(params=["call_by_call", "at_first_sight"])
+def either_pace(request):
+    request.getfixturevalue(request.param)

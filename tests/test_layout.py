@@ -8,7 +8,20 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = ROOT / "torch_armops"
-PYTHON_PLACES = ["_torch", "_native", "_ops", "nn", "_runtime", "_graph", "_capture", "_rewrite", "_api", "_cli"]
+PYTHON_PLACES = [
+    "_torch",
+    "_native",
+    "_ops",
+    "nn",
+    "_runtime",
+    "_graph",
+    "_capture",
+    "_rewrite",
+    "_frontends",
+    "_compat",
+    "_api",
+    "_cli",
+]
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.relative_to(PACKAGE).parts[0][:2] != "__"]
 
 

@@ -14,6 +14,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 from torch_armops import _torch
 
@@ -142,8 +143,10 @@ def test_takes_tangents():
 
 def test_suggest_memory_format():
     image = torch.ones(2, 3, 4, 5)
-    assert _torch.suggest_memory_format(image) == torch.contiguous_format
-    assert _torch.suggest_memory_format(image.to(memory_format=torch.channels_last)[:, :2]) == torch.channels_last
+    assert _torch.suggest_symbolic_memory_format(image) == torch.contiguous_format
+    assert (
+        _torch.suggest_symbolic_memory_format(image.to(memory_format=torch.channels_last)[:, :2]) == torch.channels_last
+    )
 
 
 def test_tracing_tensors():
@@ -178,6 +181,82 @@ def test_version_of():
         assert _torch.version_of(torch.ones(3).add_(1)) == 0
 
 
+def test_a_lazy_clone_marks_the_storage_until_it_is_written_to():
+    for write in (lambda x: x.data.add_(1), torch.Tensor.numpy, torch.Tensor.data_ptr, torch.from_dlpack):
+        tensor = torch.zeros(3)
+        address = tensor.data_ptr()
+        _torch.lazy_clone(tensor)
+        tensor.sum(), tensor.clone(), tensor[1:]
+        assert _torch.is_copy_on_write(tensor)
+        write(tensor)
+        assert not _torch.is_copy_on_write(tensor) and tensor.data_ptr() == address
+    with pytest.raises(RuntimeError):
+        _torch.lazy_clone(torch.zeros(3).share_memory_())
+
+
+def test_holders_of_a_tensor_and_of_its_storage():
+    tensor = torch.zeros(3)
+    assert (_torch.tensors_on_storage(tensor), _torch.references_to(tensor)) == (1, 1)
+    view = tensor[1:]
+    assert (_torch.tensors_on_storage(tensor), _torch.references_to(tensor)) == (2, 2)
+    assert _torch.base_of(view) is tensor and _torch.implementation_of(view) != _torch.implementation_of(tensor)
+    assert _torch.has_own_storage(view) and not _torch.has_own_storage(tensor.to_sparse())
+    assert tensor.untyped_storage().resizable()
+    tensor.numpy()
+    assert not tensor.untyped_storage().resizable()
+
+
+class WithoutMemory(torch.Tensor):
+    __torch_function__ = _torch.NO_OVERRIDE
+    __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+
+def test_a_tensor_without_memory_becomes_a_plain_one():
+    tensor = _torch.without_memory(WithoutMemory, (2, 3), (1, 2), 0, torch.float32)
+    assert tensor.is_cpu and tensor.stride() == (1, 2)
+    _torch.refuse_data_pointer(tensor)
+    with pytest.raises(RuntimeError, match="data pointer"):
+        tensor.data_ptr()
+    _torch.swap_contents(tensor, torch.ones(2))
+    tensor.__class__ = torch.Tensor
+    assert tensor.tolist() == [1, 1]
+
+
+def test_function_modes():
+    assert _torch.function_modes() == 0 and not _torch.function_modes_enabled()
+    with torch.device("meta"):
+        mode = _torch.function_mode_at(0)
+        assert isinstance(mode, _torch.DefaultDeviceMode) and _torch.function_modes_enabled()
+        with _torch.WithoutOverrides():
+            assert torch.ones(1).is_cpu
+        assert _torch.pop_function_mode() is mode and torch.ones(1).is_cpu
+        _torch.push_function_mode(mode)
+
+
+def test_dispatching_to_any_object_and_setting_it_aside():
+    seen = []
+
+    class Mode:
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(op)
+            return (_torch.native_definition_of(op) or op)(*args, **kwargs or {})
+
+    with torch.inference_mode():
+        x = torch.ones(2, 2)
+        with _torch.dispatching_to(Mode()), torch.autocast("cpu"):
+            x.flatten()
+            with _torch.as_in_a_new_thread():
+                assert (x @ x).dtype == torch.float32
+    assert seen == [aten.flatten.using_ints] and _torch.native_definition_of(aten.mm.default) is None
+    assert _torch.qualified_name_of(aten.mm) == _torch.qualified_name_of(aten.mm.out) == "aten::mm"
+
+
+def test_counts_flops():
+    with FlopCounterMode(display=False):
+        assert _torch.counts_flops()
+    assert not _torch.counts_flops()
+
+
 def test_shares_memory():
     tensor = torch.ones(4)
     assert _torch.shares_memory(tensor[:2], tensor[2:]) and not _torch.shares_memory(tensor, tensor.clone())
@@ -194,18 +273,6 @@ def test_recurrent_parameters():
     assert [*map(id, _torch.recurrent_parameters(layers))] == [*map(id, layers.parameters())]
     nn.utils.parametrizations.weight_norm(layers, "weight_hh_l1")
     assert _torch.recurrent_parameters(layers) == []
-
-
-def test_intercept():
-    library = torch.library.Library("intercepted", "DEF")
-    library.define("twice(Tensor x) -> Tensor")
-    library.impl("twice", lambda x: 2 * x, "CPU")
-    op = torch.ops.intercepted.twice.default
-    registration = _torch.intercept(op, lambda own, x: own(x) + 1)
-    with torch.inference_mode():
-        assert op(torch.tensor(3)) == 7
-    del registration
-    assert op(torch.tensor(3)) == 6
 
 
 def test_convolving_method():
@@ -225,7 +292,7 @@ def test_convolution_format(shape):
     weight, geometry = torch.ones(4, 4, *[3] * rank), ([1] * rank, [0] * rank, [1] * rank, False, [0] * rank, 1)
     for input in (torch.ones(shape), torch.ones(shape).movedim(1, -1).contiguous().movedim(-1, 1)):
         output = torch.convolution(input, weight, None, *geometry)
-        assert _torch.convolution_format(input, weight, *geometry) == _torch.suggest_memory_format(output)
+        assert _torch.convolution_format(input, weight, *geometry) == _torch.suggest_symbolic_memory_format(output)
 
 
 # Symbolic sizes
@@ -363,13 +430,6 @@ def test_inductor_settings():
             assert _torch.inductor_freezes() is freezing
 
 
-def test_versions_of():
-    tensors = [torch.ones(1), torch.ones(1).add_(1)]
-    assert _torch.versions_of(tensors) == [0, 1]
-    with torch.inference_mode():
-        assert _torch.versions_of([*tensors, torch.ones(1)]) == [0, 1, 0]
-
-
 def test_inside_autograd_function():
     seen = []
 
@@ -386,15 +446,14 @@ def test_inside_autograd_function():
     assert seen == [True, False, False, False]
 
 
-def test_written_positions_and_graph_break_of(fresh_dynamo):
-    written, breaks = [], []
+def test_written_positions(fresh_dynamo):
+    written = []
 
     def compiler(module, examples):
         written.append([tuple(examples[index].shape) for index in _torch.written_positions()])
         return module
 
     def backend(module, examples):
-        breaks.append(_torch.graph_break_of(module))
         return _torch.compile_functional(module, examples, compiler)
 
     def function(x, y):
@@ -404,7 +463,6 @@ def test_written_positions_and_graph_break_of(fresh_dynamo):
 
     torch.compile(function, backend=backend)(torch.ones(2), torch.ones(3))
     assert written == [[(3,)], []]
-    assert breaks[0].startswith("_torch.py:") and "graph_break" in breaks[0] and breaks[1] == ""
 
 
 def test_run_while_tracing(fresh_dynamo):
@@ -413,44 +471,6 @@ def test_run_while_tracing(fresh_dynamo):
     compiled = torch.compile(lambda x: (look(), x + 1)[1], backend="eager", fullgraph=True)
     compiled(torch.ones(1)), compiled(torch.ones(1))
     assert len(modes) == 1 and modes[0] is not None
-
-
-def test_compile_frames_and_skip_frame(fresh_dynamo):
-    asked, inputs = [], []
-
-    def inner(x):
-        return x.sin()
-
-    def outer(x):
-        return inner(x) + 1
-
-    def backend(module, examples):
-        inputs.append(len(examples))
-        return module
-
-    def on_frame(frame, capture):
-        if frame.f_code.co_filename != __file__:
-            return _torch.skip_frame(and_its_calls=True)
-        asked.append(frame.f_code.co_name)
-        return decide(capture)
-
-    compiled = _torch.compile_frames(outer, backend, on_frame)
-    for decide, size, expected in [  # noqa: B007 (on_frame reads it.)
-        (lambda capture: _torch.skip_frame(), 2, ["outer", "inner"]),
-        (lambda capture: _torch.skip_frame(and_its_calls=True), 2, ["outer"]),
-        (lambda capture: capture(True), 2, ["outer"]),
-        (None, 2, []),
-        (lambda capture: capture(False), 3, ["outer"]),
-        (lambda capture: capture(True), 4, ["outer"]),
-        (None, 5, []),
-    ]:
-        asked.clear()
-        assert torch.equal(compiled(x := torch.ones(size)), outer(x)) and asked == expected
-    assert inputs == [1, 1, 2]  # The last graph also takes the size.
-    assert all(name in logging.root.manager.loggerDict for name in _torch.DYNAMO_LOGGERS)
-
-
-# Tracing
 
 
 def test_decomposition_of():

@@ -45,7 +45,7 @@ def stock_convolutions(model: nn.Module, image: Tensor) -> int:
 def main() -> None:
     path, image = image_from_arguments(__doc__)
     torch.set_num_threads(1)
-    print("Loading and capturing microsoft/resnet-50. The first run downloads 100 MB.", flush=True)
+    print("Loading microsoft/resnet-50. The first run downloads 100 MB.", flush=True)
     stock, _ = models.load("resnet50")
     ours = {"accelerate": armops.accelerate(copy.deepcopy(stock)), "optimize": armops.optimize(stock, (image,))}
     variants = {"stock PyTorch": stock, **ours}

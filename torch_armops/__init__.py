@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import nn
+from ._compat.accelerated import serve_old_names
 from ._native import available_isas
 from ._ops import blas
 from ._ops.fake import register_fakes
@@ -50,6 +51,7 @@ def _trace_again(*args: Any) -> Any:
 
 
 Origin.trace_again = _trace_again
+serve_old_names(lambda *args: importlib.import_module("._api.entries", __name__).install(*args))
 blas.use_default()
 register_fakes(lambda: importlib.import_module("._rewrite.pipeline", __name__))
 

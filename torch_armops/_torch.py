@@ -4,7 +4,6 @@ Functions import Dynamo, Inductor and SymPy themselves, since those take longer 
 """
 
 import contextlib
-import dis
 import functools
 import importlib
 import operator
@@ -12,31 +11,35 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, _prims_common, nn
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import TracingContext, detect_fake_mode
-from torch._prims_common import suggest_memory_format as suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch._subclasses.fake_tensor import in_kernel_invocation_manager
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
-from torch.utils import _python_dispatch, _pytree
+from torch.utils import _device, _python_dispatch, _pytree
 
 # Operators
 
 Operator = torch._ops.OpOverload
+OperatorPacket = torch._ops.OpOverloadPacket
 HigherOrderOperator = torch._ops.HigherOrderOperator
 
 
 def name_of(op: Operator) -> str:
     """Without its namespace and overload."""
     return op._opname
+
+
+def qualified_name_of(op: Operator | OperatorPacket) -> str:
+    """Such as "aten::add"."""
+    return op._qualified_op_name if isinstance(op, OperatorPacket) else op._schema.name
 
 
 def schema_of(op: Operator) -> torch.FunctionSchema:
@@ -67,6 +70,13 @@ def decomposition_of(op: Operator) -> Callable[..., Any] | None:
     return op.decompose if op._can_decompose() else None
 
 
+def native_definition_of(op: Operator) -> Callable[..., Any] | None:
+    """As `decomposition_of`, but always the one in C++, which eager calls use."""
+    key = torch.DispatchKey.CompositeImplicitAutograd
+    has_one = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return functools.partial(op._op_dk, key) if has_one else None
+
+
 # What is active on this thread
 
 LIBRARY_PATH = torch._C.__file__  # A search for a symbol from here finds torch's own OpenMP.
@@ -83,6 +93,11 @@ def outside_tracing() -> Iterator[None]:
     """Lets real tensors be computed in the middle of a trace."""
     with torch._C.DisableTorchFunction(), _python_dispatch._disable_current_modes():
         yield
+
+
+def counts_flops() -> bool:
+    modes = _python_dispatch._get_current_dispatch_mode_stack()
+    return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
 
 
 def takes_tangents() -> bool:
@@ -104,11 +119,46 @@ def below_autocast() -> AbstractContextManager[Any]:
     return torch._C._ExcludeDispatchKeyGuard(_AUTOCAST)
 
 
+WithoutOverrides = torch._C.DisableTorchFunction
+push_function_mode, pop_function_mode = torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack
+function_modes, function_mode_at = torch._C._len_torch_function_stack, torch._C._get_function_stack_at
+function_modes_enabled = torch._C._is_torch_function_mode_enabled
+forward_grad_enabled = torch._C._is_fwd_grad_enabled
+FORWARD_AUTOGRAD = forward_ad  # Its `_current_level` is negative unless tangents are taken.
+DefaultDeviceMode = _device.DeviceContext
+
+
+@contextlib.contextmanager
+def dispatching_to(mode: Any) -> Iterator[None]:
+    """As `with mode`, which would also set flags that all threads share."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+@contextlib.contextmanager
+def as_in_a_new_thread() -> Iterator[None]:
+    """Sets aside autocast, dispatch modes, transforms and TorchScript's tracer."""
+    with outside_tracing(), torch._C._DisableFuncTorch(), torch._C._DisableAutocast():
+        tracer = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        try:
+            yield
+        finally:
+            torch._C._set_tracing_state(tracer)  # type: ignore[attr-defined]
+
+
 # Tensors and modules
 
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)
 pytree = _pytree
-_VERSION = operator.attrgetter("_version")
+suggest_symbolic_memory_format = _prims_common.suggest_memory_format
+is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+refuse_data_pointer = torch._C._set_throw_on_mutable_data_ptr
+swap_contents = torch._C._swap_tensor_impl
+NO_OVERRIDE = torch._C._disabled_torch_function_impl
 pytree_type = _pytree._get_node_type
 
 
@@ -117,12 +167,37 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def versions_of(tensors: Sequence[Tensor]) -> list[int]:
-    """`version_of` each, several times faster when none was made in inference mode."""
-    try:
-        return list(map(_VERSION, tensors))
-    except RuntimeError:
-        return list(map(version_of, tensors))
+def lazy_clone(tensor: Tensor) -> Tensor:
+    """It shares the tensor's memory until either is written to. It raises for memory that torch does not own."""
+    return torch._lazy_clone(tensor)
+
+
+def tensors_on_storage(tensor: Tensor) -> int:
+    storage = tensor.untyped_storage()  # This object is a user too.
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
+
+
+def references_to(tensor: Tensor) -> int:
+    """Those from C++, of which its Python object has one."""
+    return int(tensor._use_count())  # type: ignore[attr-defined]
+
+
+def base_of(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def has_own_storage(tensor: Tensor) -> bool:
+    return bool(torch._C._has_storage(tensor)) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def implementation_of(tensor: Tensor) -> int:
+    """The address of its TensorImpl."""
+    return int(tensor._cdata)
+
+
+def without_memory(kind: type[Tensor], sizes: Any, strides: Any, offset: int, dtype: torch.dtype) -> Any:
+    """A CPU tensor of a class that has `__torch_dispatch__`."""
+    return Tensor._make_wrapper_subclass(kind, sizes, strides, offset, None, dtype)
 
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
@@ -172,17 +247,6 @@ def convolving_method(convolution: Any) -> Any:
     return convolution._conv_forward
 
 
-def intercept(op: Operator, choose: Callable[..., Any]) -> Any:
-    """Has each call go to `choose(its own kernel, *args)`, for as long as the result lives. It replaces no kernel."""
-    key, library = torch.DispatchKey.BackendSelect, torch.library.Library(op.namespace, "IMPL")
-
-    def kernel(keys: Any, *args: Any) -> Any:
-        return choose(functools.partial(op.redispatch, keys.remove(key)), *args)
-
-    library.impl(op, kernel, key.name, with_keyset=True)
-    return library
-
-
 def output_padding_for(convolution: Any, input: Tensor, output_size: list[int] | None) -> list[int]:
     """A transposed convolution module's `output_padding`, or the one that gives `output_size`."""
     geometry = (convolution.stride, convolution.padding, convolution.kernel_size, len(convolution.kernel_size))
@@ -212,6 +276,10 @@ PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root. O
 if torch.__version__ < "2.13":
     # Later versions do this. The original also tests the remainder, which ties a pooling to odd or even sizes.
     importlib.import_module("torch._meta_registrations").div_rtn = operator.floordiv  # type: ignore[attr-defined]
+
+
+def symbolic_shapes() -> Any:
+    return importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
 
 def example_of(size: torch.SymInt | torch.SymFloat) -> int | float | None:
@@ -370,130 +438,6 @@ def written_positions() -> Sequence[int]:
     """Which inputs of the functional graph that is being compiled are written to by the original."""
     metadata = TracingContext.get().fw_metadata
     return [index for index, info in enumerate(metadata.input_info) if info.mutates_data] if metadata else ()
-
-
-def graph_break_of(module: GraphModule) -> str:
-    """Where and why Dynamo ended this graph before the end of its function, if it did."""
-    why: Any = module.compile_subgraph_reason
-    if not why.graph_break:
-        return ""
-    places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in why.user_stack[-1:]]
-    return ": ".join([*places, *why.reason.strip().splitlines()[:1]])
-
-
-DYNAMO_LOGGERS = ("torch._dynamo", "torch._functorch", *EXPORT_LOGGERS)
-_CAPTURE_SETTINGS = {
-    "skip_nnmodule_hook_guards": False,  # Or a hook that is added later would never run.
-    "allow_unspec_int_on_nn_module": True,  # A size that a module remembers becomes symbolic when it changes.
-    "specialize_float": True,
-    "suppress_errors": False,
-    "recompile_limit": 256,  # The caller counts captures for each model. Dynamo's count is for all models together.
-}
-
-
-@contextlib.contextmanager
-def _unpacking_ranges() -> Iterator[None]:
-    """Dynamo 2.13 and 2.14 silently trace `f(*range(1, 4))` as `f(1, 4, 1)`. This hands them a tuple in its place."""
-    from torch._dynamo import symbolic_convert, variables
-
-    def corrected(call: Callable[..., Any]) -> Callable[..., Any]:
-        def call_with_a_tuple(translator: Any, instruction: Any) -> Any:
-            for place in (-1, -2):  # Keywords may lie on top of the arguments.
-                if isinstance(translator.stack[place], variables.RangeVariable):
-                    items = translator.stack[place].unpack_var_sequence(translator)
-                    translator.stack[place] = variables.TupleVariable(items)
-            return call(translator, instruction)
-
-        return call_with_a_tuple
-
-    opcode = dis.opmap["CALL_FUNCTION_EX"]
-    with contextlib.ExitStack() as undo:
-        for kind in (
-            symbolic_convert.InstructionTranslatorBase,
-            *_subclasses(symbolic_convert.InstructionTranslatorBase),
-        ):
-            table: Any = kind.dispatch_table
-            undo.callback(table.__setitem__, opcode, table[opcode])
-            table[opcode] = corrected(table[opcode])
-        yield
-
-
-def _filling_from_tensors() -> AbstractContextManager[Any]:
-    """Dynamo ends a graph at `x.new_full(size, tensor)`, which reads the tensor as a number. `fill_` does not."""
-    from torch._dynamo.variables import TensorVariable
-
-    call = TensorVariable.call_method
-
-    def call_method(tensor: Any, translator: Any, name: str, args: Any, options: Any) -> Any:
-        value = args[1].realize() if name == "new_full" and len(args) == 2 else None
-        if isinstance(value, TensorVariable) and value.ndim == 0 and not value.requires_grad:
-            empty: Any = call(tensor, translator, "new_empty", [args[0]], options)
-            if empty.dtype == value.dtype:  # Otherwise new_full may refuse a value that fill_ would wrap.
-                return empty.call_method(translator, "fill_", [value], {})
-        return call(tensor, translator, name, args, options)
-
-    return mock.patch.object(TensorVariable, "call_method", call_method)
-
-
-@contextlib.contextmanager
-def _without_transformer_fast_path() -> Iterator[None]:
-    """It hides a whole layer in one operator. Traced as a constant, the switch gets no guard."""
-    switch, was_on = torch.backends.mha.get_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-    run_while_tracing(switch)
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_on)
-        del switch._dynamo_marked_constant  # type: ignore[attr-defined]
-
-
-def _subclasses(kind: Any) -> list[Any]:
-    return [each for child in kind.__subclasses__() for each in (child, *_subclasses(child))]
-
-
-def compile_frames(
-    function: Callable[..., Any], backend: Callable[..., Any], on_frame: Callable[[Any, Callable[[bool], Any]], Any]
-) -> Callable[..., Any]:
-    """`torch.compile`, but `on_frame(frame, capture)` decides about each frame that no capture serves.
-
-    It returns `skip_frame()` or what `capture(sizes_may_vary)` gave. That gives None for a frame that Dynamo skips.
-    """
-    context: Any = torch._dynamo.optimize(backend)
-    if not hasattr(context, "callback"):  # TORCHDYNAMO_DISABLE is set.
-        return function
-    convert = context.callback
-
-    def callback(frame: Any, *state: Any) -> Any:
-        def capture(sizes_may_vary: bool) -> Any:
-            settings = _CAPTURE_SETTINGS | {"automatic_dynamic_shapes": sizes_may_vary}
-            with (
-                torch._dynamo.config.patch(settings),
-                _unpacking_ranges(),
-                _filling_from_tensors(),
-                _without_transformer_fast_path(),
-            ):
-                result = convert(frame, *state)
-            return None if result.guarded_code is None else result
-
-        # Dynamo's own wrappers are in every call. It marks them as skipped for good, which saves asking again.
-        if frame.f_globals.get("__name__", "").startswith(("torch._dynamo.", "torch._compile")):
-            return convert(frame, *state)
-        return on_frame(frame, capture)
-
-    callback._torchdynamo_orig_backend = convert  # type: ignore[attr-defined]
-    context.callback = callback
-    compiled: Callable[..., Any] = context(function)
-    return compiled
-
-
-@functools.cache
-def skip_frame(and_its_calls: bool = False) -> Any:
-    """Leaves this one call to Python. Dynamo's own way of skipping would mark the code for every caller, for good."""
-    from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
-
-    calls = FrameAction.SKIP if and_its_calls else FrameAction.DEFAULT
-    return ConvertFrameReturn(FrameExecStrategy(FrameAction.SKIP, calls), apply_to_code=False)
 
 
 def compile_with_inductor(module: GraphModule, examples: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -1,11 +1,10 @@
 // torch_armops._C: what Python needs besides the operators.
-#include <Python.h>
-
 #include <deque>
 #include <vector>
 
+#include "bindings/python_tensors.h"
+#include "bindings/recorder/types.h"
 #include "bindings/stretches.h"
-#include "core/fingerprint.h"
 #include "core/prepared.h"
 #include "cpu/features.h"
 #include "kernels/select.h"
@@ -14,14 +13,6 @@
 
 namespace armops {
 namespace {
-
-struct PythonError {};
-
-template <class T>
-T checked(T value) {
-  if (PyErr_Occurred()) throw PythonError{};
-  return value;
-}
 
 // Reads a tuple in which a tensor is (type code, sizes, strides).
 class TupleArguments final : public Arguments {
@@ -116,21 +107,22 @@ PyObject* offer_blas(PyObject* args) {
   return PyBool_FromLong(use_blas(reinterpret_cast<Sgemm*>(address), always));
 }
 
-PyObject* sample(PyObject* args) {
-  unsigned long long address;
-  Py_ssize_t element_size;
-  PyObject *sizes, *strides;
-  checked(PyArg_ParseTuple(args, "KnO!O!", &address, &element_size, &PyTuple_Type, &sizes, &PyTuple_Type, &strides));
-  const auto dims = [](PyObject* tuple) {
-    Dims values;
-    for (Py_ssize_t i = 0, size = PyTuple_Size(tuple); i < size; ++i)
-      values.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple, i)));
-    return checked(values);
-  };
-  // A freed storage has no values. The operator that is given it says so.
-  if (!address) return PyLong_FromLong(0);
-  return PyLong_FromUnsignedLongLong(
-      fingerprint(reinterpret_cast<const std::byte*>(address), element_size, dims(sizes), dims(strides)));
+PyObject* locate(PyObject* args) {
+  PyObject* sample;
+  unsigned long long implementation;
+  checked(PyArg_ParseTuple(args, "OK", &sample, &implementation));
+  locate_tensors(sample, reinterpret_cast<const void*>(implementation));
+  return Py_BuildValue("");
+}
+
+PyObject* storage_address(PyObject* tensor) {
+  return PyLong_FromVoidPtr(const_cast<std::byte*>(place(require_tensor(tensor)).storage));
+}
+
+PyObject* same_bytes(PyObject* args) {
+  PyObject *a, *b;
+  checked(PyArg_ParseTuple(args, "OO", &a, &b));
+  return PyBool_FromLong(have_same_bytes(place(require_tensor(a)), place(require_tensor(b))));
 }
 
 PyObject* describe_prepared(PyObject* args) {
@@ -236,14 +228,7 @@ PyObject* timed_tasks(PyObject*) {
 
 template <PyObject* (*Function)(PyObject*)>
 PyObject* guarded(PyObject*, PyObject* args) {
-  try {
-    return Function(args);
-  } catch (const PythonError&) {
-    return nullptr;
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-    return nullptr;
-  }
+  return for_python([&] { return Function(args); });
 }
 
 PyMethodDef methods[] = {
@@ -253,7 +238,9 @@ PyMethodDef methods[] = {
     {"current_isa", guarded<current_isa>, METH_NOARGS, "The instruction set in use."},
     {"select_isa", guarded<select_isa>, METH_VARARGS, "select_isa(name)"},
     {"use_blas", guarded<offer_blas>, METH_VARARGS, "use_blas(address of cblas_sgemm, always) -> whether it is used"},
-    {"fingerprint", guarded<sample>, METH_VARARGS, "fingerprint(address, element_size, sizes, strides)"},
+    {"locate_tensors", guarded<locate>, METH_VARARGS, "locate_tensors(a tensor, its _cdata)"},
+    {"storage_address", guarded<storage_address>, METH_O, "storage_address(dense CPU tensor), without a write access"},
+    {"same_bytes", guarded<same_bytes>, METH_VARARGS, "same_bytes(a, b), for dense CPU tensors"},
     {"describe_prepared", guarded<describe_prepared>, METH_VARARGS, "describe_prepared(address, bytes) -> form"},
     {"matrix_form", guarded<matrix_form>, METH_VARARGS, "matrix_form(type code, rows, fast_math) -> form"},
     {"plan", guarded<plan>, METH_VARARGS, "plan(name, arguments, threads) -> the fields of NativePlan"},
@@ -271,4 +258,10 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", nullptr, -1, methods, nullptr
 }  // namespace
 }  // namespace armops
 
-PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&armops::module); }
+PyMODINIT_FUNC PyInit__C() {
+  return armops::for_python([] {
+    armops::Object module = armops::Object::from(PyModule_Create(&armops::module));
+    armops::recorder::add_to(module.get());
+    return module.release();
+  });
+}

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/fingerprint.h"
 #include "expect.h"
 #include "harness.h"
 #include "invoke.h"
@@ -82,22 +81,6 @@ const Suite kRescale("rescale", [] {
     agreement.check(*machine.kernels, machine.run(operators::rescale, arguments));
   }
   expect_encoded(agreement.result(), real, f, to);
-});
-
-const Suite kFingerprint("fingerprint", [] {
-  const Array weight =
-      Array::random(one_of({DType::kFloat32, DType::kBFloat16}), {size_up_to(5, 300), size_up_to(5, 300)});
-  const Array negated = Array::allocate(weight.type, weight.sizes, weight.strides);
-  const Index size = size_of(weight.type);
-  for (Index i = 0; i < count_of(weight.sizes); ++i) {
-    const Index offset = (i / weight.sizes[1] * weight.strides[0] + i % weight.sizes[1] * weight.strides[1]) * size;
-    std::copy_n(weight.memory->data() + offset, size, negated.memory->data() + offset);
-    negated.memory->data()[offset + size - 1] ^= std::byte{0x80};
-  }
-  const auto of = [&](const Array& array) {
-    return fingerprint(array.memory->data(), size, array.sizes, array.strides);
-  };
-  require(of(weight) != of(negated), "negating every value left the fingerprint as it was");
 });
 
 }  // namespace

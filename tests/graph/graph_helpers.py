@@ -121,3 +121,12 @@ def operators_run(function, *args):
     with torch.no_grad(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         function(*args)
     return [event.name for event in profile.events()]
+
+
+def accelerated_pair(stock, **options):
+    return armops.accelerate(copy.deepcopy(stock), **options), stock
+
+
+def flushes(model, *args):
+    """Why the work of an accelerated call is flushed before its end."""
+    return [row.reason for row in armops.explain(model, args) if row.name == "(flush)"]

@@ -1,4 +1,4 @@
-"""`accelerate`: the model stays itself, follows every change, and runs fused wherever Dynamo can capture it."""
+"""`accelerate`: the model stays itself, follows every change, and runs fused wherever it can."""
 
 import copy
 import gc
@@ -6,23 +6,23 @@ import inspect
 import io
 import math
 import pickle
+import pickletools
+import re
 import threading
-import warnings
 import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
-from graph_helpers import Classifier, Net, assert_matches, conv, norm, operators_run
+from graph_helpers import Classifier, Net, assert_matches, conv, flushes, norm, operators_run
+from graph_helpers import accelerated_pair as pair
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_armops as armops
-from torch_armops._api.accelerated import captures
-from torch_armops._api.dynamo import graphs
-from torch_armops._ops import cache
 
-pytestmark = pytest.mark.filterwarnings("error:part of an accelerated model")
+pytestmark = pytest.mark.usefixtures("at_first_sight")
 UNFUSED = {"aten::convolution", "aten::addmm", "aten::batch_norm", "aten::native_batch_norm", "aten::relu"}
 
 
@@ -60,18 +60,6 @@ def x():
     return torch.randn(2, 4, 6, 6)
 
 
-@pytest.fixture
-def graph_count(monkeypatch):
-    """A list that grows with each graph that is captured."""
-    made, make = [], graphs.Graph.__init__
-    monkeypatch.setattr(graphs.Graph, "__init__", lambda *args: (made.append(None), make(*args))[1])
-    return made
-
-
-def pair(stock, **options):
-    return armops.accelerate(copy.deepcopy(stock), **options), stock
-
-
 def assert_fused(function, *args):
     names = set(operators_run(function, *args))
     assert not UNFUSED & names and any(name.startswith("arm::") for name in names)
@@ -91,7 +79,7 @@ def test_every_way_in_is_fused(x):
         assert_matches(fast, stock, x)
 
 
-def test_model_stays_itself_and_trains(x, graph_count):
+def test_model_stays_itself_and_trains(x):
     stock = Backbone()
     model = copy.deepcopy(stock)
     parameters = list(model.parameters())
@@ -107,7 +95,6 @@ def test_model_stays_itself_and_trains(x, graph_count):
         each.eval()
     torch.testing.assert_close(model.state_dict(), stock.state_dict())
     assert_matches(model, stock, x)
-    assert len(graph_count) == 1
 
 
 def test_frozen_weights_need_no_no_grad_and_still_pass_gradients(x):
@@ -135,7 +122,7 @@ def test_checkpoint_draws_the_same_dropout_twice(x):
     torch.testing.assert_close(*map(gradient, pair(nn.Sequential(conv(), nn.Dropout(), conv()))))
 
 
-def test_changed_weights_are_noticed(graph_count):
+def test_changed_weights_are_noticed():
     (fast, stock), x = pair(Block(32)), torch.randn(1, 32, 5, 5)
     other, values = Block(32).state_dict(), torch.randn(32, 32, 3, 3)
     for change in (
@@ -147,12 +134,60 @@ def test_changed_weights_are_noticed(graph_count):
         lambda m: m.norm.weight.data[17].zero_(),
         lambda m: setattr(m.conv.weight, "data", values.clone()),
         lambda m: setattr(m.conv, "weight", nn.Parameter(values * 3)),
-        lambda m: (m.conv.weight.data[9, 9, 1, 1].fill_(50), getattr(m.conv, "prepare", bool)()),
+        lambda m: m.conv.weight.data[9, 9, 1, 1].fill_(50),
     ):
         with torch.no_grad():
             change(fast), change(stock)
         assert_matches(fast, stock, x)
-    assert len(graph_count) == 1
+
+
+def test_a_filter_pruned_through_data_is_noticed():
+    stock, x = nn.Sequential(nn.Conv2d(16, 128, 3), nn.ReLU()).eval(), torch.randn(1, 16, 8, 8)
+    fast = armops.accelerate(copy.deepcopy(stock))
+    with torch.no_grad():
+        fast(x)
+        for channel in range(10):
+            fast[0].weight.data[channel] = 0
+            stock[0].weight.data[channel] = 0
+            torch.testing.assert_close(fast(x), stock(x), rtol=0, atol=1e-4)
+
+
+def test_a_write_in_inference_mode_is_noticed():
+    class Gallery(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed = nn.Linear(32, 128)
+            self.register_buffer("faces", torch.zeros(100, 128))
+
+        def enrol(self, person, x):
+            self.faces[person] = F.normalize(self.embed(x))[0]
+
+        def forward(self, x):
+            return F.normalize(self.embed(x)) @ self.faces.T
+
+    with torch.inference_mode():
+        model, face = armops.accelerate(Gallery().eval()), torch.randn(1, 32)
+        model(face)
+        model.enrol(3, face)
+        assert model(face).argmax() == 3
+
+
+def test_a_replaced_buffer_is_noticed():
+    class Ablated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(16, 3072)
+            self.register_buffer("mask", torch.ones(3072))
+
+        def forward(self, x):
+            return self.layer(x) * self.mask
+
+    model, x = armops.accelerate(Ablated().eval()), torch.randn(2, 16)
+    with torch.no_grad():
+        for unit in range(30):
+            model.mask = None  # The next mask may get this one's address.
+            model.mask = torch.ones(3072).index_fill_(0, torch.tensor(unit), 0)
+            assert not model(x)[:, unit].any(), f"unit {unit} is not switched off"
 
 
 def test_weights_made_in_inference_mode(x):
@@ -222,14 +257,13 @@ def test_range_as_a_calls_arguments(x):
     assert_matches(*pair(Net(forward, conv=conv())), x)
 
 
-def test_a_tensor_as_a_fill_value_does_not_end_the_graph(x, graph_count):
+def test_a_tensor_as_a_fill_value(x):
     def forward(m, x):
         return m.conv(m.conv(x) + x.new_full(x.shape[2:], x[0, 0, 0, 0], dtype=x.dtype))
 
     fast, stock = pair(Net(forward, conv=conv()))
     assert_matches(fast, stock, x)
     assert_matches(fast, stock, x + 1)
-    assert len(graph_count) == 1
 
 
 def test_a_fill_value_that_does_not_fit_still_raises(x):
@@ -243,12 +277,12 @@ def test_one_seed_gives_stock_draws(x):
     assert_matches(*[lambda each=each: (torch.manual_seed(0), each(x))[1] for each in pair(model)])
 
 
-def test_transformer_layers_do_not_hide_in_torchs_fast_path(graph_count):
+def test_transformer_layers_do_not_hide_in_torchs_fast_path():
     layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
     (fast, stock), x = pair(nn.TransformerEncoder(layer, 2).eval()), torch.randn(2, 5, 16)
     assert_matches(fast, stock, x)
     assert_fused(fast, x)
-    assert len(graph_count) == 1 and torch.backends.mha.get_fastpath_enabled()
+    assert not flushes(fast, x) and torch.backends.mha.get_fastpath_enabled()
 
 
 def test_conv1d_beside_a_recurrent_layer():
@@ -275,6 +309,46 @@ def test_copies_are_accelerated_and_stand_alone(duplicate, x):
     assert fast.gain == 1 and fast.forward.module is fast and vars(other).keys() == vars(fast).keys()
 
 
+def test_a_pickle_names_one_function_of_ours():
+    with_names = [text for _, text, _ in pickletools.genops(pickle.dumps(armops.accelerate(Block()), 2)) if text]
+    ours = {text for text in with_names if isinstance(text, str) and text.startswith("torch_armops")}
+    assert ours == {"torch_armops._api.entries new_accelerated", "torch_armops.nn Conv2d"}
+
+
+def test_flop_counter_counts_what_it_does_in_stock(x):
+    def count(model):
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            model(x)
+        return counter.get_total_flops()
+
+    stock = nn.Sequential(conv(groups=2), nn.Flatten(2), nn.ConvTranspose1d(4, 2, 3), nn.Linear(38, 4)).eval()
+    assert count(armops.accelerate(copy.deepcopy(stock))) == count(armops.convert(copy.deepcopy(stock))) == count(stock)
+
+
+def test_a_layer_keeps_its_own_algorithm(x):
+    model = armops.accelerate(nn.Sequential(conv(32, 32), armops.nn.Conv2d(32, 32, 3, algorithm="direct")).eval())
+    with torch.no_grad():
+        features = torch.randn(1, 32, 20, 20)
+        first = armops.accelerate(nn.Sequential(model[0]))(features)
+        assert torch.equal(model(features), model[1](first))
+
+
+def test_models_inside_one_another_keep_their_settings(x):
+    inner, stock = pair(Block(), precision="bfloat16")
+    outer = Net(lambda m, x: (m.first(x), inner(x + 0)), first=copy.deepcopy(stock))
+    with torch.no_grad():
+        exact, rounded = armops.accelerate(outer)(x)
+        torch.testing.assert_close(exact, stock(x))
+        assert torch.equal(rounded, inner(x)) and not torch.equal(rounded, exact)
+
+
+def test_a_frozen_module_inside_runs_as_it_does_alone(x):
+    frozen = armops.optimize(Block(), x)
+    model = armops.accelerate(Net(lambda m, x: m.frozen(m.conv(x)), conv=conv(), frozen=frozen))
+    assert_matches(model, lambda x: frozen(model.conv(x)), x)
+    assert operators_run(model, x).count("arm::_stretch") == 2
+
+
 def test_restore(x):
     stock = Backbone()
     model = armops.accelerate(armops.accelerate(copy.deepcopy(stock)), fast_math=True)
@@ -296,7 +370,7 @@ def test_forward_that_the_instance_sets(x):
     assert armops.restore(fast).forward == fast.forward_features
 
 
-def test_python_that_cannot_be_captured(x, capsys):
+def test_python_that_reads_values(x, capsys):
     def forward(m, x):
         x = m.norm(m.first(x)).relu()
         if x.sum() > 0:
@@ -316,46 +390,20 @@ def test_python_that_cannot_be_captured(x, capsys):
     rows = armops.explain(fast, x)
     layers = [row.name for row in rows if row.operator == "conv2d" and row.fused]
     assert layers == ["first", "second", "loop.blocks.0.conv", "loop.blocks.1.conv"]
-    assert any(row.name == "(graph break)" and "test_accelerate.py" in row.reason for row in rows)
-    assert any(row.name == "loop.forward" and "not captured" in row.reason for row in rows)
+    assert [re.sub(r":\d+", "", reason).split()[:2] for reason in flushes(fast, x)] == [
+        ["test_accelerate.py:", name] for name in ("__bool__", "tolist")
+    ]
 
 
-def test_explain(graph_count):
+def test_explain():
     fast, x = armops.accelerate(Classifier(), algorithm="direct"), torch.randn(1, 3, 64, 64)
     rows = armops.explain(fast, x)
     assert (rows[0].name, rows[0].fused) == ("stem.0", ("batch_norm", "relu"))
-    assert [row.name for row in rows[-2:]] == ["head", "(outside graphs)"] and len(graph_count) == 1
+    assert [row.name for row in rows[-2:]] == ["head", "(Python)"]
     assert sum(row.share for row in rows) == pytest.approx(1) and "winograd" not in repr(rows)
-
-
-def test_sizes_share_captures_and_prepared_weights(graph_count):
-    fast, stock = pair(Block(32))
-    for size in (30, 4, 9, 17, 12):
-        assert_matches(fast, stock, torch.randn(1, 32, size, size + 1))
-    assert len(graph_count) == 2
-    held = [tensor for _, tensor in cache.forms_of(fast.conv.weight)._folded.values()]
-    assert len([tensor for tensor in held if tensor.dtype == torch.uint8]) == 1
-
-
-def test_growing_cache(graph_count):
-    def forward(m, token, keys):
-        keys = torch.cat([keys, m.key(token)], 1)
-        return F.scaled_dot_product_attention(m.query(token), keys, keys), keys
-
-    fast, stock = pair(Net(forward, key=nn.Linear(8, 8), query=nn.Linear(8, 8)))
-    for length in range(2, 20):
-        assert_matches(fast, stock, torch.randn(1, 1, 8), torch.randn(1, length, 8))
-    assert len(graph_count) == 2
-
-
-def test_captures_are_bounded(x, graph_count, monkeypatch):
-    monkeypatch.setattr(captures, "MAX_CAPTURES", 2)
-    fast, stock = pair(Net(lambda m, x, label: m.block(x) * len(label), block=Block()))
-    for length in range(1, 7):
-        assert_matches(fast, stock, x, "a" * length)
-    assert len(graph_count) == 3
-    assert_fused(fast, x, "new")
-    assert any("captured 2 times" in row.reason for row in armops.explain(fast, (x, "new")))
+    totals = {total.operator: (total.count, total.is_ours) for total in rows.summary()}
+    assert (totals["conv2d"], totals["linear"], totals["(Python)"]) == ((4, True), (1, True), (1, False))
+    assert len(repr(rows.summary()).splitlines()) == len(totals) + 1
 
 
 class PadsLikeTensorFlow(nn.Conv2d):
@@ -364,30 +412,16 @@ class PadsLikeTensorFlow(nn.Conv2d):
         return F.conv2d(F.pad(x, (left // 2, left - left // 2, top // 2, top - top // 2)), self.weight, self.bias, 2)
 
 
-def test_sizes_that_blow_up_are_captured_one_by_one():
+def test_arithmetic_on_sizes():
     fast, stock = pair(nn.Sequential(*[PadsLikeTensorFlow(2, 2, 3) for _ in range(5)]).eval())
-    for size in (128, 151):
+    for size in (128, 151, 77, 128, 90):
         assert_matches(fast, stock, x := torch.randn(1, 2, size, size))
         assert_fused(fast, x)
 
 
-def test_failed_capture_warns_once_and_runs_converted(x, monkeypatch):
-    def fails(*args):
-        raise NotImplementedError("no such luck")
-
-    monkeypatch.setattr(graphs, "lower_graph", fails)
-    fast, stock = pair(Backbone())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for input in (x, x, x[:1]):
-            assert_matches(fast, stock, input)
-    assert ["no such luck" in str(each.message) for each in caught] == [True]
-    assert "aten::convolution" not in operators_run(fast, x)
-
-
 def test_bad_input_raises_and_spoils_nothing(x):
     fast, stock = pair(Backbone())
-    with torch.no_grad(), pytest.raises(RuntimeError, match="input has 3 channels"):
+    with torch.no_grad(), pytest.raises(RuntimeError, match="have 4 channels, but got 3"):
         fast(x[:, :3])
     assert_matches(fast, stock, x)
     assert_fused(fast, x)
@@ -401,14 +435,13 @@ def test_autocast_and_another_type(x):
     assert_matches(fast.double(), stock.double(), x.double(), tolerance=1e-12)
 
 
-def test_other_tools_see_the_plain_model(x, graph_count):
+def test_other_tools_see_the_plain_model(x):
     fast, stock = pair(Backbone())
     assert_matches(armops.optimize(fast, x), stock, x)
     with torch.no_grad():
         assert_matches(torch.export.export(fast, (x,)).module(), stock, x)
     assert_matches(torch.compile(fast, backend="eager", fullgraph=True), stock, x)
     assert_matches(torch.vmap(lambda image: fast(image[None])[0]), stock, x)
-    assert graph_count == []
 
 
 def test_threads(x):
@@ -438,7 +471,7 @@ def test_weights_are_freed_with_the_model(x):
 def test_bad_arguments(x):
     model = Block()
     for options, message in [
-        ({"precision": "int8"}, "precision is 'int8'"),
+        ({"precision": "int2"}, "precision is 'int2'"),
         ({"algorithm": "fft"}, "algorithm is 'fft'"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -8,7 +8,6 @@ import copy
 import io
 import os
 import random
-import warnings
 from typing import NamedTuple
 
 import pytest
@@ -182,17 +181,15 @@ def check_backend(model, calls, path):
         assert_same(torch.compile(copy.deepcopy(model), backend="armops"), model, calls[:3], layouts=False)
 
 
-def check_accelerate(model, calls, path):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "part of an accelerated model")
-        # Dynamo knows only the strides of torch's fake kernels. Some real ones, and attention's fast path, give others.
-        layouts = not uses(model, "roll", "channel_shuffle", "multihead")
-        assert_same(armops.accelerate(copy.deepcopy(model)), model, calls, layouts=layouts)
+def check_accelerate(model, calls):
+    """Twice over, since a method's first call is watched more closely, and a second size has a program of its own."""
+    # Attention's fast path, which steps aside while calls are recorded, gives other strides.
+    assert_same(armops.accelerate(copy.deepcopy(model)), model, calls * 2, layouts=not uses(model, "multihead"))
 
 
 # Tracing takes most of the time, so each model gets one of these.
 CHECKS = [check_optimize, check_fixed_size, check_precision, check_quantize, check_optimize]
-CHECKS += [check_dynamic, check_optimize, check_backend, check_accelerate, check_fixed_size]
+CHECKS += [check_dynamic, check_optimize, check_backend, check_optimize, check_fixed_size]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -201,3 +198,10 @@ def test_random_model(seed, tmp_path):
     model, calls = draw_case(seed)
     assert_same(armops.convert(copy.deepcopy(model)), model, calls)
     CHECKS[seed % len(CHECKS)](model, calls, tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.usefixtures("either_pace")
+@torch.no_grad()
+def test_accelerated_random_model(seed):
+    check_accelerate(*draw_case(seed))

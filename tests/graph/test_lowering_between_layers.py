@@ -100,16 +100,14 @@ def test_the_compile_backend_agrees(name):
         assert_matches(compiled, model, torch.randn(shape))
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "upsampling" else pytest.param(name, marks=pytest.mark.slow) for name in COVERED]
-)
+@pytest.mark.parametrize("name", COVERED)
+@pytest.mark.usefixtures("at_first_sight")
 def test_accelerate_agrees(name):
     model = after_a_layer(COVERED[name])
     fast = armops.accelerate(copy.deepcopy(model))
     for shape in [(2, 3, 10, 12), (3, 3, 14, 18)]:
         assert_matches(fast, model, x := torch.randn(shape))
-        if name != "padding":  # torch takes circular padding apart.
-            assert in_torch(fast, x) == {}
+        assert in_torch(fast, x) == {}
 
 
 def test_a_saved_model_gives_the_same(tmp_path):

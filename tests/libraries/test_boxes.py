@@ -7,6 +7,8 @@ from torchvision.ops import nms
 
 import torch_armops as armops
 
+pytestmark = pytest.mark.usefixtures("at_first_sight")
+
 
 class Filter(nn.Module):
     def forward(self, boxes, scores, threshold):

@@ -1,10 +1,15 @@
 """A module prepares its weights once, and again whenever they change."""
 
 import copy
+import ctypes
 import io
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from checks import assert_close, assert_equal
 from operands import random
@@ -13,6 +18,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 import torch_armops as armops
+from torch_armops._ops import changes
 
 LAYERS = {
     "winograd": (lambda: armops.nn.Conv2d(24, 32, 3, algorithm="winograd"), (1, 24, 10, 10)),
@@ -51,6 +57,10 @@ CHANGES = {
     "in place": lambda layer: layer.weight.mul_(2),
     "one element": lambda layer: layer.weight.view(-1)[37].add_(5),
     "one element, detached": lambda layer: layer.weight.detach().view(-1)[37].add_(5),
+    "one element through data": lambda layer: layer.weight.data.view(-1)[37].add_(5),
+    "one element through NumPy": lambda layer: layer.weight.detach().numpy().put(37, 5),
+    "one element through DLPack": lambda layer: torch.from_dlpack(layer.weight.detach()).view(-1)[37].add_(5),
+    "one element through a pointer": lambda layer: ctypes.memmove(layer.weight.data_ptr() + 148, b"\0\0\xa0\x40", 4),
     "data.copy_": lambda layer: layer.weight.data.copy_(torch.randn_like(layer.weight)),
     "data.neg_": lambda layer: layer.weight.data.neg_(),
     "data =": lambda layer: setattr(layer.weight, "data", torch.randn_like(layer.weight)),
@@ -87,11 +97,95 @@ def test_unchanged_weights_are_prepared_once(used):
     assert [preparations(layer, input) for _ in range(3)] == [1, 0, 0]
 
 
-def test_prepare_mends_a_write_behind_autograds_back(used):
+def test_prepare_keeps_the_answer(used):
     layer, input = used
-    layer.weight.data.view(-1)[37] = 5
     layer.prepare()
     assert_like_stock(layer, input)
+
+
+def from_numpy(layer, _):
+    array = layer.weight.detach().numpy().copy()
+    layer.weight.data = torch.from_numpy(array)
+    return array
+
+
+def in_a_mapped_array(layer, folder):
+    np.save(folder / "weight.npy", layer.weight.detach().numpy())
+    array = np.load(folder / "weight.npy", mmap_mode="c")
+    layer.weight.data = torch.from_numpy(array)
+    return array
+
+
+ARRAYS = {
+    "numpy": lambda layer, _: layer.weight.detach().numpy(),
+    "DLPack": lambda layer, _: np.from_dlpack(layer.weight.detach()),
+    "from_numpy": from_numpy,
+    "mapped": in_a_mapped_array,
+    "shared": lambda layer, _: np.ctypeslib.as_array(
+        (ctypes.c_float * layer.weight.numel()).from_address(layer.share_memory().weight.data_ptr())
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+def test_an_array_that_was_taken_earlier_may_write_at_any_time(used, kind, tmp_path):
+    layer, input = used
+    array = ARRAYS[kind](layer, tmp_path)
+    for place in (37, 38):
+        layer(input)
+        assert preparations(layer, input) == 0
+        ctypes.c_float.from_address(array.ctypes.data + 4 * place).value = 5
+        assert layer.weight.view(-1)[place] == 5
+        assert_like_stock(layer, input)
+
+
+def test_reading_a_weight_prepares_nothing(used):
+    layer, input = used
+    kept = layer.state_dict(), copy.deepcopy(layer), layer.weight.sum(), layer.weight.T
+    assert preparations(layer, input) == 0
+    layer.weight.mul_(2)
+    layer(input)
+    assert changes.watch(layer.weight)[0] is layer.weight, f"it is compared in full because of {len(kept)} readers"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's mappings")
+def test_a_mapped_checkpoint_needs_no_comparing(used, tmp_path):
+    layer, input = used
+    safetensors.torch.save_file(layer.state_dict(), tmp_path / "layer.safetensors")
+    layer.load_state_dict(safetensors.torch.load_file(tmp_path / "layer.safetensors"), assign=True)
+    assert_like_stock(layer, input)
+    assert changes.watch(layer.weight)[0] is layer.weight
+
+
+def test_layers_that_share_a_weight_each_notice(used):
+    layer, input = used
+    other = copy.copy(layer)
+    fast = armops.accelerate(nn.Sequential(copy.copy(layer)))
+    for place in range(3):
+        layer.weight.data.view(-1)[place] = 5
+        for each in (layer, other, fast):
+            assert_close(each(input), stock_result(layer, input))
+
+
+def test_threads_prepare_and_read_one_weight_at_once(used):
+    layer, input = used
+    for _ in range(20):
+        layer.weight.data.view(-1)[37] += 1
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(torch.no_grad()(layer), [input] * 8))
+        for result in results:
+            assert_close(result, stock_result(layer, input))
+
+
+def test_a_fused_step_that_changes_one_row():
+    for make in (armops.convert, armops.accelerate, lambda model: torch.compile(model, backend="armops")):
+        stock, x = nn.Sequential(nn.Linear(256, 1000)).eval(), torch.randn(1, 256)
+        model, (weight, bias) = make(stock), stock.parameters()
+        with torch.no_grad():
+            model(x)
+            weight.grad = torch.zeros_like(weight).index_fill_(0, torch.tensor(7), 1)
+            torch.optim.Adam([weight], lr=0.1, fused=True).step()
+            assert_close(model(x), torch.nn.functional.linear(x.double(), weight.double(), bias.double()))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

@@ -154,3 +154,11 @@ def test_max_pool_can_be_scripted(jit):
 
 def test_linear_can_skip_its_initialisation():
     assert torch.nn.utils.skip_init(armops.nn.Linear, 3, 4).weight.shape == (4, 3)
+
+
+@pytest.mark.parametrize("name", sorted({*armops.nn.__all__} - {"MaxPool2d", "RNN", "GRU", "LSTM"}))  # As torch's.
+def test_skip_init(name):
+    arguments = (3, 8, 3) if name.startswith("Conv") else (3, 8)
+    ours, stock = (torch.nn.utils.skip_init(getattr(source, name), *arguments) for source in (armops.nn, torch.nn))
+    assert [x.shape for x in ours.parameters()] == [x.shape for x in stock.parameters()]
+    assert type(ours) is getattr(armops.nn, name) and all(x.is_cpu for x in ours.parameters())

@@ -1,4 +1,5 @@
 import inspect
+import itertools
 from typing import TypeVar
 
 import torch
@@ -9,8 +10,7 @@ from .. import _torch
 from .._runtime.frozen import FrozenModule
 from ..nn import _stand_ins
 from ..nn._convert import convert
-from .accelerated.captures import Captures, has_weights
-from .accelerated.entries import Entry
+from . import entries
 from .arguments import require_module, require_precision
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -21,8 +21,8 @@ def accelerate(
 ) -> Model:
     """Makes the calls of `model` that need no gradient run fused on our kernels, in place, and returns `model`.
 
-    It keeps its class, methods, hooks and state_dict, and still trains. Its first call takes some seconds, and so does
-    the first at a second size. `algorithm="direct"` rules Winograd out. `restore` undoes it.
+    It keeps its class, methods, hooks and state_dict, and still trains. Its Python runs on every call, and only
+    its tensor work is deferred. `algorithm="direct"` rules Winograd out. `restore` undoes it.
     `precision="float16"` or `"bfloat16"` gives those calls 16-bit weights, and 16-bit arithmetic on CPUs that have it.
     """
     require_module(model)
@@ -30,24 +30,29 @@ def accelerate(
     if isinstance(model, FrozenModule):
         raise TypeError("model is frozen, so it already runs fused; pass the original model")
     if isinstance(model, torch.jit.ScriptModule) or _torch.is_compiled(model):
-        raise TypeError("model is compiled or a TorchScript module, which cannot be captured; pass the original model")
+        raise TypeError(
+            "model is compiled or a TorchScript module, whose calls cannot be recorded; pass the original model"
+        )
     convert(model, bool(fast_math), algorithm)
     _stand_ins.remove_stand_ins(model)
-    captures = Captures(bool(fast_math), algorithm, precision)
+    settings = {"fast_math": bool(fast_math), "algorithm": algorithm, "precision": precision}
     for module in model.modules():
-        if module is model or _is_worth_capturing(module):
-            for name in _entry_names(module):
-                _stand_ins.install(Entry(module, name, captures))
+        if module is model or _is_worth_recording(module):
+            entries.install(module, _entry_names(module), settings)
     return model
 
 
-def _is_worth_capturing(module: nn.Module) -> bool:
-    """A lone layer has nothing to fuse, but one that is not converted reaches our kernels only by a capture."""
-    if isinstance(module, (torch.jit.ScriptModule, parametrize.ParametrizationList)) or _torch.is_compiled(module):
+def _has_weights(module: nn.Module) -> bool:
+    return any(True for _ in itertools.chain(module.parameters(), module.buffers()))
+
+
+def _is_worth_recording(module: nn.Module) -> bool:
+    """A lone layer has nothing to fuse, but one that is not converted reaches our kernels only when it is recorded."""
+    if isinstance(
+        module, (FrozenModule, torch.jit.ScriptModule, parametrize.ParametrizationList)
+    ) or _torch.is_compiled(module):
         return False
-    if any(has_weights(child) for name, child in module.named_children() if name != "parametrizations"):
-        return True
-    if type(module) is nn.Conv1d:
+    if any(_has_weights(child) for name, child in module.named_children() if name != "parametrizations"):
         return True
     is_stock = type(module).forward.__module__.partition(".")[0] in ("torch", "torch_armops")
     weights = [weight for weight in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(weight)]

@@ -1,6 +1,8 @@
 """Where a model's time goes, a row a layer."""
 
+import collections
 import contextlib
+import copy
 import dataclasses
 import time
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from .. import _torch
 from .. import nn as our_nn
@@ -27,8 +30,8 @@ from ..nn._convert import has_own_forward, is_ours, stock_class_of
 from ..nn._pool import why_torch_pools
 from ..nn._recurrent import Recurrent, why_torch_recurs
 from ..nn._route import why_torch
-from .accelerated.report import Uncaptured, is_accelerated, run_accelerated
 from .arguments import as_call, require_module
+from .flushes import Remark, is_accelerated, run_accelerated
 
 _RUNS = 4  # The first also prepares weights and warms caches; each row keeps its best time.
 
@@ -63,9 +66,50 @@ class Explanation(list[Row]):
             why = row.reason or (row.tuning and f"tuned: {row.tuning}")
             table.append((row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", why))
         table.append(("total", *[""] * 6, f"{sum(row.seconds for row in self) * 1e3:.3f}", "", ""))
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        aligns = [">" if title in ("ms", "share") else "<" for title in titles]
-        return "\n".join("  ".join(map("{:{}{}}".format, line, aligns, widths)).rstrip() for line in table)
+        return _as_text(table)
+
+    def summary(self) -> "Summary":
+        """A row for each operator, and for each reason that torch keeps it, with the slowest first."""
+        groups: dict[tuple[str, bool, str], list[Row]] = collections.defaultdict(list)
+        for row in self:
+            groups[row.operator or row.name, row.algorithm != "torch", row.reason].append(row)
+        totals = [
+            Total(
+                operator, len(rows), sum(row.seconds for row in rows), sum(row.share for row in rows), is_ours, reason
+            )
+            for (operator, is_ours, reason), rows in groups.items()
+        ]
+        return Summary(sorted(totals, key=lambda total: -total.seconds))
+
+
+@dataclasses.dataclass
+class Total:
+    """All rows of one operator that ran in the same way."""
+
+    operator: str
+    count: int
+    seconds: float
+    share: float
+    is_ours: bool
+    reason: str
+
+
+class Summary(list[Total]):
+    """Prints as a table."""
+
+    def __repr__(self) -> str:
+        table: list[tuple[str, ...]] = [("operator", "count", "ms", "share", "runs on", "reason")]
+        for total in self:
+            times = f"{total.seconds * 1e3:.3f}", f"{total.share:.1%}"
+            table.append((total.operator, str(total.count), *times, "ours" if total.is_ours else "torch", total.reason))
+        return _as_text(table)
+
+
+def _as_text(table: list[tuple[str, ...]]) -> str:
+    """Its first row has the titles."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    aligns = [">" if title in ("count", "ms", "share") else "<" for title in table[0]]
+    return "\n".join("  ".join(map("{:{}{}}".format, line, aligns, widths)).rstrip() for line in table)
 
 
 def explain(model: nn.Module, example_inputs: Any) -> Explanation:
@@ -80,7 +124,7 @@ def explain(model: nn.Module, example_inputs: Any) -> Explanation:
     runs = []
     with torch.no_grad(), _in_eval_mode(model):
         for _ in range(_RUNS):
-            args, kwargs = pytree.tree_map_only(Tensor, torch.clone, call)  # A model may write to its input.
+            args, kwargs = _copied(call, model)
             runs.append(_run_module(model, args, kwargs))
     rows = Explanation(runs[-1])
     for run in runs:
@@ -91,6 +135,26 @@ def explain(model: nn.Module, example_inputs: Any) -> Explanation:
     for row in rows:
         row.share = row.seconds / total if total else 0.0
     return rows
+
+
+def _copied(call: Any, model: nn.Module) -> Any:
+    """A model may write to its input, or extend a cache."""
+    memo: dict[int, Any] = {id(module): module for module in model.modules()}
+
+    class CopiesTensors(TorchFunctionMode):
+        """`deepcopy` refuses a tensor that has a history."""
+
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return args[0].detach().clone() if function is Tensor.__deepcopy__ else function(*args, **kwargs or {})
+
+    def copied(argument: Any) -> Any:
+        try:
+            return copy.deepcopy(argument, memo)
+        except TypeError:  # It holds such as a lock or a file.
+            return argument
+
+    with CopiesTensors():
+        return pytree.tree_map(copied, call)
 
 
 @contextlib.contextmanager
@@ -220,7 +284,7 @@ def _run_module(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
     if is_accelerated(model):
         return [
             Row(part.name, "", (), None, seconds=part.seconds, reason=part.reason)
-            if isinstance(part, Uncaptured)
+            if isinstance(part, Remark)
             else row_of(part)
             for part in run_accelerated(model, args, kwargs)
         ]

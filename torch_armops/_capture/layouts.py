@@ -9,6 +9,7 @@ from torch.fx import Graph, Interpreter, Node
 
 from .. import _torch
 from .._ops.schema import Operator
+from .._ops.strides import order_of
 from .nodes import aten, calls, emit, example_size, find, first_input, is_view, value
 
 REAL_ORDER = "armops_real_order"
@@ -58,8 +59,7 @@ def sees_strides(node: Node) -> bool:
 def memory_order(tensor: Tensor) -> list[int]:
     """The dimensions from outermost to innermost. Reads the examples of symbolic sizes, and adds no guard."""
     sizes, strides = [[example_size(n) for n in numbers] for numbers in (tensor.shape, tensor.stride())]
-    # Of two dimensions with one stride, the outer is the longer.
-    return sorted(range(tensor.dim()), key=lambda dim: (-strides[dim], sizes[dim] == 1))
+    return list(order_of(sizes, strides))
 
 
 class Runner(Interpreter):

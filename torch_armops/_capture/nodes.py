@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .. import _torch
 from .._ops.schema import Arguments, Operator, bind
@@ -18,6 +17,7 @@ aten = torch.ops.aten
 
 # Keys of Node.meta.
 SOURCE = "armops_source"  # On a placeholder that holds a parameter or buffer: its name.
+PINNED = "armops_pinned"  # On an output whose results already have the layouts that they need.
 _CONSTANT = "armops_constant"
 _NOTE = "armops_note"
 
@@ -79,6 +79,15 @@ def is_float_image(node: Node) -> bool:
     return bool(image.dim() == 4 and image.dtype == torch.float32 and image.device.type == "cpu")
 
 
+def statically_known_true(condition: bool | torch.SymBool) -> bool:
+    """torch's function, whose module imports SymPy, which takes longer than a recording's whole rewrite."""
+    return condition if isinstance(condition, bool) else _torch.symbolic_shapes().statically_known_true(condition)
+
+
+def guard_or_false(condition: bool | torch.SymBool) -> bool:
+    return condition if isinstance(condition, bool) else _torch.symbolic_shapes().guard_or_false(condition)
+
+
 def same_shape_and_type(a: Node, b: Node) -> bool:
     """A symbolic answer becomes one of the graph's guards."""
     x, y = value(a), value(b)
@@ -89,8 +98,8 @@ def same_shape_and_type(a: Node, b: Node) -> bool:
 
 def example_size(size: int | torch.SymInt) -> int:
     """What a symbolic size was while tracing, read without adding a guard. One that depends on data counts as 8."""
-    if isinstance(size, int):
-        return size
+    if not isinstance(size, torch.SymInt):
+        return getattr(size, "example", size)  # A recording's variables have one.
     example = _torch.example_of(size)
     return 8 if example is None else int(example)
 
@@ -138,6 +147,8 @@ def emit(before: Node, target: Callable[..., Any], *args: Any, like: Node | None
     node.meta[_NOTE] = Note(note(before).name)
     if like is not None:
         node.meta["val"] = value(like)
+    elif hasattr(before.graph, "value_of_call"):  # Its front end has values of its own.
+        node.meta["val"] = before.graph.value_of_call(target, torch.fx.map_arg(args, value))
     else:
         fakes = torch.fx.map_arg(args, value)
         with _torch.fake_mode_of(fakes) or contextlib.nullcontext():

@@ -1,33 +1,41 @@
-"""Prepared forms of live weights, and the one check that notices when the weights have changed.
+"""Prepared forms of live weights.
 
-Forms hang on the weight's storage and die with it. Modules hold nothing, so they copy and pickle as torch's do.
+Forms hang on the state of a weight's values, and die with it. Modules hold nothing, so they copy and pickle as torch's
+do.
 """
 
-import weakref
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
-from .. import _torch
-from .._native import extension
+from .changes import State, place_of, watch
 
 MAX_FORMS = 2
 _MAX_FOLDS = 8  # Detection heads share one weight between several batch norms and image sizes.
+_MAX_VIEWS = 64
 _MAX_REMEMBERED_CALLS = 16
+_serials = itertools.count()
+
+
+class _Fold(NamedTuple):
+    dependencies: tuple[int, ...]
+    value: Any
+    is_provisional: bool
 
 
 class Forms:
     """What has been prepared from one state of one weight.
 
-    Threads share it without a lock: `_prepared` is replaced whole, and a race only prepares twice.
+    Threads share it without a lock: its tables are replaced whole, and a race only prepares twice.
     """
 
-    def __init__(self, state: Hashable) -> None:
-        self.state = state
+    def __init__(self, state: State | None = None) -> None:
+        self.state, self.serial = state or State(0), next(_serials)
         self.calls: dict[Hashable, Any] = {}  # The operator arguments of recent calls, to skip planning.
         self._prepared: dict[Hashable, Tensor] = {}
-        self._folded: dict[Hashable, tuple[Hashable, Any]] = {}
+        self._folded: dict[Hashable, _Fold] = {}
 
     def get(self, form: Hashable, prepare: Callable[[], Tensor]) -> Tensor:
         prepared = self._prepared.get(form)
@@ -37,14 +45,22 @@ class Forms:
             self.calls = {}  # They may hold the form that was dropped.
         return prepared
 
-    def folded(self, recipe: Hashable, dependencies: Sequence[Tensor], prepare: Callable[[], Any]) -> Any:
-        """Something prepared from the weight and from other tensors, such as a batch norm's, that may change too."""
-        key, state = (recipe, *map(Tensor.data_ptr, dependencies)), tuple(map(state_of, dependencies))
-        entry = self._folded.get(key)
-        if entry is None or entry[0] != state:
-            entry = state, prepare()
-            self._folded = dict(list((self._folded | {key: entry}).items())[-_MAX_FOLDS:])
-        return entry[1]
+    def folded(
+        self, recipe: Hashable, dependencies: Sequence["Forms"], prepare: Callable[[], Any], is_provisional: bool
+    ) -> Any:
+        """Something prepared from the weight and from other tensors, such as a batch norm's, that may change too.
+
+        What is provisional serves until the layer is fused, and is dropped when something else is asked for.
+        """
+        key = (recipe, *[each.state.address for each in dependencies])
+        serials = tuple(each.serial for each in dependencies)
+        fold = self._folded.get(key)
+        if fold is None or fold.dependencies != serials:
+            fold = _Fold(serials, prepare(), is_provisional)
+        kept = {name: each for name, each in self._folded.items() if is_provisional or not each.is_provisional}
+        kept[key] = fold._replace(is_provisional=fold.is_provisional and is_provisional)
+        self._folded = dict(list(kept.items())[-_MAX_FOLDS:])
+        return fold.value
 
     def remember(self, call: Hashable, arguments: Any) -> None:
         if len(self.calls) >= _MAX_REMEMBERED_CALLS:
@@ -52,32 +68,13 @@ class Forms:
         self.calls[call] = arguments
 
 
-_by_storage: weakref.WeakKeyDictionary[UntypedStorage, dict[int, Forms]] = weakref.WeakKeyDictionary()
-refreshes = 0  # Counts the calls of `forget`, for those who hold forms between calls.
-
-
-def state_of(tensor: Tensor) -> Hashable:
-    """Changes when the values do. The version counter misses writes through `.data`; sampling catches those."""
-    address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
-    version = _torch.version_of(tensor)
-    return version, extension.fingerprint(address, tensor.element_size(), shape, strides), shape, strides, tensor.dtype
-
-
 def forms_of(weight: Tensor) -> Forms:
     """The forms of `weight`: emptied if it has changed."""
-    storage = weight.untyped_storage()
-    views = _by_storage.get(storage)
-    if views is None:
-        views = _by_storage[storage] = {}
-    state = state_of(weight)
-    offset = weight.storage_offset()
-    forms = views.get(offset)  # type: ignore[arg-type]
-    if forms is None or forms.state != state:
-        forms = views[offset] = Forms(state)  # type: ignore[index]
+    watched, state = watch(weight)
+    place = place_of(watched)
+    forms: Forms | None = state.forms.get(place)
+    if forms is None:
+        if len(state.forms) >= _MAX_VIEWS:
+            state.forms = {}
+        forms = state.forms[place] = Forms(state)
     return forms
-
-
-def forget(weight: Tensor) -> None:
-    global refreshes
-    refreshes += 1
-    _by_storage.pop(weight.untyped_storage(), None)

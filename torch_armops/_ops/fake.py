@@ -12,6 +12,7 @@ from .convolution import Convolution
 from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, output_size
 from .planning import NativePlan, plan_for_typical_sizes, plan_if_sizes_known
 from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
+from .strides import suggest_memory_format
 
 Rule = Callable[[Operator, Arguments, NativePlan | None], Tensor]
 ShapeRule = Callable[[Arguments], tuple[Sequence[int], torch.dtype]]
@@ -94,7 +95,7 @@ def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tenso
         channels_last = plan.channels_last
     elif layer.layout == LIKE_INPUT:
         operands = [call[name] for name in ("input", "weight") if name in call]
-        channels_last = torch.channels_last in map(_torch.suggest_memory_format, operands)
+        channels_last = torch.channels_last in map(suggest_memory_format, operands)
     else:
         channels_last = layer.layout == CHANNELS_LAST
     dtype = torch.float32 if call.get("float_output") else input.dtype

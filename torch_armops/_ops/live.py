@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import _torch
 from .cache import Forms, forms_of
 from .encoding import CHANNELS_LAST, DTYPE_CODES, LIKE_INPUT, Layer, matrix_form
 from .planning import plan_layer
 from .schema import arm, library
+from .strides import suggest_memory_format
 
 _conv2d_prepared = arm._conv2d_prepared.default
 _gemm_prepared = arm._gemm_prepared.default
@@ -20,7 +20,7 @@ _gemm_prepared = arm._gemm_prepared.default
 
 def _with_weight_layout(layer: Layer, weight: Tensor) -> Layer:
     """A channels-last weight makes the output channels-last, which its prepared form no longer shows."""
-    if layer.layout == LIKE_INPUT and _torch.suggest_memory_format(weight) == torch.channels_last:
+    if layer.layout == LIKE_INPUT and suggest_memory_format(weight) == torch.channels_last:
         return layer._replace(layout=CHANNELS_LAST)
     return layer
 

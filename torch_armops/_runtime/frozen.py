@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from .. import _torch
+from .._native import extension
+from ..nn._route import is_recorded
 from . import forks
 from .acceptance import require_separate
 from .attributes import Attributes
@@ -97,6 +99,9 @@ class FrozenModule(nn.Module):
             self.register_buffer(name, tensor)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if is_recorded():  # By an accelerated model that holds this one.
+            with extension.current_recording().paused("a frozen module is called"):
+                return self.forward(*args, **kwargs)
         if not (_is_dynamo_compiling() or kwargs or _torch.any_autocast_enabled() or _torch.takes_tangents()):
             program = self._programs.recent.get(_signature(args))
             if program is not None and program.acceptance.takes_identities(args):

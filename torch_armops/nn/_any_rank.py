@@ -68,6 +68,9 @@ def _run(
 ) -> Tensor | None:
     """None if torch must run this call."""
     plain = _route.is_plain_inference(input, weight, bias)
+    if not plain and (recording := _route.recording_that_would_override(module)):
+        with recording.paused(_route.OWN_OPTIONS):
+            return _run(module, input, weight, bias, output_padding)
     if not (plain or _route.is_other_inference(input, weight, bias)) or why_torch_keeps(module, weight):
         return None
     batch, settings = _operands(module, input, weight, output_padding)
@@ -78,7 +81,7 @@ def _run(
         output = arm._convolution_live(batch, weight.detach(), bias, *settings)
     else:
         # A computed weight, such as a parametrisation's, is new on every call.
-        forms = cache.forms_of(weight) if type(weight) is Parameter else cache.Forms(None)
+        forms = cache.forms_of(weight) if type(weight) is Parameter else cache.Forms()
         output = live_convolution.convolve(forms, batch, weight, bias, settings)
     return output if input.dim() == weight.dim() else output.squeeze(0)
 

@@ -32,9 +32,12 @@ class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         plain = _route.is_plain_inference(input, weight, bias)
-        is_rewritten = not plain and _route.is_rewritten() and not (self.fast_math or self.algorithm)
-        if is_rewritten or (not plain and _route.why_torch(input, weight)):
-            output: Tensor = super()._conv_forward(input, weight, bias)
+        output: Tensor
+        if not plain and (recording := _route.recording_that_would_override(self)):
+            with recording.paused(_route.OWN_OPTIONS):
+                return self._conv_forward(input, weight, bias)
+        if not plain and (_route.is_recorded() or _route.why_torch(input, weight)):
+            output = super()._conv_forward(input, weight, bias)
             return output
         padding: Padding = self.padding
         if self.padding_mode != "zeros":

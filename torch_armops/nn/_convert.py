@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from .._ops import cache
+from .._ops import changes
 from .._ops.encoding import require_model_algorithm
 from ._any_rank import Conv1d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._conv import Conv2d
@@ -122,7 +122,7 @@ def _restore_class(module: nn.Module) -> None:
     module.__class__ = type(current.__name__, (stock,), dict(vars(current))) if is_parametrized else stock
     for name, weight in module._parameters.items():
         if name.startswith("weight") and type(weight) is nn.Parameter and weight.layout == torch.strided:
-            cache.forget(weight)
+            changes.forget(weight)
 
 
 def _stock(kind: type) -> type | None:

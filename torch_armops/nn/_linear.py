@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._ops import cache, live
+from .._ops import cache, changes, live
 from .._ops.autocast import lowered
 from .._ops.schema import arm
 from . import _route
@@ -36,9 +36,9 @@ class Linear(torch.nn.Linear):
         return super().extra_repr() + (", fast_math=True" if self.fast_math else "")
 
     def prepare(self) -> None:
-        """Refreshes the prepared weights. Needed only after writing a few elements through `.data`."""
+        """Prepares the weight now, so that the first call need not."""
         weight = self.weight
-        cache.forget(weight)
+        changes.forget(weight)
         if type(weight) is torch.nn.Parameter and not _route.why_torch(weight, weight):
             live.prepared_linear(cache.forms_of(weight), weight.dtype, weight, None, bool(self.fast_math))
 
@@ -53,9 +53,7 @@ class Linear(torch.nn.Linear):
         if _route.is_plain_inference(input, weight, bias):
             return live.linear_live(input, weight, bias, self.fast_math)
         fast_math = bool(self.fast_math)
-        if (_route.is_rewritten() and not (fast_math and weight.dtype == torch.float16)) or _route.why_torch(
-            input, weight
-        ):
+        if _route.is_recorded() or _route.why_torch(input, weight):
             return F.linear(input, weight, bias)
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):

@@ -6,21 +6,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import _torch
 from .._ops.encoding import POOL_MAX, pair
 from .._ops.schema import arm
+from .._ops.strides import suggest_memory_format
 from . import _route
 
 
 def why_torch_pools(module: torch.nn.MaxPool2d, input: Tensor) -> str:
     """The reason that torch runs this call, or else an empty string."""
+    if _route.is_recorded():
+        return "the call is recorded"
     if module.return_indices:
         return "its indices are used"
     if not _route.is_other_inference(input, input, None):
         return _route.why_torch(input, input) or "the call is traced, or records gradients"
     if input.dim() != 4 or not input.numel():
         return "the input is not a batch of images"
-    return "torch is as fast on channels-last" if _torch.suggest_memory_format(input) == torch.channels_last else ""
+    return "torch is as fast on channels-last" if suggest_memory_format(input) == torch.channels_last else ""
 
 
 def _pool(module: torch.nn.MaxPool2d, input: Tensor) -> Tensor:

@@ -1,27 +1,16 @@
 """Decides which path a module's call takes."""
 
-import threading
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
 from .. import _torch
+from .._native import extension
 from .._ops.encoding import FLOAT_TYPES
 
-_is_compiling = torch.compiler.is_dynamo_compiling
-
-
-class _Capture(threading.local):
-    is_accelerating = False
-
-
-capture = _Capture()
-
-
-@_torch.run_while_tracing
-def _is_accelerating() -> bool:
-    return capture.is_accelerating
+_is_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
 
 
 @_torch.run_while_tracing
@@ -30,9 +19,21 @@ def _is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def is_rewritten() -> bool:
-    """Whether `accelerate` is capturing the call. Its rewrite takes torch's layers, which trace in half the time."""
-    return _is_compiling() and _is_accelerating()
+def is_recorded() -> bool:
+    """Whether `accelerate` is recording the call. It records torch's layers, and runs them on our kernels itself."""
+    return not _is_compiling() and _current_recording() is not None
+
+
+def recording_that_would_override(layer: Any) -> Any:
+    """The recording in progress, if the convolution has other options than its model."""
+    recording = None if _is_compiling() else _current_recording()
+    if recording is None:
+        return None
+    target = recording.recorder.target
+    return recording if layer.algorithm not in (None, target.algorithm) or target.fast_math > layer.fast_math else None
+
+
+OWN_OPTIONS = "a layer has options of its own"
 
 
 def _wants_gradient(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
@@ -46,6 +47,7 @@ def is_plain_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
     return (
         not _is_compiling()
         and type(input) is Tensor
+        and _current_recording() is None
         and type(weight) is Parameter
         and input.dtype is weight.dtype
         and input.dtype in FLOAT_TYPES
@@ -76,7 +78,7 @@ def can_reuse_prepared(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
 
 def is_other_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Inference that is not plain, but leaves no trace to keep: autocast, a computed weight or `torch.compile`."""
-    if is_rewritten() or why_torch(input, weight) or _wants_gradient(input, weight, bias) or _torch.transforms_active():
+    if is_recorded() or why_torch(input, weight) or _wants_gradient(input, weight, bias) or _torch.transforms_active():
         return False
     if input.dtype != weight.dtype and not torch.is_autocast_enabled("cpu"):
         return False
@@ -101,6 +103,8 @@ def why_torch(input: Tensor, weight: Tensor) -> str | None:
             return f"{type(tensor).__name__} has its own kernels"
     if not _is_compiling() and (_torch.jit_is_tracing() or _torch.dispatch_modes()) and torch.onnx.is_in_onnx_export():
         return "ONNX has no such operator"
+    if not _is_compiling() and _torch.dispatch_modes() and _torch.counts_flops():
+        return "FlopCounterMode knows only torch's operators"
     if _torch.takes_tangents():
         return "forward-mode derivatives are being taken"
     if _torch.transforms_active() and (_is_compiling() or not _torch.only_vmap_active()):

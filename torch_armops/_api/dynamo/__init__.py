@@ -1,9 +1,7 @@
-"""What `accelerate` and the compile backend do with a graph that Dynamo has captured.
+"""What the compile backend does with a graph that Dynamo has captured.
 
 operators.py  puts our public operators into Dynamo's own graph
 graphs.py     rewrites the functional graph, and runs it on our runtime
-constants.py  computes what the rewrite folds and prepares from the weights
-watch.py      notices that weights have changed
 inductor.py   compiles the work that is left to torch, for the compile backend
 whole.py      has Inductor compile all of a rewritten graph that our runtime cannot take
 """

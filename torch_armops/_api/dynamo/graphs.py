@@ -3,9 +3,9 @@
 import contextlib
 import copy
 import operator
-import threading
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,42 +13,23 @@ from torch.fx import GraphModule, Node
 
 from ... import _torch
 from ..._capture.nodes import SOURCE, value
+from ..._ops import cache
 from ..._rewrite.constants import Constants, needed_constants
 from ..._rewrite.encode import encode_body
 from ..._rewrite.lineage import sources_of
+from ..._rewrite.live_constants import Constant
 from ..._rewrite.lowering.layers import Target
 from ..._rewrite.passes.folding import UnfaithfulFoldError
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
 from ..._rewrite.precision.lower import lower_precision
-from ..._rewrite.precision.ranges import judge_weights
-from ..._runtime.runner import Bound, Function, Runner
+from ..._rewrite.precision.weights import judge_weights
+from ..._runtime.runner import Function, Runner
 from ..._runtime.steps import Buffer
-from .constants import Constant, is_the_models
 from .inductor import Inductor
-from .watch import Watch
 from .whole import WholeGraph
 
 _MAX_BINDINGS = 256
-
-
-class Call(NamedTuple):
-    """One call of a graph, as `explain` needs it."""
-
-    runner: Runner
-    bound: Bound
-    inputs: Sequence[Any]
-    layer_weights: dict[int, Tensor]  # For each step that is a layer, the weight that it was prepared from.
-    graph_break: str  # Why the graph ends where it does, unless that is the end of the method.
-
-
-class _Observer(threading.local):
-    """While `explain` runs, it sets this to a function that runs each graph and returns its results."""
-
-    run: Callable[[Call], list[Any]] | None = None
-
-
-observer = _Observer()
 
 
 class _Lowered:
@@ -59,18 +40,16 @@ class _Lowered:
         module: GraphModule,
         target: Target,
         evaluate: Callable[[Node], Tensor] | None,
-        keeps_all: bool,
         whole: bool,
         inductor: dict[str, Any] | None = None,
     ) -> None:
-        """Unless it `keeps_all` constants, it keeps only what our rewrite makes, and each call computes the model's."""
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
         fuse_graph(graph, Folder(evaluate))
         lower_graph(graph, target)
         lower_precision(graph, target, evaluate and judge_weights(evaluate))
         needed = needed_constants(graph)
-        computed = dict.fromkeys(x for x in needed if x.op != "placeholder" and (keeps_all or not is_the_models(x)))
+        computed = dict.fromkeys(x for x in needed if x.op != "placeholder")
         self.constants = {node.name: Constant(node, placeholders) for node in computed}
         # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
         wanted = {x for x in placeholders if SOURCE not in x.meta and x.users}
@@ -92,22 +71,15 @@ class _Lowered:
             buffers = {name: constant.current(args) for name, constant in self.constants.items()}
         return self.runner.bind(buffers)
 
-    def layer_weights(self, runner: Runner, args: Sequence[Any]) -> dict[int, Tensor]:
-        found = {}
-        for index, step in enumerate(runner.original.steps):
-            read = [self.constants[x.name] for x in (*step.args, *step.kwargs.values()) if isinstance(x, Buffer)]
-            if read and read[0].positions:
-                found[index] = args[read[0].positions[0]]
-        return found
 
+class _Binding:
+    """A graph with the constants that come from one set of weights, until one of those changes."""
 
-class _Binding(NamedTuple):
-    """A graph with the constants that come from one set of weights, in one state."""
+    def __init__(self, lowered: _Lowered, run: Function, forget: Callable[[], object]) -> None:
+        self.lowered, self.run, self._forget = lowered, run, forget
 
-    watch: Watch
-    state: Any
-    lowered: _Lowered
-    run: Function
+    def drop(self) -> None:
+        self._forget()
 
 
 class Graph:
@@ -117,7 +89,6 @@ class Graph:
         self,
         module: GraphModule,
         target: Target,
-        graph_break: str = "",
         frozen: bool = False,
         inductor: dict[str, Any] | None = None,
         whole: bool = False,
@@ -130,12 +101,10 @@ class Graph:
         for index in set(_torch.weight_positions()) - set(_torch.written_positions()):
             if _is_fixed(value(placeholders[index])):
                 placeholders[index].meta[SOURCE] = placeholders[index].name
-        self._target, self._graph_break, self._frozen, self._whole = target, graph_break, frozen, whole
-        # The check can miss a write to a few elements. What Inductor can compute again need not depend on it.
-        self._keeps_all = frozen or inductor is None
+        self._target, self._frozen, self._whole = target, frozen, whole
         self._original = copy_of(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
-        self._lowered = [_Lowered(module, target, None, self._keeps_all, whole, inductor)]
+        self._lowered = [_Lowered(module, target, None, whole, inductor)]
         self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
         self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
@@ -145,24 +114,21 @@ class Graph:
             with _torch.outside_tracing():
                 return self.run(*args)
         weights = self._pick_weights(args)
-        addresses = tuple(map(Tensor.data_ptr, weights))
-        binding = self._bindings.get(addresses)
-        if binding is None or (not self._frozen and binding.watch.state(weights) != binding.state):
-            binding = self._bind(args, addresses, binding)
-        lowered = binding.lowered
-        runner, run, inputs = lowered.runner, binding.run, lowered.pick_inputs(args)
-        if observer.run is not None and isinstance(runner, Runner) and isinstance(run, Bound):
-            return observer.run(Call(runner, run, inputs, lowered.layer_weights(runner, args), self._graph_break))
-        return run(*inputs)
+        # Frozen weights are known by their addresses, and others by the states of their values.
+        key = tuple(map(Tensor.data_ptr, weights) if self._frozen else [cache.forms_of(x).serial for x in weights])
+        binding = self._bindings.get(key) or self._bind(args, key)
+        return binding.run(*binding.lowered.pick_inputs(args))
 
-    def _bind(self, args: Sequence[Any], addresses: tuple[int, ...], stale: _Binding | None) -> _Binding:
-        weights = self._pick_weights(args)
-        # Another weight may take the address of one that is freed.
-        watch = stale.watch if stale else Watch(weights, lambda: self._bindings.pop(addresses, None))
-        state = watch.state(weights)
+    def _bind(self, args: Sequence[Any], key: tuple[int, ...]) -> _Binding:
         if len(self._bindings) > _MAX_BINDINGS:  # A buffer may be another view of one storage on each call.
             self._bindings.clear()
-        binding = self._bindings[addresses] = _Binding(watch, state, *self._faithful(args))
+        bindings = self._bindings
+        binding = bindings[key] = _Binding(*self._faithful(args), lambda: bindings.pop(key, None))
+        for weight in self._pick_weights(args):
+            if self._frozen:  # Another weight may take the address of one that is freed.
+                weakref.finalize(weight.untyped_storage(), binding.drop).atexit = False
+            else:
+                cache.forms_of(weight).state.dependents.add(binding)
         return binding
 
     def _faithful(self, args: Sequence[Any]) -> tuple[_Lowered, Function]:
@@ -179,7 +145,7 @@ class Graph:
         for node in placeholders:
             if node.meta.get(SOURCE) not in weights:  # Nothing would notice that a constant made from it was stale.
                 node.meta.pop(SOURCE, None)
-        lowered = _Lowered(module, self._target, Constants(weights).value, self._keeps_all, self._whole)
+        lowered = _Lowered(module, self._target, Constants(weights).value, self._whole)
         self._lowered = [self._lowered[0], lowered]
         return lowered, lowered.bind(args)
 

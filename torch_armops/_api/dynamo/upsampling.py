@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Graph
 
-from ... import _torch
 from ..._capture.nodes import find
 from ..._ops.schema import arm
+from ..._ops.strides import suggest_memory_format
 from ..._rewrite.lowering import resize
 
 _MODES = {"nearest": resize.NEAREST, "nearest-exact": resize.NEAREST_EXACT} | dict.fromkeys(
@@ -44,4 +44,4 @@ def _interpolate(
     if recompute_scale_factor:
         sizes, scales = [torch.sym_int(n * s) for n, s in zip(input.shape[2:], scales, strict=True)], [0.0] * rank
     output: Tensor = arm._resize(input, sizes, scales, resize.LINEAR_ALIGNED_CORNERS if align_corners else _MODES[mode])
-    return output.contiguous(memory_format=_torch.suggest_memory_format(input))
+    return output.contiguous(memory_format=suggest_memory_format(input))

@@ -4,9 +4,8 @@ import collections
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..._capture.nodes import arguments, aten, become, emit, find, is_constant, note, value
+from ..._capture.nodes import arguments, aten, become, emit, find, is_constant, note, statically_known_true, value
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from .coverage import MOVED_TYPES, why_not

@@ -6,9 +6,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..._capture.nodes import arguments, aten, become, calls, emit, is_constant, note, only_user, value
+from ..._capture.nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    is_constant,
+    note,
+    only_user,
+    statically_known_true,
+    value,
+)
 from ..._ops import activations
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by

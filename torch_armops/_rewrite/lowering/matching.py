@@ -6,9 +6,8 @@ from typing import Any
 
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..._capture.nodes import arguments, aten, calls, emit, first_input, note, replace, value
+from ..._capture.nodes import arguments, aten, calls, emit, first_input, note, replace, statically_known_true, value
 from ..._ops import activations
 from ..passes.activations import activation_of
 

@@ -6,9 +6,20 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..._capture.nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, value
+from ..._capture.nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_constant,
+    note,
+    statically_known_true,
+    value,
+)
 from ..._ops.encoding import FLOAT_TYPES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING, output_size
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm

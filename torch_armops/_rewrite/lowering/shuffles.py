@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._capture.nodes import (
     arguments,
@@ -18,6 +17,7 @@ from ..._capture.nodes import (
     is_constant,
     mark_variable,
     note,
+    statically_known_true,
     value,
 )
 from ..._ops.fake import shaped_by

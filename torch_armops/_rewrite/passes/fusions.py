@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._capture.nodes import (
     arguments,
@@ -28,6 +27,7 @@ from ..._capture.nodes import (
     only_user,
     replace,
     same_shape_and_type,
+    statically_known_true,
     value,
 )
 from ..._ops import activations

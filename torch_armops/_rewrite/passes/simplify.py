@@ -4,7 +4,6 @@ import operator
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._capture.nodes import (
     arguments,
@@ -15,6 +14,7 @@ from ..._capture.nodes import (
     find,
     first_input,
     replace,
+    statically_known_true,
     value,
 )
 from .activations import recognise_formulas

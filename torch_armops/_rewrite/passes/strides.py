@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 
 from ..._capture.layouts import REAL_ORDER, dense, memory_order, sees_strides, viewed_by
 from ..._capture.nodes import (
+    PINNED,
     aten,
     become,
     calls,
@@ -29,7 +30,7 @@ def pin_strides(graph: Graph) -> None:
     """Runs first, while the graph's strides are still eager's."""
     mark_constants(graph)
     pins: dict[Node, Node] = {}
-    for reader in filter(sees_strides, list(graph.nodes)):
+    for reader in [node for node in graph.nodes if sees_strides(node) and PINNED not in node.meta]:
         for tensor in reader.all_input_nodes:
             # Pinning what a view is taken from gets gaps and offsets right too.
             user, base = viewed_by(reader, tensor)

@@ -14,8 +14,8 @@ from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
 from ..lowering.layers import Target, prepared_matrix, prepared_planar
 from ..lowering.recurrent import prepared_in_16_bits
 from ..passes.folding import UnfaithfulFoldError
-from .ranges import why_not_weights
 from .steps import exposed_channels, reducible, weight_of
+from .weights import why_not_weights
 
 
 def rounded(weight: Tensor, bias: Tensor | None, channel_dim: int | None, dtype: torch.dtype) -> Tensor:

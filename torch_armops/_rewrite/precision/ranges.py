@@ -12,64 +12,19 @@ from ..._capture.layouts import Runner
 from ..._capture.nodes import arguments, calls, first_input
 from ..._capture.trace import Trace
 from ..._ops.schema import Arguments, arm
-from .steps import exposed_channels, key_of, reducible, weight_of
-
-# An eighth of the largest float16, which leaves room for other inputs and for partial sums.
-_LARGEST = 2.0**13
-# If the largest value is under this, most are so far among the subnormal numbers that they lose digits.
-_FAINTEST = 2.0**-11
-
-
-def _peak(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor, torch.inf)) if tensor.numel() else 0.0
-
-
-def _too_large(what: str, peak: float) -> str:
-    return "" if peak <= _LARGEST else f"float32: {what} reach {peak:.3g}, too large for float16"
-
-
-def _out_of_range(what: str, tensor: Tensor) -> str:
-    peak = _peak(tensor)
-    return (
-        f"float32: {what} reach only {peak:.3g}, too small for float16"
-        if 0 < peak < _FAINTEST
-        else _too_large(what, peak)
-    )
-
-
-def why_not_weights(weight: Tensor, bias: Tensor | None, channel_dim: int | None) -> str:
-    """The reason that a layer with them cannot be float16, if any. `channel_dim` is from `exposed_channels`."""
-    if reason := _out_of_range("its weights", weight) or (
-        "" if bias is None else _too_large("its biases", _peak(bias))
-    ):
-        return reason
-    if channel_dim is None:
-        return ""
-    peaks = weight.movedim(channel_dim, 0).flatten(1).abs().amax(1)
-    return _out_of_range("one output's weights", peaks[peaks > 0].min()) if peaks.any() else ""
-
-
-def judge_weights(evaluate: Callable[[Node], Tensor]) -> Callable[[Node], str]:
-    """The same for a step."""
-
-    def judge(node: Node) -> str:
-        weight, bias = weight_of(node)
-        if weight is None:
-            return ""
-        return why_not_weights(evaluate(weight), None if bias is None else evaluate(bias), exposed_channels(node))
-
-    return judge
+from .steps import key_of, reducible
+from .weights import judge_weights, peak_of, why_out_of_range, why_too_large
 
 
 def _why_not_attention(call: Arguments) -> str:
     # No sum of some of a product's terms exceeds the product of the two lengths.
-    query, key = (_peak(call[name].norm(dim=-1)) for name in ("query", "key"))
+    query, key = (peak_of(call[name].norm(dim=-1)) for name in ("query", "key"))
     return (
-        _out_of_range("its queries", call["query"])
-        or _out_of_range("its keys", call["key"])
-        or _out_of_range("its values", call["value"])
-        or _too_large("its scores", query * key)
-        or _too_large("its sums", 2 * _peak(call["value"]))
+        why_out_of_range("its queries", call["query"])
+        or why_out_of_range("its keys", call["key"])
+        or why_out_of_range("its values", call["value"])
+        or why_too_large("its scores", query * key)
+        or why_too_large("its sums", 2 * peak_of(call["value"]))
     )
 
 
@@ -78,8 +33,8 @@ def _why_not_recurrence(call: Arguments, output: Tensor, weight: Tensor) -> str:
     if call["hidden"] is not None:
         hidden = torch.cat([hidden, call["hidden"].flatten(0, 1)])
     # No sum of some of a product's terms exceeds the product of the two lengths.
-    sums = _peak(hidden.norm(dim=-1)) * _peak(weight.norm(dim=1))
-    return _out_of_range("its states", hidden) or _too_large("its sums", sums)
+    sums = peak_of(hidden.norm(dim=-1)) * peak_of(weight.norm(dim=1))
+    return why_out_of_range("its states", hidden) or why_too_large("its sums", sums)
 
 
 def _why_not_layer(operator: Any, call: Arguments, output: Tensor) -> str:
@@ -87,11 +42,11 @@ def _why_not_layer(operator: Any, call: Arguments, output: Tensor) -> str:
     # An activation could hide an overflow, or turn it into NaN.
     bare = {"activation": 0, "residual": None} | ({"slopes": None} if "slopes" in call else {})
     return (
-        _out_of_range("its inputs", input)
-        or (call.get("gate") is not None and _out_of_range("its gated inputs", input * call["gate"]))
-        or _out_of_range("its sums", operator(**call | bare))
-        or (call["residual"] is not None and _too_large("its residuals", _peak(call["residual"])))
-        or _out_of_range("its outputs", output)
+        why_out_of_range("its inputs", input)
+        or (call.get("gate") is not None and why_out_of_range("its gated inputs", input * call["gate"]))
+        or why_out_of_range("its sums", operator(**call | bare))
+        or (call["residual"] is not None and why_too_large("its residuals", peak_of(call["residual"])))
+        or why_out_of_range("its outputs", output)
     )
 
 

@@ -1,19 +1,18 @@
 """What a graph folds and prepares from its weights, computed again only when those have changed."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import calls
-from ..._ops import cache
-from ..._ops.encoding import Layer
-from ..._ops.schema import arm
-from ..._rewrite.constants import evaluate, recipe
-from ..._rewrite.lineage import OPERAND, sources_of
-from ..._rewrite.passes.folding import UnfaithfulFoldError
+from .._capture.nodes import calls
+from .._ops import cache
+from .._ops.encoding import Layer
+from .._ops.schema import arm
+from .constants import evaluate, recipe
+from .lineage import sources_of
+from .passes.folding import UnfaithfulFoldError
 
 
 class Constant:
@@ -34,8 +33,9 @@ class Constant:
 
         self._sources, self._node = [*map(copy, sources)], copy(node)
 
-    def current(self, args: Sequence[Any]) -> Tensor:
+    def current(self, args: Sequence[Any] | Mapping[int, Tensor], is_provisional: bool = False) -> Tensor:
         tensors = [args[position] for position in self.positions]
+        forms = [*map(cache.forms_of, tensors)]
 
         def compute() -> Any:
             values = {node: tensor.detach() for node, tensor in zip(self._sources, tensors, strict=True)}
@@ -45,28 +45,15 @@ class Constant:
                 return None  # Remembered too, until the weights change.
 
         tensor: Tensor | None = (
-            cache.forms_of(tensors[0]).folded(self._recipe, tensors[1:], compute) if tensors else compute()
+            forms[0].folded(self._recipe, forms[1:], compute, is_provisional) if forms else compute()
         )
         if tensor is None:
             raise UnfaithfulFoldError
         return tensor
 
 
-def is_the_models(node: Node) -> bool:
-    """Whether torch's operators alone make a constant, and no layer takes it as its weight or bias."""
-    waiting, seen = [node], {node}
-    while waiting:
-        each = waiting.pop()
-        is_aten = getattr(each.target, "namespace", "") == "aten" or calls(each, operator.getitem)
-        if OPERAND in each.meta or (each.op == "call_function" and not is_aten):
-            return False
-        waiting += set(each.all_input_nodes) - seen
-        seen.update(each.all_input_nodes)
-    return True
-
-
 def _recipe_for_any_size(node: Node, names: dict[Node, str]) -> str:
-    """Every prepared form serves every size, so the captures of a layer share the one that was made first."""
+    """Every prepared form serves every size, so the programs of a layer share the one that was made first."""
     if not calls(node, arm._prepare_conv2d.default):
         return recipe(node, names)
     args: Any = node.args

@@ -1,0 +1,69 @@
+// What the recorder needs from Python. torch_armops/_frontends/recording/pending.py supplies it, and says what each is.
+#pragma once
+
+#include "bindings/python.h"
+
+namespace armops::recorder {
+
+// clang-format off
+#define ARMOPS_HOOKS(X)       \
+  X(tensor_type)              \
+  X(parameter_type)           \
+  X(pending_type)             \
+  X(size_type)                \
+  X(device_type)              \
+  X(enumeration_types)        \
+  X(make_pending)             \
+  X(count_weak_references)    \
+  X(traits)                   \
+  X(traits_of)                \
+  X(marked)                   \
+  X(is_marked)                \
+  X(without_overrides)        \
+  X(interferences)            \
+  X(forward_autograd)         \
+  X(is_forward_grad_enabled)  \
+  X(is_inference_mode)        \
+  X(default_dtype)            \
+  X(count_modes)              \
+  X(are_modes_enabled)
+// clang-format on
+
+// They are never released, since Python may be gone by then.
+struct Hooks {
+#define ARMOPS_MEMBER(name) PyObject* name = nullptr;
+  ARMOPS_HOOKS(ARMOPS_MEMBER)
+#undef ARMOPS_MEMBER
+
+  void read(PyObject* source) {
+#define ARMOPS_READ(name) name = attribute(source, #name).release();
+    ARMOPS_HOOKS(ARMOPS_READ)
+#undef ARMOPS_READ
+  }
+};
+
+inline Hooks hooks;
+
+inline bool has_type(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
+
+// While it lives, no __torch_function__ sees this thread's calls.
+class WithoutOverrides {
+ public:
+  WithoutOverrides() : guard_(call(hooks.without_overrides)) {
+    static PyObject* const kEnter = interned("__enter__");
+    call_method(guard_.get(), kEnter);
+  }
+  WithoutOverrides(const WithoutOverrides&) = delete;
+  ~WithoutOverrides() {
+    static PyObject* const kExit = PyUnicode_InternFromString("__exit__");
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallMethodObjArgs(guard_.get(), kExit, nullptr));
+    PyErr_Restore(type, value, traceback);
+  }
+
+ private:
+  Object guard_;
+};
+
+}  // namespace armops::recorder

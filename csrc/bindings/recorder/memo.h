@@ -1,0 +1,60 @@
+// What Python's translation of each call has said, by the call's signature. One model's threads share it, under the
+// GIL.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "bindings/python_tensors.h"
+
+namespace armops::recorder {
+
+// These are the classes of translation.py, which describes their members.
+enum class Verdict { kRecord, kRun, kRunOnStandIns, kRefuse };
+enum class Packing { kTensor, kTuple, kList };
+
+struct Result {
+  Object layout;
+  std::string layout_bytes;
+  Index root;
+  std::vector<Object> unused;  // Pending tensors of this layout, since making one takes longer than recording a call.
+};
+
+struct IndexCheck {
+  Index operand, lowest, highest;
+};
+
+struct Translation {
+  static constexpr Index kNone = Index{1} << 31;  // Among the returned.
+
+  Verdict verdict;
+  Object form;
+  int32_t form_number = 0;
+  std::string numbers;
+  std::vector<Result> results;
+  std::vector<Index> returned, weights;
+  Packing packing = Packing::kTensor;
+  Index written = -1;
+  std::vector<IndexCheck> index_checks;
+  double seconds = 0;
+
+  explicit Translation(PyObject* source);
+};
+
+class Memo {
+ public:
+  std::shared_ptr<Translation> find(const std::string& signature) const;
+  std::shared_ptr<Translation> add(const std::string& signature, PyObject* translation);
+
+  // A pending tensor for the result, and back.
+  Object take_tensor(Result& result);
+  void return_tensor(Result& result, Object tensor);
+
+ private:
+  std::unordered_map<std::string, std::shared_ptr<Translation>> translations_;
+  Index unused_tensors_ = 0;
+};
+
+}  // namespace armops::recorder

@@ -1,0 +1,340 @@
+#include "bindings/recorder/recording.h"
+
+#include <algorithm>
+
+#include "bindings/recorder/hooks.h"
+
+namespace armops::recorder {
+namespace {
+
+constexpr size_t kMaxCalls = 8192;
+
+// The GIL guards it. It is never destroyed, since a thread may outlive the process's statics.
+auto& recordings = *new std::vector<Recording*>;
+
+bool is_held(const Object& tensor) { return tensor && Py_REFCNT(tensor.get()) > 1; }
+
+Object address_of(const void* pointer) { return Object::from(PyLong_FromVoidPtr(const_cast<void*>(pointer))); }
+
+bool contains(PyObject* dict, const void* pointer) { return PyDict_Contains(dict, address_of(pointer).get()) == 1; }
+
+Object bytes_object(const void* data, size_t size) {
+  return Object::from(PyBytes_FromStringAndSize(static_cast<const char*>(data), Py_ssize_t(size)));
+}
+
+template <class Items, class Make>
+Object list_of(const Items& items, Make make) {
+  Object list = Object::from(PyList_New(Py_ssize_t(items.size())));
+  for (size_t i = 0; i < items.size(); ++i) PyList_SetItem(list.get(), Py_ssize_t(i), make(items[i]).release());
+  return list;
+}
+
+template <class T>
+bool are_within(const T* first, Integers sizes, Integers strides, const IndexCheck& check) {
+  if (sizes.empty()) return *first >= check.lowest && *first <= check.highest;
+  for (Index i = 0; i < (strides[0] ? sizes[0] : 1); ++i) {
+    if (!are_within(first + i * strides[0], sizes.subspan(1), strides.subspan(1), check)) return false;
+  }
+  return true;
+}
+
+bool are_within(const Placed& indices, const IndexCheck& check) {
+  const Tensor& tensor = indices.tensor;
+  return indices.element_bytes == sizeof(int64_t)
+             ? are_within(reinterpret_cast<const int64_t*>(tensor.data), tensor.sizes, tensor.strides, check)
+             : are_within(reinterpret_cast<const int32_t*>(tensor.data), tensor.sizes, tensor.strides, check);
+}
+
+// torch makes a storage fixed in size when it gives NumPy an array of it, and so is one that torch does not own.
+bool array_may_share(PyObject* tensor) {
+  static PyObject *const kStorage = interned("untyped_storage"), *const kResizable = interned("resizable");
+  return !call_method(call_method(tensor, kStorage).get(), kResizable).is_true();
+}
+
+bool is_interfered_with() {
+  for (Py_ssize_t i = 0; i < PyTuple_Size(hooks.interferences); ++i) {
+    if (PyObject_IsTrue(call(PyTuple_GetItem(hooks.interferences, i)).get())) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Index traits_of(PyObject* function) {
+  if (PyObject* known = PyDict_GetItem(hooks.traits, function)) return PyLong_AsLongLong(known);
+  return integer_of(call(hooks.traits_of, function));
+}
+
+class Recording::Lock {
+ public:
+  explicit Lock(Recording& recording) : recording_(recording) {
+    if (!recording.mutex_.try_lock()) {
+      PyThreadState* state = PyEval_SaveThread();
+      recording.mutex_.lock();
+      PyEval_RestoreThread(state);
+    }
+    is_nested = std::exchange(recording.is_busy_, true);
+  }
+  Lock(const Lock&) = delete;
+  ~Lock() {
+    recording_.is_busy_ = is_nested;
+    recording_.mutex_.unlock();
+  }
+
+  bool is_nested;
+
+ private:
+  Recording& recording_;
+};
+
+Recording::Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights, Index modes_below)
+    : owner_(owner), memo_(std::move(memo)), weights_(std::move(weights)), modes_below_(modes_below) {
+  recordings.push_back(this);
+}
+
+Recording::~Recording() { std::erase(recordings, this); }
+
+Recording* Recording::of(PyObject* pending) {
+  const auto found =
+      std::ranges::find_if(recordings, [&](Recording* each) { return each->pending_.contains(pending); });
+  return found == recordings.end() ? nullptr : *found;
+}
+
+const std::string* Recording::find_pending(PyObject* tensor, Index& value) const {
+  const auto found = pending_.find(tensor);
+  if (found == pending_.end()) return nullptr;
+  value = found->second;
+  return &values_[value].result->layout_bytes;
+}
+
+Kind Recording::kind_of_plain(PyObject* tensor, const Placed& place) const {
+  if (!contains(weights_.get(), place.storage)) return Kind::kPlain;
+  const bool is_whole = element_count(place.tensor.sizes) * place.element_bytes == place.storage_bytes;
+  return is_whole || contains(weights_.get(), tensor) ? Kind::kWeight : Kind::kPartOfWeight;
+}
+
+bool Recording::reads(const Placed& tensor) const {
+  return std::ranges::any_of(inputs_,
+                             [&](const Input& input) { return tensor.overlaps(input.storage, input.storage_bytes); });
+}
+
+Object Recording::handle(PyObject* function, PyObject* arguments, PyObject* keywords) {
+  static PyObject *const kOnStandIns = interned("run_on_stand_ins"), *const kReplacement = interned("run_replacement");
+  const Index traits = traits_of(function);
+  if (traits & kMetadata) {
+    ++calls_seen;
+    const WithoutOverrides quiet;
+    return Object::from(PyObject_Call(function, arguments, keywords));
+  }
+  Decision decision = decide(function, traits, arguments, keywords, 0);
+  if (decision.result) return std::move(decision.result);
+  if (decision.verdict == Verdict::kRunOnStandIns || traits & kReplaced) {
+    const Object given = keywords ? Object::borrow(keywords) : Object::from(PyDict_New());
+    return call_method(owner_, traits & kReplaced ? kReplacement : kOnStandIns, function, arguments, given);
+  }
+  return Object::from(PyObject_Call(function, arguments, keywords));
+}
+
+Object Recording::try_to_record(PyObject* function, Index traits, PyObject* arguments, PyObject* keywords) {
+  return call(hooks.are_modes_enabled).is_true() ? decide(function, traits, arguments, keywords, 1).result : Object();
+}
+
+// `own_modes` is 1 if the owner is still on torch's stack, and then the call comes back through it unless it is
+// recorded.
+Recording::Decision Recording::decide(PyObject* function, Index traits, PyObject* arguments, PyObject* keywords,
+                                      Index own_modes) {
+  const Lock lock(*this);
+  if (lock.is_nested) return {};
+  const WithoutOverrides quiet;
+  ++calls_seen;
+  if (traits & kUnknown || is_interfered_with()) {
+    run(function);
+    return {};
+  }
+  if (calls_.size() >= kMaxCalls) run(Py_Ellipsis);
+  signature_.read(*this, arguments, keywords);
+  const bool may_defer = traits & kTranslatable && !signature_.is_opaque && !signature_.has_out &&
+                         (signature_.has_pending || signature_.has_weight || traits & kStarts);
+  bool is_inference = false;
+  if (may_defer && is_plain_inference(own_modes, is_inference)) {
+    if (is_inference != is_inference_ && !is_empty()) {
+      run(function);
+      signature_.read(*this, arguments, keywords);
+    }
+    is_inference_ = is_inference;
+    append(signature_.bytes, traits);
+    append(signature_.bytes, is_inference);
+    append(signature_.bytes, call(hooks.default_dtype).get());
+    const std::shared_ptr<Translation> translation = translation_of(function, arguments, keywords);
+    if (translation->verdict == Verdict::kRecord) {
+      if (can_record(*translation)) return {record(translation)};
+    } else if (translation->verdict != Verdict::kRefuse) {
+      return {{}, translation->verdict};
+    }
+  }
+  if (!own_modes && must_flush_for(traits)) run(function);
+  return {};
+}
+
+// Whether nothing but the kernel would see the call.
+bool Recording::is_plain_inference(Index own_modes, bool& is_inference) const {
+  static PyObject *const kLevel = interned("_current_level"), *const kRequiresGrad = interned("requires_grad");
+  if (integer_of(call(hooks.count_modes)) != modes_below_ + own_modes) return false;
+  if (integer_of(Object::from(PyObject_GetAttr(hooks.forward_autograd, kLevel))) >= 0) return false;
+  is_inference = call(hooks.is_inference_mode).is_true();
+  // Only the `forward` of a torch.autograd.Function has this off, and autograd may attach its history to the results.
+  if (!is_inference && !call(hooks.is_forward_grad_enabled).is_true()) return false;
+  return !aoti_torch_grad_mode_is_enabled() || std::ranges::none_of(signature_.operands, [](const Operand& operand) {
+    return operand.kind != Kind::kPending && Object::from(PyObject_GetAttr(operand.object, kRequiresGrad)).is_true();
+  });
+}
+
+std::shared_ptr<Translation> Recording::translation_of(PyObject* function, PyObject* arguments, PyObject* keywords) {
+  static PyObject* const kTranslate = interned("translate");
+  if (std::shared_ptr<Translation> known = memo_->find(signature_.bytes)) return known;
+  const Object operands = list_of(signature_.operands, [](const Operand& operand) {
+    return Object::from(Py_BuildValue("Oi", operand.object, int(operand.kind)));
+  });
+  const Object given = keywords ? Object::borrow(keywords) : Object::from(PyDict_New());
+  return memo_->add(signature_.bytes, call_method(owner_, kTranslate, function, arguments, given, operands).get());
+}
+
+// What a signature cannot say.
+bool Recording::can_record(const Translation& translation) const {
+  for (const IndexCheck& check : translation.index_checks) {
+    if (!are_within(signature_.operands[check.operand].place, check)) return false;
+  }
+  if (translation.written < 0) return true;
+  // A write becomes a new value, which no other tensor would see.
+  const Index written = signature_.operands[translation.written].value;
+  for (Index alias = values_[written].root; alias >= 0; alias = values_[alias].next_alias) {
+    if (alias != written && is_held(values_[alias].tensor)) return false;
+  }
+  return true;
+}
+
+Object Recording::record(const std::shared_ptr<Translation>& translation) {
+  std::vector<Operand>& operands = signature_.operands;
+  std::vector<Result>& results = translation->results;
+  const auto is_returned = [&](size_t result) { return std::ranges::count(translation->returned, Index(result)); };
+  const Index first = Index(values_.size());
+  if (!results.empty()) {
+    // All that can fail comes first, so that no call is left half recorded.
+    std::vector<Object> tensors(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (translation->written < 0 && is_returned(i)) tensors[i] = memo_->take_tensor(results[i]);
+    }
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i].kind == Kind::kPending) continue;
+      operands[i].value = ~input_for(operands[i], std::ranges::count(translation->weights, Index(i)));
+    }
+    if (translation->written >= 0) tensors[0] = std::move(values_[operands[translation->written].value].tensor);
+
+    calls_.push_back(translation);
+    structure_.push_back(translation->form_number);
+    for (const Operand& operand : operands) structure_.push_back(int32_t(operand.value));
+    numbers_ += translation->numbers;
+    seconds_ += translation->seconds;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Index own = first + Index(i), base = results[i].root;
+      const Index root = base >= 0 ? first + base : values_[operands[~base].value].root;
+      if (tensors[i]) pending_[tensors[i].get()] = own;
+      values_.push_back({std::move(tensors[i]), &results[i], root});
+      if (root != own) values_[own].next_alias = std::exchange(values_[root].next_alias, own);
+    }
+  }
+  const auto object = [&](Index returned) {
+    if (returned == Translation::kNone) return Object::borrow(Py_None);
+    return returned >= 0 ? values_[first + returned].tensor : Object::borrow(operands[~returned].object);
+  };
+  if (translation->packing == Packing::kTensor) return object(translation->returned[0]);
+  Object list = list_of(translation->returned, object);
+  return translation->packing == Packing::kList ? list : Object::from(PyList_AsTuple(list.get()));
+}
+
+Index Recording::input_for(const Operand& operand, bool is_weight) {
+  static PyObject* const kProtect = interned("protect");
+  if (const auto found = input_numbers_.find(operand.object); found != input_numbers_.end()) {
+    const Input& input = inputs_[found->second];
+    const bool is_current =
+        input.read.get() == operand.object || have_same_bytes(place(input.read.get()), operand.place);
+    if (is_current && input.is_weight == is_weight) return found->second;
+  }
+  const bool is_safe = !is_watchful && (is_weight ? contains(hooks.marked, operand.place.storage) &&
+                                                        call(hooks.is_marked, operand.object).is_true()
+                                                  : !array_may_share(operand.object));
+  const Object given = Object::borrow(operand.object);
+  const Object read = is_safe ? given : call_method(owner_, kProtect, given, is_weight ? Py_True : Py_False);
+  const Placed placed = is_safe ? operand.place : place(operand.object);  // Protecting a weight may move it.
+  if (is_weight) append(weight_addresses_, is_safe ? placed.tensor.data : place(read.get()).tensor.data);
+  inputs_.push_back({given, read, is_weight, placed.storage, placed.storage_bytes});
+  return input_numbers_[operand.object] = Index(inputs_.size()) - 1;
+}
+
+bool Recording::must_flush_for(Index traits) const {
+  if (signature_.has_pending || signature_.is_opaque) return true;
+  return (traits & kMayWrite || signature_.has_out) &&
+         std::ranges::any_of(signature_.operands, [&](const Operand& operand) { return reads(operand.place); });
+}
+
+void Recording::flush(PyObject* cause) {
+  const Object keep_alive = Object::borrow(owner_);
+  const Lock lock(*this);
+  if (lock.is_nested) return;
+  const WithoutOverrides quiet;
+  run(cause);
+}
+
+void Recording::run(PyObject* cause) {
+  static PyObject* const kRun = interned("run");
+  if (is_empty()) return;
+  try {
+    // The values to compute are the roots of the tensors that the program still holds.
+    std::vector<Index> roots, held;
+    std::unordered_map<Index, Index> places;
+    for (Index value = 0; value < Index(values_.size()); ++value) {
+      if (!is_held(values_[value].tensor)) continue;
+      held.push_back(value);
+      if (places.emplace(values_[value].root, roots.size()).second) roots.push_back(values_[value].root);
+    }
+    structure_.insert(structure_.end(), roots.begin(), roots.end());
+    const auto layout_of = [&](Index value) { return values_[value].result->layout; };
+    const auto describe_held = [&](Index value) {
+      const Value& each = values_[value];
+      return Object::from(Py_BuildValue("OnO", each.tensor.get(), Py_ssize_t(places[each.root]),
+                                        each.root == value ? Py_None : each.result->layout.get()));
+    };
+    if (!roots.empty()) {
+      const Object work = Object::from(
+          Py_BuildValue("NNNNNd", bytes_object(structure_.data(), structure_.size() * sizeof(int32_t)).release(),
+                        list_of(calls_, [](const auto& each) { return each->form; }).release(),
+                        bytes_object(numbers_.data(), numbers_.size()).release(),
+                        list_of(inputs_, [](const Input& input) { return input.read; }).release(),
+                        bytes_object(weight_addresses_.data(), weight_addresses_.size()).release(), seconds_));
+      call_method(owner_, kRun, work, list_of(roots, layout_of), list_of(held, describe_held),
+                  is_inference_ ? Py_True : Py_False, cause);
+    }
+    for (Value& value : values_) {
+      const bool is_unused = value.tensor && !is_held(value.tensor) && has_type(value.tensor.get(), hooks.pending_type);
+      if (is_unused) memo_->return_tensor(*value.result, std::move(value.tensor));
+    }
+  } catch (...) {
+    clear();
+    throw;
+  }
+  clear();
+}
+
+void Recording::clear() {
+  pending_.clear();
+  input_numbers_.clear();
+  values_.clear();
+  inputs_.clear();
+  calls_.clear();
+  structure_.clear();
+  numbers_.clear();
+  weight_addresses_.clear();
+  seconds_ = 0;
+}
+
+}  // namespace armops::recorder

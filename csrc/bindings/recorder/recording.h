@@ -1,0 +1,95 @@
+// The torch calls that one accelerated call has deferred. torch_armops/_frontends/recording/ has the rest.
+#pragma once
+
+#include <mutex>
+
+#include "bindings/recorder/memo.h"
+#include "bindings/recorder/signature.h"
+
+namespace armops::recorder {
+
+// As `Trait` in functions.py.
+enum Trait { kMetadata = 1, kTranslatable = 2, kStarts = 4, kMayWrite = 8, kUnknown = 16, kReplaced = 32 };
+constexpr int kTraitBits = 8;  // Those above number the function.
+
+Index traits_of(PyObject* function);
+
+class Recording final : Known {
+ public:
+  Index calls_seen = 0;
+  // Something that the recorder cannot see may write to an operand, so each goes through the owner's `protect`.
+  bool is_watchful = false;
+
+  // `owner` is the Python object that holds this, whose methods do all that is rare. `weights` has the addresses of the
+  // model's storages and the ids of its tensors. `modes_below` torch function modes were there before the owner.
+  Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights, Index modes_below);
+  ~Recording();
+
+  // Records the call, or else runs it. `keywords` may be null.
+  Object handle(PyObject* function, PyObject* arguments, PyObject* keywords);
+  // For a call that has not passed through torch's modes. Gives nothing unless it was recorded.
+  Object try_to_record(PyObject* function, Index traits, PyObject* arguments, PyObject* keywords);
+
+  // Has the owner run what is recorded. Any thread may call it.
+  void flush(PyObject* cause);
+  bool is_empty() const { return calls_.empty(); }
+  bool reads(const Placed& tensor) const;
+  PyObject* owner() const { return owner_; }
+
+  // The one that made a pending tensor, until it has given it its values.
+  static Recording* of(PyObject* pending);
+
+ private:
+  struct Value {
+    Object tensor;  // None if the call did not return it, or if a write has given the tensor another value.
+    Result* result;
+    Index root;             // The value whose memory it shares, or itself.
+    Index next_alias = -1;  // From a root, these lead through its views.
+  };
+  struct Input {
+    Object given, read;  // They differ where a copy is read.
+    bool is_weight;
+    const std::byte* storage;
+    Index storage_bytes;
+  };
+  struct Decision {
+    Object result;
+    Verdict verdict = Verdict::kRefuse;
+  };
+  class Lock;
+
+  const std::string* find_pending(PyObject* tensor, Index& value) const override;
+  Kind kind_of_plain(PyObject* tensor, const Placed& place) const override;
+
+  Decision decide(PyObject* function, Index traits, PyObject* arguments, PyObject* keywords, Index own_modes);
+  bool is_plain_inference(Index own_modes, bool& is_inference) const;
+  std::shared_ptr<Translation> translation_of(PyObject* function, PyObject* arguments, PyObject* keywords);
+  bool can_record(const Translation& translation) const;
+  Object record(const std::shared_ptr<Translation>& translation);
+  Index input_for(const Operand& operand, bool is_weight);
+  bool must_flush_for(Index traits) const;
+  void run(PyObject* cause);
+  void clear();
+
+  PyObject* const owner_;
+  const std::shared_ptr<Memo> memo_;
+  const Object weights_;
+  const Index modes_below_;
+
+  // Held while recording and flushing, which may both release the GIL, but not while the model's own calls run.
+  std::recursive_mutex mutex_;
+  bool is_busy_ = false;  // Then a finalizer or a signal handler has interrupted one of those.
+  Signature signature_;
+
+  bool is_inference_ = false;
+  std::vector<std::shared_ptr<Translation>> calls_;
+  std::vector<Value> values_;
+  std::vector<Input> inputs_;
+  std::unordered_map<PyObject*, Index> pending_, input_numbers_;
+  // For each call, its form and then its operands: a value, or the complement of an input's number.
+  std::vector<int32_t> structure_;
+  std::string numbers_, weight_addresses_;
+  double seconds_ = 0;
+};
+
+}  // namespace armops::recorder

@@ -1,0 +1,235 @@
+"""The torch function mode of one accelerated call. The extension records, and calls these methods for all else."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _torch
+from ..._native import extension
+from ..._ops import changes
+from ..._ops.strides import lie_alike
+from ..._rewrite.lowering.layers import Target
+from . import boxes, foreign
+from .linking import Binding
+from .operations import Work
+from .pacing import Tally
+from .pending import INTERFERENCES, give_values, with_stand_ins
+from .shapes.rules import Layout
+from .structures import Structures
+from .translation import Translation, Translator
+from .weights import Weights
+
+END_OF_THE_CALL = "the call returns"
+Held = tuple[Any, int, Layout | None]  # A pending tensor, its root's place among the results, and if it is a view, how.
+
+
+class Recorder:
+    """All that the recordings of one model share."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.memo = extension.Memo()
+        self.translator, self.weights, self.structures = Translator(), Weights(), Structures(target)
+
+
+class _Observer(threading.local):
+    """While `explain` runs, it sets this to a function that runs each program and returns its results."""
+
+    run: Callable[[Binding, Work, Any], list[Tensor]] | None = None
+
+
+observer = _Observer()
+
+
+class Recording(extension.Recording):  # type: ignore[name-defined,misc]
+    def __new__(cls, recorder: Recorder, refuse: Callable[[str], None]) -> "Recording":
+        made: Recording = super().__new__(cls, recorder.memo, recorder.weights.known, _torch.function_modes())
+        return made
+
+    def __init__(self, recorder: Recorder, refuse: Callable[[str], None]) -> None:
+        """`refuse` is given the reason that later calls must not be recorded."""
+        self.recorder, self.tally, self._refuse = recorder, Tally(), refuse
+        self._observe = observer.run
+        self._thread = threading.get_ident()
+        self._sentry: Callable[..., None] | None = None
+        self._copies: list[tuple[Tensor, Tensor]] | None = None  # What was given, and what is read in its place.
+
+    # Starting and ending
+
+    def start(self) -> None:
+        _torch.push_function_mode(self)
+        extension.set_current_recording(self)
+
+    def stop(self, cause: Any = END_OF_THE_CALL) -> None:
+        """It may be started again."""
+        if extension.current_recording() is self:
+            extension.set_current_recording(None)
+            _remove_mode(self)
+        if self._sentry is not None and sys.getprofile() is self._sentry:
+            sys.setprofile(None)
+        self._sentry = None
+        self.flush(cause)
+
+    @contextlib.contextmanager
+    def paused(self, cause: str) -> Iterator[None]:
+        """For code that must see stock's torch."""
+        was_active, had_sentry = self in _modes(), self._sentry is not None
+        self.stop(cause)
+        try:
+            yield
+        finally:
+            if was_active:  # Otherwise torch has taken it off its stack for a call, and will put it back.
+                _torch.push_function_mode(self)
+            extension.set_current_recording(self)
+            if had_sentry:
+                self.post_sentry()
+
+    # What the recorder cannot see
+
+    def be_watchful(self) -> None:
+        """Finds any writes and reads that pass torch's overrides by, and makes this call right in spite of them."""
+        self._copies = []
+        self.protect_all()
+        self.post_sentry()
+
+    def post_sentry(self) -> None:
+        if sys.getprofile() is None and threading.get_ident() == self._thread:
+            self._sentry = foreign.sentry(self._before_extension, self._before_intolerant)
+            sys.setprofile(self._sentry)
+
+    def _before_extension(self, name: str) -> None:
+        if not self.is_empty():
+            self.flush(name)
+            self._refuse(f"it calls {name}, which may read a tensor's memory without telling torch")
+
+    def _before_intolerant(self, what: str) -> None:
+        self._refuse(f"it calls {what}")
+        self.stop(f"it calls {what}")
+
+    def _unprofiled(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self._sentry is None or sys.getprofile() is not self._sentry:
+            return function(*args)
+        sys.setprofile(None)
+        try:
+            return function(*args)
+        finally:
+            sys.setprofile(self._sentry)
+
+    # What the extension calls
+
+    def translate(self, *call: Any) -> Translation:
+        translator = self.recorder.translator
+        known_forms = translator.forms_made
+        translation: Translation = self._unprofiled(translator.translate, *call)
+        if translator.forms_made != known_forms:  # The model has taken a new branch.
+            self.post_sentry()
+        return translation
+
+    def protect(self, tensor: Tensor, is_weight: bool) -> Tensor:
+        """The tensor to read for one that may change before the flush, or may have changed since it was prepared."""
+        protected: Tensor = self._unprofiled(self._protect, tensor, is_weight)
+        return protected
+
+    def _protect(self, tensor: Tensor, is_weight: bool) -> Tensor:
+        read = self.recorder.weights.watch(tensor) if is_weight else changes.copy_with_strides(tensor)
+        if self._copies is not None:
+            if read is tensor:
+                read = changes.lazy_copy(tensor)
+            if tensor.untyped_storage().resizable():  # The others are protected on every call.
+                self._copies.append((tensor, read))
+        return read
+
+    def run_on_stand_ins(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        return function(*with_stand_ins(args), **{name: with_stand_ins(each) for name, each in kwargs.items()})
+
+    def run_replacement(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if kwargs or not boxes.is_ours(args) or _is_interfered_with():
+            return function(*args, **kwargs)
+        self.tally.seconds += boxes.SECONDS_A_PAIR * len(args[0]) ** 2
+        return boxes.nms(*args)
+
+    def run(self, work: Any, roots: list[Layout], held: list[Held], is_inference: bool, cause: Any) -> None:
+        """A flush may come from any thread and in any mode, but the calls were recorded in plain inference."""
+        if not (torch.is_grad_enabled() or _is_interfered_with() or torch.is_inference_mode_enabled() != is_inference):
+            self._unprofiled(self._run, Work(*work), roots, held, cause)
+            return
+        with _torch.as_in_a_new_thread(), torch.inference_mode(is_inference), torch.no_grad():
+            self._unprofiled(self._run, Work(*work), roots, held, cause)
+
+    def _run(self, work: Work, roots: list[Layout], held: list[Held], cause: Any) -> None:
+        structures, tally = self.recorder.structures, self.tally
+        tally.flushes += 1
+        tally.seconds += work.seconds
+        binding = structures.binding_for(work, tally)
+        if binding is None:
+            results = structures.run_call_by_call(work)
+        elif self._observe is not None:
+            results = self._observe(binding, work, cause)
+        else:
+            results = binding.bound(*binding.arguments(work.inputs, work.numbers))
+        _fill(held, self._as_stock_gives(results, roots))
+        if self._copies:
+            if not all(extension.same_bytes(given, read) for given, read in self._copies):
+                self._refuse("something that torch does not see, such as TorchScript, writes to a tensor that it reads")
+            self._copies.clear()
+
+    def _as_stock_gives(self, results: Sequence[Tensor], layouts: list[Layout]) -> list[Tensor]:
+        """Each with exactly its strides, in memory of its own, and no view."""
+        tensors, taken = [], set()
+        for result, (sizes, strides, _, dtype) in zip(results, layouts, strict=True):
+            if result.shape != sizes or result.dtype is not dtype:
+                raise AssertionError(f"a deferred call gave {result.dtype} {result.shape}, and not {dtype} {sizes}")
+            address = extension.storage_address(result)
+            if address in taken or result.storage_offset() or self.reads(result):
+                result = result.new_empty_strided(sizes, strides).copy_(result)
+            elif result.stride() != strides:
+                is_in_place = lie_alike(sizes, result.stride(), strides)
+                result = (
+                    result.as_strided(sizes, strides)
+                    if is_in_place
+                    else result.new_empty_strided(sizes, strides).copy_(result)
+                )
+            taken.add(address)
+            tensors.append(result.detach())
+        return tensors
+
+
+def _fill(held: list[Held], roots: list[Tensor]) -> None:
+    for pending, place, view in held:
+        if view is None:
+            give_values(pending, roots[place])
+            roots[place] = pending
+        else:
+            with torch.enable_grad():  # A view that is made without gradients could not be written to with them.
+                give_values(pending, roots[place].as_strided(view.sizes, view.strides, view.offset))
+
+
+def _is_interfered_with() -> bool:
+    autocast, dispatch_modes, transforms, tracer = INTERFERENCES
+    return bool(autocast() or dispatch_modes() or transforms() or tracer())
+
+
+def _modes() -> list[Any]:
+    return [*map(_torch.function_mode_at, range(_torch.function_modes()))]
+
+
+def _remove_mode(mode: Recording) -> None:
+    """The model may have left modes of its own above it."""
+    above = []
+    while _torch.function_modes() and (top := _torch.pop_function_mode()) is not mode:
+        above.append(top)
+    for each in reversed(above):
+        _torch.push_function_mode(each)
+
+
+def can_start() -> bool:
+    """Whether the calls would reach their kernels unseen. The mode that sets the default device only fills in that."""
+    if _is_interfered_with() or _torch.takes_tangents() or _torch.inside_autograd_function():
+        return False
+    modes = _modes() if _torch.function_modes() else ()
+    return all(isinstance(mode, _torch.DefaultDeviceMode) and mode.device.type == "cpu" for mode in modes)

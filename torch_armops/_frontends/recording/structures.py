@@ -1,0 +1,172 @@
+"""Finds the program for a recording, and decides when its structure has earned one."""
+
+import functools
+import logging
+import os
+import threading
+import time
+
+import numpy as np
+from torch import Tensor
+
+from ..._rewrite.lowering.layers import Target
+from .call_by_call import CallByCall, Schedule
+from .linking import Binding, Linked
+from .operations import Recorded, Work
+from .pacing import Tally
+from .pieces import Piece, cut
+from .recent import Recent
+from .rewriter import Part, Rewriter
+from .variables import Pattern
+
+logger = logging.getLogger("torch_armops")
+
+_MAX_CALLS = 60_000  # In all of a model's structures.
+_MAX_PROGRAMS, _MAX_BINDINGS = 4, 256  # For one structure, and for one program.
+
+# Estimates, on the scale of `Work.seconds`. They count work, so that every run rewrites at the same call.
+_REWRITE_SECONDS, _LINK_SECONDS = 1e-3, 1e-4  # For each operation.
+_CALL_BY_CALL_SECONDS = 2e-5
+_PATIENCE = 0.25  # A structure is rewritten once it has run call by call for this share of what that costs.
+_RUNS_THAT_REPAY = 8
+
+# Rewriting holds the GIL anyway. A forked child must not find it half done.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class _Program:
+    def __init__(self, pattern: Pattern, parts: list[Part], linked: Linked) -> None:
+        self.pattern, self.parts, self.linked = pattern, parts, linked
+        self.bindings: dict[bytes, Binding] = {}
+        self.last_numbers = b""
+        self.runs = 0
+
+    def admits(self, numbers: bytes) -> bool:
+        if numbers != self.last_numbers:
+            if not self.pattern.admits(np.frombuffer(numbers, np.int64)):
+                return False
+            self.last_numbers = numbers
+        return True
+
+
+class _Structure:
+    def __init__(self, work: Work, has_precision: bool) -> None:
+        self.recorded = Recorded(work)
+        self._has_precision = has_precision
+        self.history = Pattern(np.frombuffer(work.numbers, np.int64))
+        self.programs: list[_Program] = []
+        self.sightings = 0
+        self.seconds_call_by_call = 0.0
+        self.has_failed = False
+
+    @functools.cached_property
+    def pieces(self) -> list[Piece]:
+        return cut(self.recorded)
+
+    @functools.cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.recorded, self._has_precision)
+
+    def link(self, parts: list[Part]) -> Linked:
+        inputs = self.recorded.inputs
+        return Linked(parts, [inputs[place] for place in range(len(inputs))], self.recorded.outputs)
+
+
+class Structures:
+    """All that one model has recorded. Its threads share it."""
+
+    def __init__(self, target: Target) -> None:
+        self._rewriter = Rewriter(target)
+        self._call_by_call = CallByCall(self._rewriter)
+        self._structures: Recent[bytes, _Structure] = Recent(_MAX_CALLS)
+        self._unrepaid = 0  # The programs that have hardly run. The more there are, the longer the next must wait.
+
+    def binding_for(self, work: Work, tally: Tally) -> Binding | None:
+        """None if it must run call by call."""
+        structure = self._structures.get(work.structure)
+        if structure is None:
+            tally.never_seen += len(work.forms)
+            with _lock:
+                structure = _Structure(work, self._rewriter.target.precision is not None)
+                self._structures.add(work.structure, structure, len(work.forms) + 20)
+        else:
+            tally.seen_before += len(work.forms)
+        for program in structure.programs:
+            if program.admits(work.numbers):
+                break
+        else:
+            with _lock:
+                return self._rewrite_if_earned(structure, work, tally)
+        program.runs += 1
+        self._unrepaid -= program.runs == _RUNS_THAT_REPAY
+        binding = program.bindings.get(work.weight_addresses)
+        if binding is None or binding.has_expired:
+            with _lock:
+                return self._bind(structure, program, work)
+        return binding
+
+    def run_call_by_call(self, work: Work) -> list[Tensor]:
+        structure = self._structures.get(work.structure) or _Structure(work, bool(self._rewriter.target.precision))
+        return self._call_by_call.run(structure.schedule, work)
+
+    def _rewrite_if_earned(self, structure: _Structure, work: Work, tally: Tally) -> Binding | None:
+        count = len(structure.recorded.operations)
+        structure.history = structure.history.widened(np.frombuffer(work.numbers, np.int64))
+        structure.sightings += 1
+        spent = structure.seconds_call_by_call
+        structure.seconds_call_by_call += work.seconds + count * _CALL_BY_CALL_SECONDS
+        affordable = spent / (_PATIENCE * (1 + self._unrepaid / 4)) - count * _LINK_SECONDS
+        if structure.has_failed or not (tally.rewrites_at_first_sight or affordable >= 0):
+            return None
+        views = [(piece, piece.view(structure.history)) for piece in structure.pieces]
+        new = {
+            (piece.structure, view.key): (piece, view) for piece, view in views if not self._rewriter.find(piece, view)
+        }
+        to_rewrite = sum(len(piece.operations) for piece, _ in new.values())
+        if not tally.rewrites_at_first_sight and to_rewrite * _REWRITE_SECONDS > affordable:
+            return None
+        start = time.perf_counter()
+        try:
+            for piece, view in new.values():
+                if tally.operations_to_rewrite <= 0 and not tally.rewrites_at_first_sight:
+                    return None
+                tally.operations_to_rewrite -= len(piece.operations)
+                self._rewriter.rewrite(piece, view)
+            parts = [(piece, view, self._rewriter.rewrite(piece, view)) for piece, view in views]
+            program = _Program(_with_what_was_fixed(structure.history, parts), parts, structure.link(parts))
+            self._call_by_call.forget()
+            binding = self._bind(structure, program, work)
+        except Exception as error:
+            if tally.rewrites_at_first_sight:
+                raise
+            structure.has_failed = True
+            logger.warning("%d operations stay unfused, since their rewrite failed with %r", count, error)
+            return None
+        structure.programs = [*structure.programs, program][-_MAX_PROGRAMS:]
+        structure.seconds_call_by_call = 0.0
+        self._unrepaid += 1
+        logger.info(
+            "rewrote %d operations, %d of them new, in %.3f s, since their structure has been seen %d times",
+            *(count, to_rewrite, time.perf_counter() - start, structure.sightings),
+        )
+        return binding
+
+    def _bind(self, structure: _Structure, program: _Program, work: Work) -> Binding:
+        given = {value: work.inputs[place] for place, value in structure.recorded.inputs.items()}
+        parts = [self._rewriter.for_weights(part, given) for part in program.parts]
+        is_usual = all(part is usual for part, usual in zip(parts, program.parts, strict=True))
+        bindings, key = program.bindings, work.weight_addresses
+        binding = Binding(
+            program.linked if is_usual else structure.link(parts), work.inputs, lambda: bindings.pop(key, None)
+        )
+        if not is_usual:
+            program.pattern, program.last_numbers = _with_what_was_fixed(program.pattern, parts), b""
+        if len(bindings) >= _MAX_BINDINGS:
+            bindings.clear()
+        bindings[key] = binding
+        return binding
+
+
+def _with_what_was_fixed(pattern: Pattern, parts: list[Part]) -> Pattern:
+    return pattern.with_fixed([view.classes[each] for _, view, rewritten in parts for each in rewritten.fixed])
