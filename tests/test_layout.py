@@ -13,9 +13,9 @@ PYTHON_PLACES = [
     "_native",
     "_ops",
     "nn",
+    "_program",
     "_runtime",
     "_graph",
-    "_capture",
     "_rewrite",
     "_frontends",
     "_compat",
@@ -68,5 +68,5 @@ def test_python_imports_point_one_way():
 )
 def test_private_names_of_torch_stay_in_one_file(pattern):
     assert [
-        relative(path) for path in MODULES if path.name != "_torch.py" and re.search(pattern, path.read_text())
+        relative(path) for path in MODULES if path.parent.name != "_torch" and re.search(pattern, path.read_text())
     ] == []

@@ -1,4 +1,4 @@
-"""Each private name of torch's that torch_armops/_torch.py uses still means what it did."""
+"""Each private name of torch's that torch_armops/_torch/ uses still means what it did."""
 
 import collections
 import ctypes

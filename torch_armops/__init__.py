@@ -47,7 +47,7 @@ __all__ = [
 
 
 def _trace_again(*args: Any) -> Any:
-    return importlib.import_module("._rewrite.build", __name__).trace_again(*args)
+    return importlib.import_module("._frontends.export.freeze", __name__).trace_again(*args)
 
 
 Origin.trace_again = _trace_again

@@ -17,7 +17,7 @@ from graph_helpers import Net, assert_matches, conv, norm, optimized, summary
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._capture import comparison
+from torch_armops._frontends.export import comparison
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn.attention.flex_attention import flex_attention
 
 import torch_armops as armops
-from torch_armops._api.dynamo import graphs
 from torch_armops._api.explain import row_of
+from torch_armops._frontends.dynamo import graphs
 from torch_armops._runtime.timing import time_steps
 
 PREPARING = {"arm::_prepare_conv2d", "arm::_prepare_gemm"}

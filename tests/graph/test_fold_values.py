@@ -9,7 +9,7 @@ from graph_helpers import Net, assert_matches, conv, norm, operators_run, summar
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._rewrite.passes import folding
+from torch_armops._rewrite.passes import weight_math
 
 pytestmark = pytest.mark.usefixtures("_no_grad")
 
@@ -46,7 +46,7 @@ def test_dead_channels_become_zeros(size):
 
 def test_faint_channels_are_kept():
     weight = torch.tensor([[1e-31, 1e-36], [1e-35, 1e-40], [1.0, 1e-36]])
-    assert torch.equal(folding.without_denormals(weight), weight * torch.tensor([[1, 1], [0, 0], [1, 0]]))
+    assert torch.equal(weight_math.without_denormals(weight), weight * torch.tensor([[1, 1], [0, 0], [1, 0]]))
 
 
 @pytest.mark.parametrize(

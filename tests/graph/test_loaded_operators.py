@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._program.steps import Body, Step, Value, find_operator
+from torch_armops._program.structure import flatten_call
 from torch_armops._runtime.frozen import FrozenModule, Origin
 from torch_armops._runtime.saving import document, operators, stand_ins
-from torch_armops._runtime.steps import Body, Step, Value, find_operator
-from torch_armops._runtime.structure import flatten_call
 
 IMAGE, ROWS = torch.arange(64.0).view(1, 4, 4, 4), torch.arange(12.0).view(4, 3)
 LOWEST = torch.iinfo(torch.int64).min

@@ -10,8 +10,8 @@ from graph_helpers import Net, assert_matches, conv, norm, operators_run
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._capture.nodes import note
 from torch_armops._rewrite import pipeline
+from torch_armops._rewrite.nodes import note
 from torch_armops._rewrite.passes.strides import restore_strides
 
 

@@ -27,8 +27,8 @@ from graph_helpers import (
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._program.acceptance import compile_guards
 from torch_armops._runtime import frozen
-from torch_armops._runtime.acceptance import compile_guards
 
 
 def programs(fast):

@@ -16,7 +16,7 @@ from graph_helpers import Net, conv
 
 import torch_armops as armops
 from torch_armops import _torch
-from torch_armops._capture import progress
+from torch_armops._frontends.export import progress
 
 FORKS = """
 import os, signal, sys, threading, torch, torch_armops as armops

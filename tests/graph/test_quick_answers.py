@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from torch_armops import _torch
-from torch_armops._capture.answers import quick_answer
+from torch_armops._frontends.export.answers import quick_answer
 
 aten = torch.ops.aten
 EXAMPLE, OTHER = (2, 6, 4, 5), (3, 6, 8, 7)

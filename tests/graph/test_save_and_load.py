@@ -21,7 +21,7 @@ from torch import nn
 import torch_armops as armops
 from torch_armops._ops.encoding import Layer
 from torch_armops._ops.planning import plan_layer
-from torch_armops._runtime.acceptance import compile_guards
+from torch_armops._program.acceptance import compile_guards
 from torch_armops._runtime.saving import guards, operators, weights
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1"

@@ -11,9 +11,9 @@ from graph_helpers import Net, assert_matches, conv, error, norm, optimized, sum
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._capture.nodes import aten, calls
 from torch_armops._rewrite.lineage import Fold
-from torch_armops._rewrite.passes import folding, fusions, layers
+from torch_armops._rewrite.nodes import aten, calls
+from torch_armops._rewrite.passes import fusions, layers, weight_math
 from torch_armops._rewrite.passes.folds import Folded
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1" / "retracing"
@@ -146,7 +146,7 @@ def test_version_1_state_dict_with_any_other_value_is_refused(frozen_today):
 
 
 def test_version_1_state_dict_with_a_fold_that_is_now_refused(monkeypatch):
-    monkeypatch.setattr(folding, "_FAINTEST_HALF_CHANNEL", 1e3)
+    monkeypatch.setattr(weight_math, "_FAINTEST_HALF_CHANNEL", 1e3)
     x = opened("expected")["inputs"][0].half()
     module = armops.optimize(opened("model").half(), (x,))
     with pytest.warns(UserWarning, match="cannot be checked; the module keeps its own weights"):

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from .. import _torch
-from .._capture.export import plain_inference
+from .._frontends.export.export import plain_inference
 from .._ops.schema import Operator, bind
+from .._program.steps import Body, Step, find_operator
 from .._runtime.frozen import FrozenModule
 from .._runtime.program import compile_body
 from .._runtime.saving.weights import type_of
-from .._runtime.steps import Body, Step, find_operator
 from .batches import Batch, Outputs, Selector, counted
 from .similarity import differences
 

@@ -9,12 +9,12 @@ from torch import nn
 from torch.fx import GraphModule
 
 from .. import _torch
+from .._frontends.dynamo.graphs import Graph, copy_of
+from .._frontends.dynamo.operators import devices_of, is_inference, use_public_operators
 from .._ops.encoding import precision_type, require_model_algorithm
 from .._rewrite.encode import UnencodableError
 from .._rewrite.lowering.layers import Target
 from .arguments import require_precision
-from .dynamo.graphs import Graph, copy_of
-from .dynamo.operators import devices_of, is_inference, use_public_operators
 
 
 def backend(

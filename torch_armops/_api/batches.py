@@ -6,16 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._capture.comparison import map_once
-from .._capture.export import plain_inference
-from .._runtime.structure import (
-    Structure,
-    UnsupportedValueError,
-    flatten_call,
-    is_leaf,
-    split,
-    unflatten_call,
-)
+from .._frontends.export.comparison import map_once
+from .._frontends.export.export import plain_inference
+from .._program.structure import Structure, UnsupportedValueError, flatten_call, is_leaf, split, unflatten_call
 from .arguments import as_call
 
 Outputs = dict[str, Tensor]  # By the expression that gives each, such as "output[0]".

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._capture.copies import private_copy
-from .._capture.sandbox import Sandbox
+from .._frontends.export.copies import private_copy
+from .._frontends.export.sandbox import Sandbox
+from .._program.structure import flatten, unflatten
 from .._runtime.frozen import FrozenModule
-from .._runtime.structure import flatten, unflatten
 from .arguments import require_inference_model, require_module
 from .attribution import layer_errors
 from .batches import Batch, Selector, as_batches, counted, require_selector, run

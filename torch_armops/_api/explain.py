@@ -19,9 +19,9 @@ from .._ops.convolution import Convolution
 from .._ops.encoding import DTYPE_CODES, DTYPES, POOL_MAX, Layer
 from .._ops.planning import native_plan
 from .._ops.schema import arm, bind
+from .._program.steps import Body, Buffer, Step, Value, find_operator
 from .._runtime.frozen import FrozenModule
 from .._runtime.runner import Runner
-from .._runtime.steps import Body, Buffer, Step, Value, find_operator
 from .._runtime.timing import TimedStep, describe, first_tensor, time_steps
 from .._runtime.tuning import prepared_buffer
 from .._torch import pytree

@@ -2,10 +2,10 @@ from typing import Any
 
 from torch import nn
 
-from .._capture.capture import freezing
+from .._frontends.export.capture import freezing
+from .._frontends.export.freeze import freeze, traced_and_fused
 from .._ops.encoding import require_model_algorithm
-from .._rewrite.build import freeze, traced_and_fused
-from .._runtime.structure import flatten_call
+from .._program.structure import flatten_call
 from .._runtime.tuning import require_flag, tuned
 from .arguments import as_call, require_inference_model, require_precision
 

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from .. import _torch
-from .._capture.capture import freezing
-from .._capture.quiet import ignoring, quiet
-from .._capture.sandbox import stand_in_for
-from .._rewrite.build import copied, freeze, traced_and_fused
+from .._frontends.export.capture import freezing
+from .._frontends.export.freeze import copied, freeze, traced_and_fused
+from .._frontends.export.quiet import ignoring, quiet
+from .._frontends.export.sandbox import stand_in_for
 from .._rewrite.quantization.arithmetic import (
     Choice,
     Policy,
@@ -97,7 +97,7 @@ class _Quantizer:
     def calibrate(self, batches: Iterable[Batch], total: int | None) -> None:
         # Importing torchao reports its missing CUDA libraries.
         with quiet("torchao", "torchao.kernel.intmm", _torch.pytree.__name__):
-            from .._rewrite.quantization.calibrate import calibrate
+            from .._frontends.export.calibrate import calibrate
 
         with torch.inference_mode(False):
             first = self._traced, self._constants

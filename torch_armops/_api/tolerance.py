@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from .._program.steps import Buffer
 from .._rewrite.quantization.arithmetic import Choice
 from .._runtime.frozen import FrozenModule
-from .._runtime.steps import Buffer
 from .attribution import layer_errors
 from .batches import Batch, Outputs, Selector, counted, run
 from .similarity import Differences, OutputError, Spread, differences, overall_spreads, worst_output

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._capture.nodes import SOURCE, is_constant, value
 from .lineage import OPERAND, paths_of, sources_of
+from .nodes import SOURCE, is_constant, value
 
 
 def recipe(node: Node, known: dict[Node, str]) -> str:

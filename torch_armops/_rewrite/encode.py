@@ -7,10 +7,10 @@ import torch
 from torch.fx import Graph, Node
 
 from .. import _torch
-from .._capture.nodes import SOURCE, is_constant, note
 from .._ops.schema import Operator
-from .._runtime.steps import Body, Callee, Note, Step, Value, operator_name
+from .._program.steps import Body, Callee, Note, Step, Value, operator_name
 from .lowering.layers import TUNED_FOR
+from .nodes import SOURCE, is_constant, note
 
 _LITERALS = (bool, int, float, complex, str, torch.dtype, torch.layout, torch.memory_format, torch.device)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from .._capture.nodes import SOURCE, aten, calls, first_input, value
+from .nodes import SOURCE, aten, calls, first_input, value
 
 LINEAGE = "armops_lineage"  # In Node.meta of a layer.
 OPERAND = "armops_operand"  # In Node.meta of a constant that was made for one layer.

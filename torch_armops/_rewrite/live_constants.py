@@ -6,13 +6,13 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._capture.nodes import calls
 from .._ops import cache
 from .._ops.encoding import Layer
 from .._ops.schema import arm
 from .constants import evaluate, recipe
 from .lineage import sources_of
-from .passes.folding import UnfaithfulFoldError
+from .nodes import calls
+from .passes.weight_math import UnfaithfulFoldError
 
 
 class Constant:

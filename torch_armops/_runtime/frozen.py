@@ -14,13 +14,13 @@ from torch.autograd import forward_ad
 
 from .. import _torch
 from .._native import extension
+from .._program.acceptance import require_separate
+from .._program.structure import flatten_call, in_order
 from ..nn._route import is_recorded
 from . import forks
-from .acceptance import require_separate
 from .attributes import Attributes
 from .program import Program
 from .state_dicts import require_same_weights
-from .structure import flatten_call, in_order
 from .updates import apply_updates
 
 MAX_PROGRAMS = 8

@@ -11,7 +11,7 @@ import torch
 from .. import _torch
 from .._native import extension
 from .._ops.schema import Arguments, bind
-from .steps import Step, Value, find_operator, values_in
+from .._program.steps import Step, Value, find_operator, values_in
 
 
 @dataclasses.dataclass(frozen=True)

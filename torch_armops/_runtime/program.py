@@ -14,10 +14,10 @@ from typing import Any
 from torch import Tensor
 
 from .. import _torch
-from .acceptance import Acceptance
+from .._program.acceptance import Acceptance
+from .._program.structure import unflatten
 from .runner import Bound, Runner
 from .straight_line import as_it_is, compile_body
-from .structure import unflatten
 
 
 class Program:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .steps import Body, Buffer, Step, Value, operator_name, values_in
+from .._program.steps import Body, Buffer, Step, Value, operator_name, values_in
 from .straight_line import compile_body, quickest
 from .stretches import Stretch, partition
 

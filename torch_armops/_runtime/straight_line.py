@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _torch
 from .._ops.schema import Operator
-from .steps import Body, Buffer, Callee, Value, find_operator, values_in
+from .._program.steps import Body, Buffer, Callee, Value, find_operator, values_in
 
 
 def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., Any]:

@@ -9,8 +9,8 @@ from torch import Tensor
 from .. import _torch
 from .._native import extension
 from .._ops.schema import Operator, arm
+from .._program.steps import Body, Buffer, Step, Value, find_operator, values_in
 from .native_calls import NativeCall, Size, native_call
-from .steps import Body, Buffer, Step, Value, find_operator, values_in
 
 
 def _leaves(argument: Any) -> Iterator[Any]:

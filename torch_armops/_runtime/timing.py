@@ -11,8 +11,8 @@ from torch import Tensor
 from .. import _torch
 from .._native import extension
 from .._ops.encoding import DTYPES
+from .._program.steps import Step
 from .runner import Bound, Runner
-from .steps import Step
 from .straight_line import compile_body
 from .stretches import Stretch
 

@@ -17,10 +17,10 @@ from torch import Tensor
 from .._ops.encoding import Layer
 from .._ops.planning import plan_layer, plan_runner_up
 from .._ops.schema import arm, bind
+from .._program.steps import Body, Buffer, Step, Value, find_operator
 from .frozen import FrozenModule
 from .runner import Runner
 from .saving import weights
-from .steps import Body, Buffer, Step, Value, find_operator
 from .timing import time_steps
 
 # Rounds go on for this long, within those counts.

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import MutableMapping, MutableSequence, Sequence
 from typing import Any
 
-from .structure import attributes_of, is_leaf, split
+from .._program.structure import attributes_of, is_leaf, split
 
 Update = tuple[int, list[Any] | None, list[tuple[int | None, Any]]]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from .._program.steps import Body, Buffer, Callee, Note, Step, Value
 from . import norms
-from .steps import Body, Buffer, Callee, Note, Step, Value
 
 
 def program(data: dict[str, Any]) -> dict[str, Any]:

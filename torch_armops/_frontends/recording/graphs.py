@@ -9,18 +9,18 @@ from torch import Tensor
 from torch.fx import Node
 
 from ... import _torch
-from ..._capture.layouts import dense
-from ..._capture.nodes import PINNED, SOURCE, aten, find, value
+from ..._program.steps import Body, Buffer
 from ..._rewrite.constants import Constants, needed_constants
 from ..._rewrite.encode import encode_body
+from ..._rewrite.layouts import dense
 from ..._rewrite.lineage import sources_of
 from ..._rewrite.live_constants import Constant
 from ..._rewrite.lowering.layers import Target
+from ..._rewrite.nodes import PINNED, SOURCE, aten, find, value
 from ..._rewrite.passes.folds import Folder
 from ..._rewrite.pipeline import fuse_graph, lower_graph
 from ..._rewrite.precision.lower import lower_precision
 from ..._rewrite.precision.weights import judge_weights
-from ..._runtime.steps import Body, Buffer
 from .hollow import HollowGraph, HollowMode, hollow, of_layout
 from .operations import Number, Operation
 from .pieces import Piece, View

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..._ops import cache, changes
+from ..._program.steps import Body, Buffer, Step, Value
 from ..._rewrite.live_constants import Constant
 from ..._runtime.runner import Runner
-from ..._runtime.steps import Body, Buffer, Step, Value
 from .graphs import Rewritten
 from .operations import Number
 from .pieces import Piece, View

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._rewrite.lowering.layers import Target
-from ..._rewrite.passes.folding import UnfaithfulFoldError
+from ..._rewrite.passes.weight_math import UnfaithfulFoldError
 from .graphs import Rewritten, rewrite
 from .linking import Linked
 from .pieces import Piece, View

@@ -10,23 +10,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.layouts import dense, sees_strides
-from ..._capture.nodes import (
-    arguments,
-    aten,
-    become,
-    calls,
-    emit,
-    find,
-    first_input,
-    is_constant,
-    is_view,
-    note,
-    replace,
-    value,
-)
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..layouts import dense, sees_strides
+from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, is_view, note, replace, value
 from . import softmax
 from .coverage import why_not
 from .matching import changes_nothing, first_result, is_like, only_reader, same_sizes, source_of, transposed

@@ -5,9 +5,9 @@ import collections
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, emit, find, is_constant, note, statically_known_true, value
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, emit, find, is_constant, note, statically_known_true, value
 from .coverage import MOVED_TYPES, why_not
 
 

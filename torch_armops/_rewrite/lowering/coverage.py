@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ..._capture.nodes import value
 from ..._ops.encoding import FLOAT_TYPES
+from ..nodes import value
 
 MOVED_TYPES = (*FLOAT_TYPES, torch.int8, torch.uint8)
 _MAX_RANK = 16

@@ -7,22 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
-    arguments,
-    aten,
-    become,
-    calls,
-    emit,
-    is_constant,
-    note,
-    only_user,
-    statically_known_true,
-    value,
-)
 from ..._ops import activations
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, calls, emit, is_constant, note, only_user, statically_known_true, value
 from ..passes.activations import ACTIVATION_OPERATORS, activation_of
 from .coverage import why_not
 

@@ -3,10 +3,10 @@
 import torch
 from torch.fx import Graph
 
-from ..._capture.nodes import arguments, aten, become, find, is_constant, note
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, find, is_constant, note
 from .coverage import why_not
 
 

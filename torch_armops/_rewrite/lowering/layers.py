@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import become, emit, example_size, find, set_arguments, value
 from ..._ops.convolution import Convolution, planar
 from ..._ops.encoding import DTYPE_CODES, algorithm_code, matrix_form
 from ..._ops.planning import plan_convolution
 from ..._ops.schema import arm
 from ..lineage import OPERAND, Operand
-from ..passes import folding
+from ..nodes import become, emit, example_size, find, set_arguments, value
+from ..passes import weight_math
 from ..passes.layers import FAST_MATH, Fused, fused_layer, lineage_of
 
 TUNED_FOR = "armops_tuned_for"  # In Node.meta of prepared weights: the input shape that their form was chosen for.
@@ -73,9 +73,9 @@ def lower_layers(graph: Graph, target: Target) -> None:
     for node in find(graph, fused_layer):
         input, weight, bias, residual, geometry, activation, *float_only = Fused.of(node)
         dtype = value(node).dtype
-        bias = bias and operand(node, "bias", folding.packed, bias, dtype if geometry is None else torch.float32)
+        bias = bias and operand(node, "bias", weight_math.packed, bias, dtype if geometry is None else torch.float32)
         if value(weight).dtype != dtype:
-            weight = emit(node, folding.packed, weight, dtype)
+            weight = emit(node, weight_math.packed, weight, dtype)
         if geometry is None:
             fast_math = dtype == torch.float16 and (target.allows_fast_math or node.meta.get(FAST_MATH, False))
             prepared = prepared_matrix(node, input, emit(node, torch.ops.aten.t.default, weight), fast_math, target)

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Node
 
-from ..._capture.nodes import arguments, aten, calls, emit, first_input, note, replace, statically_known_true, value
 from ..._ops import activations
+from ..nodes import arguments, aten, calls, emit, first_input, note, replace, statically_known_true, value
 from ..passes.activations import activation_of
 
 _KEEP_VALUES = (aten.reshape.default, aten.expand.default, aten.contiguous.default, aten.clone.default)

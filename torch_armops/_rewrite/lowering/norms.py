@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
 from .coverage import why_not
+from .decomposed_norms import ROOTS, SpeltNorm, spelt_norm
 from .matching import (
     first_result,
     fuse_activation,
@@ -20,7 +21,6 @@ from .matching import (
     skip_reshapes_back,
     update_arguments,
 )
-from .spelt_norms import ROOTS, SpeltNorm, spelt_norm
 
 _LAYER_NORMS = (aten.layer_norm.default, aten.native_layer_norm.default, aten.rms_norm.default)
 _GROUP_NORMS = (aten.group_norm.default, aten.native_group_norm.default, aten.instance_norm.default)

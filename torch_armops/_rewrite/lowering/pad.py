@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, find, first_input, is_constant, note
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, find, first_input, is_constant, note
 from .coverage import why_not
 
 MODES = ("constant", "reflect", "replicate", "circular")  # As in csrc/ops/pad/pad.cpp.

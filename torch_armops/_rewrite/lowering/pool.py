@@ -7,7 +7,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
+from ..._ops.encoding import FLOAT_TYPES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING, output_size
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from ..nodes import (
     arguments,
     aten,
     become,
@@ -20,9 +23,6 @@ from ..._capture.nodes import (
     statically_known_true,
     value,
 )
-from ..._ops.encoding import FLOAT_TYPES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING, output_size
-from ..._ops.fake import shaped_by
-from ..._ops.schema import Arguments, arm
 from . import reduce
 from .coverage import why_not
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, calls, find, first_input, guard_or_false, is_float_image, value
 from ..._ops.encoding import POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING, pair
 from ..._ops.schema import arm
+from ..nodes import arguments, aten, become, calls, find, first_input, guard_or_false, is_float_image, value
 
 
 class Mean(NamedTuple):

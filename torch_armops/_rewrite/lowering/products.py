@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
 from .coverage import why_not
 from .matching import fuse_activation, permuted, same_sizes, skip_reshapes_back, source_of
 

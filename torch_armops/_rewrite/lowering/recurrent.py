@@ -11,7 +11,12 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
+from ..._ops.encoding import DTYPE_CODES, matrix_form
+from ..._ops.fake import shaped_by
+from ..._ops.recurrence import GRU, LSTM, RELU, TANH, LayerWeights, by_layer, state_steps
+from ..._ops.schema import Arguments, arm
+from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached, sources_of
+from ..nodes import (
     SOURCE,
     arguments,
     aten,
@@ -26,12 +31,7 @@ from ..._capture.nodes import (
     replace,
     value,
 )
-from ..._ops.encoding import DTYPE_CODES, matrix_form
-from ..._ops.fake import shaped_by
-from ..._ops.recurrence import GRU, LSTM, RELU, TANH, LayerWeights, by_layer, state_steps
-from ..._ops.schema import Arguments, arm
-from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached, sources_of
-from ..passes import folding
+from ..passes import weight_math
 from ..quantization.arithmetic import FEEDS_RECURRENCE
 from ..quantization.grids import QUANTIZE_WEIGHT
 from .coverage import why_not
@@ -224,12 +224,12 @@ def lower_recurrences(graph: Graph) -> None:
         if gates.meta.get(QUANTIZE_WEIGHT):
             lineage.arithmetic = "dynamic"
             rows = steps.add([directions * outputs, width], aten.flatten.using_ints, weight, 0, 1)
-            scales = steps.add([directions * outputs], folding.symmetric_scales, rows)
+            scales = steps.add([directions * outputs], weight_math.symmetric_scales, rows)
             scales.meta[OPERAND] = Operand(lineage, "scales")
-            rows = steps.add(value(rows).shape, folding.to_int8, rows, scales, dtype=torch.int8)
+            rows = steps.add(value(rows).shape, weight_math.to_int8, rows, scales, dtype=torch.int8)
             weight = steps.add(value(weight).shape, aten.unflatten.int, rows, 0, [directions, outputs])
         prepared = _prepared(node, steps.permuted(weight, 0, 2, 1), lineage)
-        bias = bias and operand(node, "bias", folding.packed, bias, torch.float32, like=bias)
+        bias = bias and operand(node, "bias", weight_math.packed, bias, torch.float32, like=bias)
         if projection is not None:
             own = Lineage("projection", detached(projection), None, {})
             projection = _prepared(node, steps.permuted(projection, 0, 2, 1), own)

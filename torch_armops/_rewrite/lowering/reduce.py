@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, find, first_input, is_constant, note, value
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, find, first_input, is_constant, note, value
 from .coverage import why_not
 
 SUM, MEAN, MAXIMUM, MINIMUM = range(4)  # As in csrc/ops/reduce/kernels.h.

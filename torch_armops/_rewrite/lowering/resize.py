@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.layouts import REAL_ORDER, memory_order
-from ..._capture.nodes import (
+from ..._ops.encoding import FLOAT_TYPES
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from ..layouts import REAL_ORDER, memory_order
+from ..nodes import (
     arguments,
     aten,
     become,
@@ -21,9 +24,6 @@ from ..._capture.nodes import (
     set_arguments,
     value,
 )
-from ..._ops.encoding import FLOAT_TYPES
-from ..._ops.fake import shaped_by
-from ..._ops.schema import Arguments, arm
 from .coverage import MOVED_TYPES, why_not
 
 NEAREST, NEAREST_EXACT, LINEAR, LINEAR_ALIGNED_CORNERS = range(4)  # As in csrc/ops/resize/taps.h.

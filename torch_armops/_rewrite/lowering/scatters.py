@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import aten, become, calls, find, first_input, is_constant, value
+from ..nodes import aten, become, calls, find, first_input, is_constant, value
 from .matching import is_like
 
 _SCATTER = aten.select_scatter.default

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
+from ..._ops.fake import shaped_by
+from ..._ops.schema import Arguments, arm
+from ..nodes import (
     arguments,
     aten,
     become,
@@ -20,8 +22,6 @@ from ..._capture.nodes import (
     statically_known_true,
     value,
 )
-from ..._ops.fake import shaped_by
-from ..._ops.schema import Arguments, arm
 from .coverage import MOVED_TYPES, why_not
 
 _CHANNEL_SHUFFLES = (aten.channel_shuffle.default, aten.native_channel_shuffle.default)

@@ -3,9 +3,9 @@
 import torch
 from torch.fx import Graph
 
-from ..._capture.nodes import arguments, aten, become, find, is_constant, note, value
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import arguments, aten, become, find, is_constant, note, value
 from .coverage import why_not
 
 # As in csrc/ops/softmax/kernels.h.

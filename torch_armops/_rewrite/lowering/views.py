@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, calls, find, first_input, is_constant, value
+from ..nodes import arguments, aten, become, calls, find, first_input, is_constant, value
 
 _SPLITS = (aten.split.Tensor, aten.split.sizes, aten.split_with_sizes.default, aten.chunk.default, aten.unbind.int)
 _PERMUTATIONS = (

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, become, calls, find, only_user, same_shape_and_type
 from ..._ops import activations
 from ..._ops.activations import Activation
 from ..._ops.schema import Arguments
+from ..nodes import arguments, aten, become, calls, find, only_user, same_shape_and_type
 
 
 def _clamp(low: float | None, high: float | None) -> tuple[Any, ...]:

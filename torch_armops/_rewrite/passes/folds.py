@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ..._capture.nodes import emit, retype, value
 from ..constants import MissingWeightError
 from ..lineage import Fold, detached, paths_of
+from ..nodes import emit, retype, value
 from ..quantization.grids import is_quantized_weight
 from ..records import Records
-from . import folding
+from . import weight_math
 from .layers import Fused, lineage_of, update
 
 
@@ -24,7 +24,7 @@ def for_each_channel(node: Node) -> Node:
 
 def per_channel(before: Node, constant: Any, weight: Node) -> Node:
     """`constant` as a vector for the output channels. It needs only the weight's shape, whose values may be gone."""
-    return for_each_channel(emit(before, folding.per_channel, constant, value(weight).shape[0], like=weight))
+    return for_each_channel(emit(before, weight_math.per_channel, constant, value(weight).shape[0], like=weight))
 
 
 class Folded:
@@ -40,19 +40,19 @@ class Folded:
     def keep_exact(self, constant: Node, scales: bool) -> None:
         """Has the fold refused if it would round sums that are exact. It comes before the scale or shift."""
         if not is_quantized_weight(self.weight):
-            self.weight = emit(self.place, folding.still_exact, self.weight, constant, scales, like=self.weight)
+            self.weight = emit(self.place, weight_math.still_exact, self.weight, constant, scales, like=self.weight)
 
     def scale_input(self, scale: Node) -> None:
         dtype = value(self.layer).dtype
-        scaled = emit(self.place, folding.scaled_weight, self.weight, scale, dtype, like=self.weight)
+        scaled = emit(self.place, weight_math.scaled_weight, self.weight, scale, dtype, like=self.weight)
         self.weight = retype(scaled, torch.float32)
 
     def scale(self, scale: Node) -> None:
         self.scale_input(scale)
-        self.bias = self.bias and emit(self.place, folding.scaled, self.bias, scale)
+        self.bias = self.bias and emit(self.place, weight_math.scaled, self.bias, scale)
 
     def shift(self, shift: Node, sign: float = 1.0) -> None:
-        self.bias = emit(self.place, folding.shifted, self.bias, shift, sign)
+        self.bias = emit(self.place, weight_math.shifted, self.bias, shift, sign)
 
 
 class Folder(NamedTuple):
@@ -72,7 +72,7 @@ class Folder(NamedTuple):
         lineage, fused = lineage_of(layer), Fused.of(layer)
         if bias is not None and bias is not fused.bias:
             dtype = torch.float32 if fused.geometry else value(layer).dtype
-            bias = emit(folded.place, folding.checked_bias, bias, dtype, like=bias)
+            bias = emit(folded.place, weight_math.checked_bias, bias, dtype, like=bias)
         if self.records is not None and self.is_settled(layer):
             if not self.records.continues(lineage, fold):
                 return False
@@ -89,7 +89,7 @@ class Folder(NamedTuple):
         try:
             for operand in filter(None, operands):
                 self.evaluate(operand)
-        except (folding.UnfaithfulFoldError, MissingWeightError):
+        except (weight_math.UnfaithfulFoldError, MissingWeightError):
             return False
         return True
 
@@ -98,4 +98,4 @@ def flush_denormals(layer: Node) -> None:
     """Runs after the layer's last fold, since a later scale could have brought a dead channel back."""
     if any(fold.changes_weight for fold in lineage_of(layer).folds):
         weight = Fused.of(layer).weight
-        update(layer, weight=emit(layer, folding.without_denormals, weight, like=weight))
+        update(layer, weight=emit(layer, weight_math.without_denormals, weight, like=weight))

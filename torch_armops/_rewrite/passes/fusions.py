@@ -14,7 +14,10 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
+from ..._ops import activations
+from ..._ops.convolution import Convolution
+from ..lineage import Fold
+from ..nodes import (
     arguments,
     aten,
     calls,
@@ -30,11 +33,8 @@ from ..._capture.nodes import (
     statically_known_true,
     value,
 )
-from ..._ops import activations
-from ..._ops.convolution import Convolution
-from ..lineage import Fold
 from ..quantization.grids import dequantize, is_quantized_weight, quantize
-from . import folding
+from . import weight_math
 from .activations import activation_of
 from .folds import Folded, Folder, flush_denormals, per_channel
 from .layers import ACTIVATION_CALL, Fused, fused_layer, reshaped_to_rows, update
@@ -97,7 +97,7 @@ def _is_pre_activation(norm: Node) -> bool:
 def _identity_before(norm: Node) -> Node:
     """A 1x1 depthwise layer that changes nothing, for the batch norm to fold into."""
     input = first_input(norm)
-    weight = emit(norm, folding.identity_filter, arguments(norm)["running_var"])
+    weight = emit(norm, weight_math.identity_filter, arguments(norm)["running_var"])
     channels = value(weight).shape[0]
     geometry = Convolution.pointwise(channels, 1, groups=channels)
     layer = emit(norm, fused_layer, *Fused(input, weight, geometry=geometry).args(), like=input)
@@ -244,7 +244,7 @@ def _batch_norm(tail: _Tail) -> bool:
     operands = tuple(call[name] for name in ("running_mean", "running_var", "weight", "bias", "eps"))
     mean, variance, gamma, beta, eps = operands
     folded.shift(mean, -1.0)
-    folded.scale(emit(tail.user, folding.batch_norm_scale, gamma, variance, eps))
+    folded.scale(emit(tail.user, weight_math.batch_norm_scale, gamma, variance, eps))
     if beta is not None:
         folded.shift(beta)
     if not tail.folder.fold(folded, Fold("batch_norm", operands, changes_weight=True)):

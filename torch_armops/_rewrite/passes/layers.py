@@ -6,19 +6,6 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
-    SOURCE,
-    arguments,
-    aten,
-    become,
-    emit,
-    example_size,
-    find,
-    is_constant,
-    note,
-    replace,
-    value,
-)
 from ..._ops.activations import Activation
 from ..._ops.convolution import Convolution, outputs_first, planar, why_no_kernel
 from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
@@ -26,6 +13,7 @@ from ..._ops.planning import plan_convolution
 from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
 from ..lineage import LINEAGE, Lineage, detached
 from ..lowering.coverage import why_not
+from ..nodes import SOURCE, arguments, aten, become, emit, example_size, find, is_constant, note, replace, value
 
 ACTIVATION_CALL = "armops_activation_call"  # In Node.meta of a layer: the operator, other args and kwargs it took in.
 FAST_MATH = "armops_fast_math"  # In Node.meta of a linear layer: whether the model's own call asked for it.

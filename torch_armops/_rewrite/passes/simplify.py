@@ -5,18 +5,7 @@ import operator
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
-    arguments,
-    aten,
-    become,
-    calls,
-    emit,
-    find,
-    first_input,
-    replace,
-    statically_known_true,
-    value,
-)
+from ..nodes import arguments, aten, become, calls, emit, find, first_input, replace, statically_known_true, value
 from .activations import recognise_formulas
 
 _MATRIX_PRODUCTS = (aten.matmul.default, aten.bmm.default, aten.scaled_dot_product_attention.default)

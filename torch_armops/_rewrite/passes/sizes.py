@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ... import _torch
-from ..._capture.nodes import aten, emit, find, first_input, mark_variable, value
+from ..nodes import aten, emit, find, first_input, mark_variable, value
 
 # By the names of SymPy's and torch's classes. These give an integer from integers.
 _ARITHMETIC: dict[str, Any] = {

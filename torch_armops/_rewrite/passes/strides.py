@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.layouts import REAL_ORDER, dense, memory_order, sees_strides, viewed_by
-from ..._capture.nodes import (
+from ..._ops.encoding import CONTIGUOUS
+from ..._ops.schema import arm
+from ..layouts import REAL_ORDER, dense, memory_order, sees_strides, viewed_by
+from ..nodes import (
     PINNED,
     aten,
     become,
@@ -22,8 +24,6 @@ from ..._capture.nodes import (
     set_arguments,
     value,
 )
-from ..._ops.encoding import CONTIGUOUS
-from ..._ops.schema import arm
 
 
 def pin_strides(graph: Graph) -> None:

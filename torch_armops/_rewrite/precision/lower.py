@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, calls, emit, first_input, note, retype, set_arguments, value
 from ..._ops.convolution import Convolution
 from ..._ops.encoding import DTYPE_CODES
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
 from ..lowering.layers import Target, prepared_matrix, prepared_planar
 from ..lowering.recurrent import prepared_in_16_bits
-from ..passes.folding import UnfaithfulFoldError
+from ..nodes import arguments, calls, emit, first_input, note, retype, set_arguments, value
+from ..passes.weight_math import UnfaithfulFoldError
 from .steps import exposed_channels, reducible, weight_of
 from .weights import why_not_weights
 

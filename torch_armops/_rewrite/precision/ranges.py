@@ -1,17 +1,15 @@
 """Finds the steps whose numbers come too near the ends of float16's range, and so stay in float32."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from ..._capture.comparison import interpret
-from ..._capture.layouts import Runner
-from ..._capture.nodes import arguments, calls, first_input
-from ..._capture.trace import Trace
 from ..._ops.schema import Arguments, arm
+from ..layouts import Runner
+from ..nodes import arguments, calls, first_input
 from .steps import key_of, reducible
 from .weights import judge_weights, peak_of, why_out_of_range, why_too_large
 
@@ -50,9 +48,14 @@ def _why_not_layer(operator: Any, call: Arguments, output: Tensor) -> str:
     )
 
 
-def measure_ranges(traced: Trace, example: Sequence[Tensor], evaluate: Callable[[Node], Tensor]) -> dict[str, str]:
-    """By `key_of`, each step's reason to stay float32, or an empty one. The graph is lowered, and still float32."""
-    steps, judge = dict.fromkeys(reducible(traced.graph)), judge_weights(evaluate)
+def measure_ranges(
+    graph: Graph, run: Callable[[type[Runner]], object], evaluate: Callable[[Node], Tensor]
+) -> dict[str, str]:
+    """By `key_of`, each step's reason to stay float32, or an empty one. The graph is lowered, and still float32.
+
+    `run` runs it on the example, with the interpreter that it is given.
+    """
+    steps, judge = dict.fromkeys(reducible(graph)), judge_weights(evaluate)
     reasons: dict[str, str] = {}
     for node in steps:
         reasons[key_of(node)] = reasons.get(key_of(node)) or judge(node)
@@ -71,5 +74,5 @@ def measure_ranges(traced: Trace, example: Sequence[Tensor], evaluate: Callable[
                     reasons[key_of(n)] = _why_not_layer(n.target, call, result)
             return result
 
-    interpret(traced, example, Measurer)
+    run(Measurer)
     return reasons

@@ -3,9 +3,9 @@
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import arguments, aten, calls, find, first_input, is_constant, note, value
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, describe
+from ..nodes import arguments, aten, calls, find, first_input, is_constant, note, value
 
 _LAYERS = (arm._convolution.default, arm._gemm_prepared.default, arm._recurrence.default)
 _MIXERS = (*_LAYERS, arm._attention.default, arm._layer_norm.default, aten.sym_size.int)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import find, note, value
 from ..constants import Constants
 from ..lineage import describe, paths_of
+from ..nodes import find, note, value
 from ..passes.layers import Fused, fused_layer, lineage_of
 from ..records import Records
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
-from ..._capture.nodes import emit
-from ..passes import folding
+from ..nodes import emit
+from ..passes import weight_math
 from ..passes.layers import Fused, fused_layer, lineage_of, update
 
 OFFSETS = "armops_offsets"  # In Node.meta of a layer that has been calibrated.
@@ -44,8 +44,8 @@ class OffsetMeter(nn.Module):
         if self._pending is None:
             return
         input, weight, geometry = self._pending.input, self._pending.weight, self._pending.geometry
-        scales = folding.symmetric_scales(weight)
-        rounding: Any = folding.scaled(folding.to_int8(weight, scales), scales) - weight
+        scales = weight_math.symmetric_scales(weight)
+        rounding: Any = weight_math.scaled(weight_math.to_int8(weight, scales), scales) - weight
         errors = fused_layer(*Fused(input, rounding, geometry=geometry).args()).transpose(0, 1).flatten(1)
         self._total = self._total + errors.double().sum(1)
         self._outputs += self._samples * errors.shape[1]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Node
 
-from ..._capture.nodes import calls
 from ..._ops.activations import NAMES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..nodes import calls
 from ..passes.activations import activation_of
 from ..passes.fusions import GatedImage, gated_images
 from ..passes.layers import Fused, fused_layer

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ... import _torch
-from ..._capture.nodes import arguments, aten, become, calls, first_input, is_constant, is_view, replace, value
 from ..._ops.schema import Operator
 from ..lowering.pooling import is_max_pool
+from ..nodes import arguments, aten, become, calls, first_input, is_constant, is_view, replace, value
 
 EIGHT_BIT = (torch.int8, torch.uint8)
 

@@ -8,7 +8,14 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import (
+from ..._ops import activations
+from ..._ops.activations import Activation
+from ..._ops.convolution import Convolution
+from ..._ops.encoding import DTYPE_CODES
+from ..._ops.schema import arm
+from ..lowering.layers import Target, operand, prepared_convolution
+from ..lowering.pooling import mean_of, overhangs
+from ..nodes import (
     arguments,
     aten,
     become,
@@ -25,14 +32,7 @@ from ..._capture.nodes import (
     set_arguments,
     value,
 )
-from ..._ops import activations
-from ..._ops.activations import Activation
-from ..._ops.convolution import Convolution
-from ..._ops.encoding import DTYPE_CODES
-from ..._ops.schema import arm
-from ..lowering.layers import Target, operand, prepared_convolution
-from ..lowering.pooling import mean_of, overhangs
-from ..passes import folding
+from ..passes import weight_math
 from ..passes.activations import activation_of, bounds_of, is_clamp
 from ..passes.folds import for_each_channel, per_channel
 from ..passes.layers import ACTIVATION_CALL, Fused, fused_layer, lineage_of, reshaped_to_rows
@@ -156,20 +156,20 @@ def _weight(node: Node, read: Callable[[Node], Tensor]) -> _Weight | None:
     if not is_quantized_weight(weight):
         if not node.meta.get(QUANTIZE_WEIGHT):
             return None
-        scales = for_each_channel(emit(node, folding.symmetric_scales, weight, like=weight))
-        return _Weight(retype(emit(node, folding.to_int8, weight, scales, like=weight), torch.int8), scales, 0)
+        scales = for_each_channel(emit(node, weight_math.symmetric_scales, weight, like=weight))
+        return _Weight(retype(emit(node, weight_math.to_int8, weight, scales, like=weight), torch.int8), scales, 0)
     call = arguments(stored_weight(weight))
     values, zero_point = call["input"], call.get("zero_points", call.get("zero_point")) or 0
     if value(values).dtype not in EIGHT_BIT or call.get("axis", 0) != 0 or "group_size" in call:
         note(node).reason = "float: its weight is not 8-bit with a scale for each output channel or for all"
         return None
     if isinstance(zero_point, Node):
-        zero_point, highest = map(int, read(emit(node, folding.extremes, zero_point)).tolist())
+        zero_point, highest = map(int, read(emit(node, weight_math.extremes, zero_point)).tolist())
         if zero_point != highest:
             note(node).reason = "float: its weight's zero points differ between channels"
             return None
     if value(values).dtype == torch.uint8:
-        values, zero_point = emit(node, folding.signed, values), zero_point - 128
+        values, zero_point = emit(node, weight_math.signed, values), zero_point - 128
     values = emit(node, aten.reshape.default, values, list(value(weight).shape))
     return _Weight(values, per_channel(node, call.get("scales", call.get("scale")), values), zero_point)
 
@@ -186,8 +186,8 @@ def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> 
     if unrounded is not None and can_be_dynamic(node) and weight.zero_point == 0:
         lineage_of(node).arithmetic = "dynamic"
         prepared = operand(node, "weight", arm._prepare_gemm.default, emit(node, aten.t.default, weight.values))
-        scales = operand(node, "scales", folding.packed, weight.scales, torch.float32)
-        bias = fused.bias and operand(node, "bias", folding.packed, fused.bias, torch.float32)
+        scales = operand(node, "scales", weight_math.packed, weight.scales, torch.float32)
+        bias = fused.bias and operand(node, "bias", weight_math.packed, fused.bias, torch.float32)
         become(node, arm._linear_dynamic.default, unrounded, prepared, scales, bias, fused.residual, *fused.activation)
         return
     input, residual = _stored(fused.input), _stored(fused.residual) if fused.residual else None
@@ -249,12 +249,12 @@ def _layer(
     room, lineage = room_for_bias(node, zero_point), lineage_of(node)
     lineage.arithmetic, lineage.input_scale = "int8", input.grid.scale
     if bias is not None:
-        bias = emit(node, folding.finite, bias, like=bias)
-        coarser = emit(node, folding.scales_that_fit, scales, bias, input.grid.scale, room, like=scales)
-        values, scales = emit(node, folding.requantized, values, zero_point, scales, coarser, like=values), coarser
-    scales = operand(node, "scales", folding.packed, scales, torch.float32, like=scales)
+        bias = emit(node, weight_math.finite, bias, like=bias)
+        coarser = emit(node, weight_math.scales_that_fit, scales, bias, input.grid.scale, room, like=scales)
+        values, scales = emit(node, weight_math.requantized, values, zero_point, scales, coarser, like=values), coarser
+    scales = operand(node, "scales", weight_math.packed, scales, torch.float32, like=scales)
     if bias is not None:
-        bias = operand(node, "bias", folding.int32_bias, bias, scales, input.grid.scale, room, like=bias)
+        bias = operand(node, "bias", weight_math.int32_bias, bias, scales, input.grid.scale, room, like=bias)
         bias = retype(bias, torch.int32)
     image, added = input.node, residual and residual.node
     if geometry is None:  # Each row of a linear layer's input is an image of one pixel.

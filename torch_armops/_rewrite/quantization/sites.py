@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._capture.nodes import aten, calls, emit, is_constant, note, retype, same_shape_and_type, value
 from ..lowering.pooling import mean_of
 from ..lowering.views import lower_splits
+from ..nodes import aten, calls, emit, is_constant, note, retype, same_shape_and_type, value
 from ..passes.activations import activation_of, is_clamp
 from ..passes.layers import Fused, lineage_of
 from .arithmetic import Choice, Policy, choose_arithmetic

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ... import _torch
-from ..steps import Body, Buffer, Step, Value, find_operator
+from ..._program.steps import Body, Buffer, Step, Value, find_operator
 from . import operators
 from .errors import MalformedError
 

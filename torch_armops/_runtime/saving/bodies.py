@@ -8,7 +8,7 @@ from torch import Tensor
 from ... import _torch
 from ..._ops.encoding import Layer
 from ..._ops.schema import Operator, bind
-from ..steps import Body, Buffer, Note, Step, Value, operator_name
+from ..._program.steps import Body, Buffer, Note, Step, Value, operator_name
 from . import operators, weights
 from .errors import MalformedError, expect, integer, tagged
 from .literals import LiteralReader, LiteralWriter

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from ..classes import class_marks
-from ..plain import plain
-from ..sealing import blanked_call, sealed
-from ..steps import Body
+from ..._program.classes import class_marks
+from ..._program.plain import plain
+from ..._program.sealing import blanked_call, sealed
+from ..._program.steps import Body
 from . import guards, structures
 from .argument_types import require_types
 from .bodies import BodyReader, BodyWriter

@@ -12,8 +12,8 @@ import torch
 
 from ... import _torch
 from ..._native import extension
+from ..._program.steps import find_operator, operator_name
 from .. import norms
-from ..steps import find_operator, operator_name
 from . import checked
 
 _ATEN = """

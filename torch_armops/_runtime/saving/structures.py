@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..plain import CLASS_NAMES, MAPPINGS, SEQUENCES, plain
-from ..structure import Structure
+from ..._program.plain import CLASS_NAMES, MAPPINGS, SEQUENCES, plain
+from ..._program.structure import Structure
 from .errors import expect, look_up, tagged
 from .literals import LiteralReader, LiteralWriter
 
