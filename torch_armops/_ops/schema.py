@@ -1,5 +1,6 @@
 """Access to the registered operators and their arguments by name."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,10 +25,13 @@ Arguments = dict[str, Any]
 def bind(op: Operator, args: Sequence[Any], kwargs: Arguments | None = None) -> Arguments:
     """Every argument of a call, in schema order. The dispatcher drops those that have their default."""
     given = kwargs or {}
-    return {
-        argument.name: args[i] if i < len(args) else given.get(argument.name, argument.default_value)
-        for i, argument in enumerate(_torch.schema_of(op).arguments)
-    }
+    return {name: args[i] if i < len(args) else given.get(name, default) for i, (name, default) in _parameters(op)}
+
+
+@functools.cache
+def _parameters(op: Operator) -> list[tuple[int, tuple[str, Any]]]:
+    """Reading a schema takes longer than many an operator."""
+    return list(enumerate((each.name, each.default_value) for each in _torch.schema_of(op).arguments))
 
 
 def layer_of(op: Operator, call: Arguments) -> Layer:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from .. import _torch
 from .._ops import cache
 from .._ops.encoding import Layer
 from .._ops.schema import arm
@@ -39,10 +40,12 @@ class Constant:
 
         def compute() -> Any:
             values = {node: tensor.detach() for node, tensor in zip(self._sources, tensors, strict=True)}
-            try:  # A bias that needed no folding would alias its source, and keep it alive.
-                return evaluate(self._node, values.get).clone()
+            try:
+                result = evaluate(self._node, values.get)
             except UnfaithfulFoldError:
                 return None  # Remembered too, until the weights change.
+            # A bias that needed no folding would alias its source, and keep it alive.
+            return result.clone() if any(_torch.shares_memory(result, tensor) for tensor in tensors) else result
 
         tensor: Tensor | None = (
             forms[0].folded(self._recipe, forms[1:], compute, is_provisional) if forms else compute()

@@ -52,7 +52,7 @@ FACTORIES = {
 }
 _READS = {"tolist", "item", "data", "__bool__", "__int__", "__float__", "__index__", "__getitem__", "T", "mT"}
 _WRITES_THOUGH_NO_SCHEMA_SAYS_SO = ("batch_norm", "instance_norm", "rrelu", "moving_avg")
-_TORCHS_PYTHON = ("torch.nn.functional", "torch.functional", torch.Tensor.split.__module__)
+_TORCHS_PYTHON = ("torch", "torch.nn.functional", "torch.functional", torch.Tensor.split.__module__)
 REPLACED = "torchvision::nms"
 
 traits: dict[Any, int] = {}

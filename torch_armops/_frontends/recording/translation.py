@@ -224,9 +224,9 @@ class Translator:
     def translate(
         self, function: Callable[..., Any], args: Any, kwargs: Arguments, operands: Sequence[tuple[Tensor, int]]
     ) -> Translation:
-        if name_of(function) in FACTORIES:
-            has_other_tensors = len(operands) != 1 or not args or args[0] is not operands[0][0]
-            return Translation(Verdict.REFUSE if has_other_tensors else Verdict.RUN_ON_STAND_INS)
+        if name_of(function) in FACTORIES and args:
+            reads_values = any(kind == Kind.PENDING for _, kind in operands[1:]) or _holds(args[1:], kwargs, args[0])
+            return Translation(Verdict.REFUSE if reads_values else Verdict.RUN_ON_STAND_INS)
         try:
             with torch.inference_mode():  # Only then do operators such as linear arrive whole.
                 tracer = _Tracer(operands)
@@ -314,6 +314,10 @@ def _replaced(argument: Any, traced: dict[int, _Traced]) -> Any:
     if type(argument) is slice:
         return slice(*_replaced((argument.start, argument.stop, argument.step), traced))
     return argument
+
+
+def _holds(args: Any, kwargs: Arguments, tensor: Tensor) -> bool:
+    return any(leaf is tensor for leaf in _torch.pytree.tree_leaves((args, kwargs)))
 
 
 def _reads_pending(tracer: _Tracer, returned: list[int]) -> bool:

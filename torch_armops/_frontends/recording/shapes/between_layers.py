@@ -157,8 +157,7 @@ def _pooled(op: Operator, input: Tensor, sizes: Sequence[int]) -> Layout:
     if op is aten.avg_pool3d.default or (op is aten.adaptive_avg_pool3d.default and max(sizes) > 1):
         return contiguous(layout.sizes, layout.dtype)
     if rank == 1 and op is not aten.max_pool1d.default:  # It pools an image one row high.
-        with _torch.outside_tracing():
-            image = torch.empty_strided(input.size(), input.stride(), device="meta").unsqueeze(2)
+        image = torch.empty_strided(input.size(), input.stride(), device="meta").unsqueeze(2)
         batch, channels, _, length = in_format_of(image, [*layout.sizes[:2], 1, *sizes]).strides
         return layout._replace(strides=(batch, channels, length))
     return layout

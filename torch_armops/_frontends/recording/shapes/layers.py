@@ -64,9 +64,9 @@ def _convolution(op: Operator, call: Arguments) -> Layout:
         sizes.append((size - 1) * step + span - total + more if transposed else (size + total - span) // step + 1)
     need(min(sizes) > 0)
     geometry = (stride, [total // 2 for total in totals], dilation, transposed, extra, groups)
-    with _torch.outside_tracing():  # Their memory is never touched.
-        twins = [torch.empty_strided(each.size(), each.stride(), dtype=each.dtype) for each in (input, weight)]
-        memory_format = _torch.convolution_format(*twins, *geometry)
+    # Their memory is never touched.
+    twins = [torch.empty_strided(each.size(), each.stride(), dtype=each.dtype) for each in (input, weight)]
+    memory_format = _torch.convolution_format(*twins, *geometry)
     if rank == 1:
         batch, channels, _, length = strides_in_format([*sizes[:2], 1, sizes[2]], memory_format)
         return Layout(tuple(sizes), (batch, channels, length), 0, input.dtype)
@@ -77,9 +77,8 @@ def _convolution(op: Operator, call: Arguments) -> Layout:
 def _ours(op: Operator, call: Arguments) -> Layout:
     need_floats(*[each for each in call.values() if isinstance(each, Tensor)])
     name = _torch.name_of(op)
-    with _torch.outside_tracing():
-        twins = {key: meta_twin(each) for key, each in call.items()}
-        return Layout.of(FAKES[name](op, twins, native_plan(name, twins.values())))
+    twins = {key: meta_twin(each) for key, each in call.items()}
+    return Layout.of(FAKES[name](op, twins, native_plan(name, twins.values())))
 
 
 @listed(RULES, "linear", LAYERS, STARTS)

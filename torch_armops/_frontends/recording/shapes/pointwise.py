@@ -58,8 +58,7 @@ def _pointwise(op: Operator, call: Arguments) -> Layout:
     # Operands of another type than the arithmetic's are converted first. A condition never is.
     common = dtype
     if dtype == torch.bool and len(call) == 2:
-        with _torch.outside_tracing():
-            common = torch.result_type(*map(meta_twin, call.values()))
+        common = torch.result_type(*map(meta_twin, call.values()))
     operands = [
         (tensor.size(), tensor.stride() if tensor.dtype == common or name == "condition" else like(tensor).strides)
         for name, tensor in call.items()

@@ -143,13 +143,12 @@ def type_on_tiny_operands(op: Operator, call: Arguments, longest: int = 1) -> to
     key = (op, torch.get_default_dtype(), *map(describe, call.values()))
     dtype = _tiny_types.get(key)
     if dtype is None:
-        with _torch.outside_tracing():
-            tiny = {
-                name: torch.ones(describe(each)[0], dtype=each.dtype) if isinstance(each, Tensor) else each
-                for name, each in call.items()
-            }
-            positional = [tiny.pop(each.name) for each in _torch.schema_of(op).arguments if not each.kwarg_only]
-            dtype = op(*positional, **tiny).dtype
+        tiny = {
+            name: torch.ones(describe(each)[0], dtype=each.dtype) if isinstance(each, Tensor) else each
+            for name, each in call.items()
+        }
+        positional = [tiny.pop(each.name) for each in _torch.schema_of(op).arguments if not each.kwarg_only]
+        dtype = op(*positional, **tiny).dtype
         if len(_tiny_types) >= _MAX_TINY_TYPES:
             _tiny_types.clear()
         _tiny_types[key] = dtype

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .... import _torch
 from ...._ops.schema import Arguments, Operator
 from ...._ops.strides import strides_in_format
 from .rules import DEFINITIONS, RULES, VARYING, VIEWS, Layout, aten, like, listed, need, wrapped
@@ -19,10 +18,9 @@ _CHANNELS_LAST_RANKS = {torch.channels_last: 4, torch.channels_last_3d: 5}
 @listed(RULES, "permute transpose.int t unsqueeze squeeze.dim squeeze.dims alias", VIEWS)
 def _view(op: Operator, call: Arguments) -> Layout:
     base, *arguments = call.values()
-    with _torch.outside_tracing():
-        memory = torch.empty(_LARGEST_STORAGE, dtype=base.dtype, device="meta")
-        twin = memory.as_strided(base.size(), base.stride(), base.storage_offset())
-        return Layout.of(op(twin, *arguments[: 1 if op is aten.expand.default else None]))
+    memory = torch.empty(_LARGEST_STORAGE, dtype=base.dtype, device="meta")
+    twin = memory.as_strided(base.size(), base.stride(), base.storage_offset())
+    return Layout.of(op(twin, *arguments[: 1 if op is aten.expand.default else None]))
 
 
 @listed(DEFINITIONS, "_unsafe_view _reshape_alias")
