@@ -48,7 +48,7 @@ test-python: build .venv/done/test
 test-arm: test-cpp-aarch64 test-arm-python
 
 test-libraries: build .venv/done/libraries
-	$(LIBRARIES_PY) -m pytest tests/libraries tests/test_torch_names.py tests/graph/test_accelerate.py $(ARGS)
+	$(LIBRARIES_PY) -m pytest tests/libraries tests/test_torch_names.py tests/graph/test_accelerate*.py tests/graph/test_recording_*.py $(ARGS)
 
 test-full: lint test test-arm test-libraries test-cpp-asan test-cpp-tsan clang test-cpp-clang .venv/done/release \
 	$(if $(ON_ARM),,test-cpp-clang-aarch64 test-cpp-nehalem)

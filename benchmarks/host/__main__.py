@@ -31,6 +31,9 @@ CASES: dict[str, Sequence[str]] = {
     "family-growth": list(families.FAMILIES),
     "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
     "recurrent": list(recurrent.MODELS),
+    "accelerate": list(families.FAMILIES),
+    "thankless": ["tiny", "never-repeats"],
+    "changing-calls": ["10000-calls"] if sys.platform == "linux" else [],
     "small-model": ["60-convolutions"],
     "planning": ["mobilenetv2"],
     "capture": list(families.FAMILIES),
@@ -56,7 +59,7 @@ SUITE_PEERS = {
     "int8": PEERS[:1],
     "int8-accuracy": PEERS[:1],
 }
-FAMILY_SUITES = ("families", "family-growth", "family-memory")
+FAMILY_SUITES = ("families", "accelerate", "family-growth", "family-memory")
 THREADED_SUITES = (*KINDS, "families", "recurrent")
 # Each library reads its limit once, so this takes a process of its own.
 AVX2_ON_BOTH_SIDES = {
@@ -81,7 +84,7 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
     # These imports take longer than a few layers do.
-    from . import accuracy, capture, fixed_costs, many_threads, model_families, precision, whole_models
+    from . import accelerated, accuracy, capture, fixed_costs, many_threads, model_families, precision, whole_models
     from .recurrent import time_recurrent
 
     suites: dict[str, Callable[[], Figures]] = {
@@ -89,6 +92,9 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "family-growth": lambda: model_families.time_growth(case, seconds),
         "family-memory": lambda: model_families.peak_memory(case),
         "recurrent": lambda: time_recurrent(case, seconds, peers),
+        "accelerate": lambda: accelerated.time_warm(case, seconds),
+        "thankless": lambda: accelerated.time_thankless(case, seconds),
+        "changing-calls": accelerated.memory_over_changing_calls,
         "small-model": lambda: fixed_costs.time_small_model(case, seconds, peers),
         "planning": lambda: fixed_costs.time_planning(case),
         "capture": lambda: capture.time_capture(case),

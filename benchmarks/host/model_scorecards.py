@@ -3,7 +3,7 @@
 from torch_armops._cli.contenders import OURS
 
 from ..families import FAMILIES
-from ..libraries.scorecard import libraries
+from ..libraries.scorecard import libraries, scripts
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
 
@@ -253,7 +253,37 @@ def recurrent(results: Results, setting: str) -> Scorecard:
 
 
 # By suite.
+def accelerated(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"`accelerate`, once warm: {setting}", ["Family", "Ours, ms", "Over eager", "Over `optimize`"])
+    for name, figures in results.cases("accelerate", setting).items():
+        ours, frozen, eager = (figures[who]["seconds"] for who in (OURS, "optimize", "eager"))
+        card.rows.append([name, f"{ours * 1e3:.1f}", card.speedup(name, ours, eager, "eager"), f"{frozen / ours:.2f}x"])
+    return card
+
+
+def thankless(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"`accelerate` where recording cannot gain: {setting}", ["Model", "Over eager"])
+    for name, figures in results.cases("thankless", setting).items():
+        card.rows.append([name, card.speedup(name, figures[OURS]["seconds"], figures["eager"]["seconds"], "eager")])
+    card.target_worst("The slowest", card.speedups, 0.9)
+    return card
+
+
+def changing_calls(results: Results, setting: str) -> Scorecard:
+    header = ["Calls", "Halfway, MB", "At the end, MB"]
+    card = Scorecard(f"Memory of `accelerate` over changing sizes and structures: {setting}", header)
+    for name, figures in results.cases("changing-calls", setting).items():
+        halfway, end = figures[OURS]["halfway"], figures[OURS]["end"]
+        card.rows.append([name, f"{halfway / 1e6:.0f}", f"{end / 1e6:.0f}"])
+        card.targets.append(Target("Growth in the second half", end / halfway, 1.02, at_most=True))
+    return card
+
+
 TABLES = {
+    "accelerate": accelerated,
+    "thankless": thankless,
+    "changing-calls": changing_calls,
+    "scripts": scripts,
     "families": families,
     "family-growth": family_growth,
     "family-memory": family_memory,
