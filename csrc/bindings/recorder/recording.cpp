@@ -1,6 +1,7 @@
 #include "bindings/recorder/recording.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "bindings/recorder/hooks.h"
 
@@ -95,16 +96,26 @@ Recording::Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights
 Recording::~Recording() { std::erase(recordings, this); }
 
 Recording* Recording::of(PyObject* pending) {
-  const auto found =
-      std::ranges::find_if(recordings, [&](Recording* each) { return each->pending_.contains(pending); });
+  const auto found = std::ranges::find_if(
+      recordings, [&](Recording* each) { return each->pending_.find(pending) != Numbering::kNone; });
   return found == recordings.end() ? nullptr : *found;
 }
 
 const std::string* Recording::find_pending(PyObject* tensor, Index& value) const {
-  const auto found = pending_.find(tensor);
-  if (found == pending_.end()) return nullptr;
-  value = found->second;
-  return &values_[value].result->layout_bytes;
+  value = pending_.find(tensor);
+  return value == Numbering::kNone ? nullptr : &values_[value].result->layout_bytes;
+}
+
+// Turning the overrides off takes longer than reading it, and is needed only where there is a mode.
+Object Recording::property_of(PyObject* tensor, PyObject* name) const {
+  std::optional<WithoutOverrides> quiet;
+  if (is_on_the_stack_ || modes_below_) quiet.emplace();
+  return Object::from(PyObject_GetAttr(tensor, name));
+}
+
+bool Recording::is_nested(PyObject* tensor) const {
+  static PyObject* const kIsNested = interned("is_nested");
+  return property_of(tensor, kIsNested).is_true();
 }
 
 Kind Recording::kind_of_plain(PyObject* tensor, const Placed& place) const {
@@ -145,7 +156,7 @@ Recording::Decision Recording::decide(PyObject* function, Index traits, PyObject
                                       Index own_modes) {
   const Lock lock(*this);
   if (lock.is_nested) return {};
-  const WithoutOverrides quiet;
+  is_on_the_stack_ = own_modes;
   ++calls_seen;
   if (traits & kUnknown || is_interfered_with()) {
     run(function);
@@ -184,14 +195,15 @@ bool Recording::is_plain_inference(Index own_modes, bool& is_inference) const {
   is_inference = call(hooks.is_inference_mode).is_true();
   // Only the `forward` of a torch.autograd.Function has this off, and autograd may attach its history to the results.
   if (!is_inference && !call(hooks.is_forward_grad_enabled).is_true()) return false;
-  return !aoti_torch_grad_mode_is_enabled() || std::ranges::none_of(signature_.operands, [](const Operand& operand) {
-    return operand.kind != Kind::kPending && Object::from(PyObject_GetAttr(operand.object, kRequiresGrad)).is_true();
+  return !aoti_torch_grad_mode_is_enabled() || std::ranges::none_of(signature_.operands, [&](const Operand& operand) {
+    return operand.kind != Kind::kPending && property_of(operand.object, kRequiresGrad).is_true();
   });
 }
 
 std::shared_ptr<Translation> Recording::translation_of(PyObject* function, PyObject* arguments, PyObject* keywords) {
   static PyObject* const kTranslate = interned("translate");
   if (std::shared_ptr<Translation> known = memo_->find(signature_.bytes)) return known;
+  const WithoutOverrides quiet;
   const Object operands = list_of(signature_.operands, [](const Operand& operand) {
     return Object::from(Py_BuildValue("Oi", operand.object, int(operand.kind)));
   });
@@ -228,7 +240,12 @@ Object Recording::record(const std::shared_ptr<Translation>& translation) {
       if (operands[i].kind == Kind::kPending) continue;
       operands[i].value = ~input_for(operands[i], std::ranges::count(translation->weights, Index(i)));
     }
-    if (translation->written >= 0) tensors[0] = std::move(values_[operands[translation->written].value].tensor);
+    Result* lender = nullptr;
+    if (translation->written >= 0) {
+      Value& written = values_[operands[translation->written].value];
+      tensors[0] = std::move(written.tensor);
+      lender = written.lender;
+    }
 
     calls_.push_back(translation);
     structure_.push_back(translation->form_number);
@@ -238,8 +255,8 @@ Object Recording::record(const std::shared_ptr<Translation>& translation) {
     for (size_t i = 0; i < results.size(); ++i) {
       const Index own = first + Index(i), base = results[i].root;
       const Index root = base >= 0 ? first + base : values_[operands[~base].value].root;
-      if (tensors[i]) pending_[tensors[i].get()] = own;
-      values_.push_back({std::move(tensors[i]), &results[i], root});
+      if (tensors[i]) pending_.set(tensors[i].get(), own);
+      values_.push_back({std::move(tensors[i]), &results[i], lender ? lender : &results[i], root});
       if (root != own) values_[own].next_alias = std::exchange(values_[root].next_alias, own);
     }
   }
@@ -254,21 +271,26 @@ Object Recording::record(const std::shared_ptr<Translation>& translation) {
 
 Index Recording::input_for(const Operand& operand, bool is_weight) {
   static PyObject* const kProtect = interned("protect");
-  if (const auto found = input_numbers_.find(operand.object); found != input_numbers_.end()) {
-    const Input& input = inputs_[found->second];
+  if (const Index known = input_numbers_.find(operand.object); known != Numbering::kNone) {
+    const Input& input = inputs_[known];
     const bool is_current =
         input.read.get() == operand.object || have_same_bytes(place(input.read.get()), operand.place);
-    if (is_current && input.is_weight == is_weight) return found->second;
+    if (is_current && input.is_weight == is_weight) return known;
   }
-  const bool is_safe = !is_watchful && (is_weight ? contains(hooks.marked, operand.place.storage) &&
-                                                        call(hooks.is_marked, operand.object).is_true()
-                                                  : !array_may_share(operand.object));
   const Object given = Object::borrow(operand.object);
-  const Object read = is_safe ? given : call_method(owner_, kProtect, given, is_weight ? Py_True : Py_False);
+  Object read = given;
+  bool is_safe = !is_watchful && is_weight && contains(hooks.marked, operand.place.storage) &&
+                 call(hooks.is_marked, given).is_true();
+  if (!is_safe) {
+    const WithoutOverrides quiet;
+    is_safe = !is_watchful && !is_weight && !array_may_share(operand.object);
+    if (!is_safe) read = call_method(owner_, kProtect, given, is_weight ? Py_True : Py_False);
+  }
   const Placed placed = is_safe ? operand.place : place(operand.object);  // Protecting a weight may move it.
   if (is_weight) append(weight_addresses_, is_safe ? placed.tensor.data : place(read.get()).tensor.data);
   inputs_.push_back({given, read, is_weight, placed.storage, placed.storage_bytes});
-  return input_numbers_[operand.object] = Index(inputs_.size()) - 1;
+  input_numbers_.set(operand.object, Index(inputs_.size()) - 1);
+  return Index(inputs_.size()) - 1;
 }
 
 bool Recording::must_flush_for(Index traits) const {
@@ -280,14 +302,13 @@ bool Recording::must_flush_for(Index traits) const {
 void Recording::flush(PyObject* cause) {
   const Object keep_alive = Object::borrow(owner_);
   const Lock lock(*this);
-  if (lock.is_nested) return;
-  const WithoutOverrides quiet;
-  run(cause);
+  if (!lock.is_nested) run(cause);
 }
 
 void Recording::run(PyObject* cause) {
   static PyObject* const kRun = interned("run");
   if (is_empty()) return;
+  const WithoutOverrides quiet;
   try {
     // The values to compute are the roots of the tensors that the program still holds.
     std::vector<Index> roots, held;
@@ -316,7 +337,7 @@ void Recording::run(PyObject* cause) {
     }
     for (Value& value : values_) {
       const bool is_unused = value.tensor && !is_held(value.tensor) && has_type(value.tensor.get(), hooks.pending_type);
-      if (is_unused) memo_->return_tensor(*value.result, std::move(value.tensor));
+      if (is_unused) memo_->return_tensor(*value.lender, std::move(value.tensor));
     }
   } catch (...) {
     clear();

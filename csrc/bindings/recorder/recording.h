@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "bindings/recorder/memo.h"
+#include "bindings/recorder/numbering.h"
 #include "bindings/recorder/signature.h"
 
 namespace armops::recorder {
@@ -43,6 +44,7 @@ class Recording final : Known {
   struct Value {
     Object tensor;  // None if the call did not return it, or if a write has given the tensor another value.
     Result* result;
+    Result* lender;         // Of the tensor, which goes back to it if nothing holds it.
     Index root;             // The value whose memory it shares, or itself.
     Index next_alias = -1;  // From a root, these lead through its views.
   };
@@ -59,11 +61,13 @@ class Recording final : Known {
   class Lock;
 
   const std::string* find_pending(PyObject* tensor, Index& value) const override;
+  bool is_nested(PyObject* tensor) const override;
   Kind kind_of_plain(PyObject* tensor, const Placed& place) const override;
 
   Decision decide(PyObject* function, Index traits, PyObject* arguments, PyObject* keywords, Index own_modes);
   bool is_plain_inference(Index own_modes, bool& is_inference) const;
   std::shared_ptr<Translation> translation_of(PyObject* function, PyObject* arguments, PyObject* keywords);
+  Object property_of(PyObject* tensor, PyObject* name) const;
   bool can_record(const Translation& translation) const;
   Object record(const std::shared_ptr<Translation>& translation);
   Index input_for(const Operand& operand, bool is_weight);
@@ -78,14 +82,15 @@ class Recording final : Known {
 
   // Held while recording and flushing, which may both release the GIL, but not while the model's own calls run.
   std::recursive_mutex mutex_;
-  bool is_busy_ = false;  // Then a finalizer or a signal handler has interrupted one of those.
+  bool is_on_the_stack_ = false;  // Of torch's modes, during this call.
+  bool is_busy_ = false;          // Then a finalizer or a signal handler has interrupted one of those.
   Signature signature_;
 
   bool is_inference_ = false;
   std::vector<std::shared_ptr<Translation>> calls_;
   std::vector<Value> values_;
   std::vector<Input> inputs_;
-  std::unordered_map<PyObject*, Index> pending_, input_numbers_;
+  Numbering pending_, input_numbers_;
   // For each call, its form and then its operands: a value, or the complement of an input's number.
   std::vector<int32_t> structure_;
   std::string numbers_, weight_addresses_;

@@ -93,8 +93,7 @@ void Signature::add_tensor(const Known& known, PyObject* tensor) {
     operands.push_back(operand);
     return;
   }
-  static PyObject* const kIsNested = interned("is_nested");
-  if (!is_dense_on_cpu(tensor) || Object::from(PyObject_GetAttr(tensor, kIsNested)).is_true()) {
+  if (!is_dense_on_cpu(tensor) || known.is_nested(tensor)) {
     is_opaque = true;
     return;
   }

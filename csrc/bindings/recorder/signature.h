@@ -24,6 +24,7 @@ class Known {
  public:
   // The value of a pending tensor and the bytes of its layout, or null if it is not this recording's.
   virtual const std::string* find_pending(PyObject* tensor, Index& value) const = 0;
+  virtual bool is_nested(PyObject* tensor) const = 0;
   virtual Kind kind_of_plain(PyObject* tensor, const Placed& place) const = 0;
 
  protected:
