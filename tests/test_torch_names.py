@@ -28,6 +28,20 @@ def fresh_dynamo():
     torch.compiler.reset()
 
 
+def test_is_profiling():
+    for profile in (torch.profiler.profile, torch.autograd.profiler.profile):
+        assert not _torch.is_profiling()
+        with profile():
+            assert _torch.is_profiling()
+
+
+def test_has_storage():
+    escaped = []
+    torch.vmap(lambda row: escaped.append(row) or row)(torch.ones(2, 2))
+    assert _torch.has_storage(torch.ones(1))
+    assert not _torch.has_storage(escaped[0])
+
+
 def graphs_of(function, *args):
     """The names of the calls in each graph that Dynamo makes of a function."""
     graphs = []

@@ -1,10 +1,11 @@
 // torch_armops._C: what Python needs besides the operators.
-#include <deque>
 #include <vector>
 
+#include "bindings/kept_plans.h"
 #include "bindings/python_tensors.h"
 #include "bindings/recorder/types.h"
 #include "bindings/stretches.h"
+#include "bindings/tuples.h"
 #include "core/prepared.h"
 #include "cpu/features.h"
 #include "kernels/select.h"
@@ -14,71 +15,26 @@
 namespace armops {
 namespace {
 
-// Reads a tuple in which a tensor is (type code, sizes, strides).
-class TupleArguments final : public Arguments {
+// A tensor is (type code, sizes, strides).
+class DescribedArguments final : public TupleArguments {
  public:
-  explicit TupleArguments(PyObject* tuple) : tuple_(tuple) {}
-
-  Tensor tensor() override { return describe(next()); }
-  Tensor optional_tensor() override {
-    PyObject* value = next();
-    return value == Py_None ? Tensor{} : describe(value);
-  }
-  std::vector<Tensor> tensors() override {
-    PyObject* list = next();
-    std::vector<Tensor> described;
-    for (Py_ssize_t i = 0; i < checked(PyList_Size(list)); ++i) described.push_back(describe(PyList_GetItem(list, i)));
-    return described;
-  }
-  Index integer() override { return checked(PyLong_AsLongLong(next())); }
-  double real() override { return checked(PyFloat_AsDouble(next())); }
-  bool flag() override { return checked(PyObject_IsTrue(next())); }
-  Integers integers() override { return read_list(next(), PyLong_AsLongLong, integers_); }
-  Reals reals() override { return read_list(next(), PyFloat_AsDouble, reals_); }
-  PyObject* next() { return checked(PyTuple_GetItem(tuple_, position_++)); }
+  using TupleArguments::TupleArguments;
 
  private:
-  // A single number counts as a list of one, as it does for torch.
-  template <class T, class Convert>
-  static std::span<const T> read_list(PyObject* list, Convert convert, std::deque<std::vector<T>>& storage) {
-    std::vector<T>& values = storage.emplace_back();
-    if (PyList_Check(list)) {
-      for (Py_ssize_t i = 0; i < PyList_Size(list); ++i) values.push_back(checked(convert(PyList_GetItem(list, i))));
-    } else {
-      values.push_back(checked(convert(list)));
-    }
-    return values;
-  }
-
-  Tensor describe(PyObject* description) {
+  Tensor describe(PyObject* description) override {
     int type;
     PyObject *sizes, *strides;
     checked(PyArg_ParseTuple(description, "iOO", &type, &sizes, &strides));
-    return {true,
-            nullptr,
-            DType(type),
-            read_list(sizes, PyLong_AsLongLong, integers_),
-            read_list(strides, PyLong_AsLongLong, integers_),
-            slot_++};
+    return {true, nullptr, DType(type), integers_of(sizes), integers_of(strides), slot_++};
   }
 
-  PyObject* tuple_;
-  Py_ssize_t position_ = 0;
   Slot slot_ = 0;
-  std::deque<std::vector<Index>> integers_;
-  std::deque<std::vector<double>> reals_;
 };
 
 template <class Names, class Name>
 PyObject* string_tuple(const Names& items, Name name) {
   PyObject* tuple = checked(PyTuple_New(items.size()));
   for (size_t i = 0; i < items.size(); ++i) PyTuple_SetItem(tuple, i, PyUnicode_FromString(name(items[i])));
-  return tuple;
-}
-
-PyObject* integer_tuple(const Dims& values) {
-  PyObject* tuple = checked(PyTuple_New(values.size()));
-  for (Index i = 0; i < values.size(); ++i) PyTuple_SetItem(tuple, i, PyLong_FromLongLong(values[i]));
   return tuple;
 }
 
@@ -144,7 +100,7 @@ PyObject* plan(PyObject* args) {
   PyObject* tuple;
   long long threads;
   checked(PyArg_ParseTuple(args, "sO!L", &name, &PyTuple_Type, &tuple, &threads));
-  TupleArguments arguments(tuple);
+  DescribedArguments arguments(tuple);
   const std::unique_ptr<Op> op = find_operator(name).make(arguments, {current_kernels(), greater(threads, 1)});
   const Summary s = op->summary();
   return Py_BuildValue("ssnnnNN", s.algorithm.c_str(), s.isa, Py_ssize_t(s.form), Py_ssize_t(s.prepared_bytes),
@@ -261,6 +217,7 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", nullptr, -1, methods, nullptr
 PyMODINIT_FUNC PyInit__C() {
   return armops::for_python([] {
     armops::Object module = armops::Object::from(PyModule_Create(&armops::module));
+    armops::add_kept_plans(module.get());
     armops::recorder::add_to(module.get());
     return module.release();
   });

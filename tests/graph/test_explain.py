@@ -113,5 +113,5 @@ def test_profiler_names():
     assert "arm::winograd_conv2d" in operators_run(armops.winograd_conv2d, x, weight)
     assert "arm::depthwise_native" in operators_run(armops.depthwise_native, x, weight[:, :1])
     names = set(operators_run(armops.convert(Classifier()), x))
-    assert {"arm::_conv2d_prepared", "arm::_gemm_prepared"} <= names
+    assert {"arm::_convolution", "arm::_gemm_prepared"} <= names
     assert not {"aten::convolution", "aten::addmm"} & names

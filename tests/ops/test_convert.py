@@ -39,7 +39,7 @@ def test_no_stock_layer_is_left():
     ours, input = armops.convert(model()), random(2, 3, 7, 7)
     ours(input)
     names = operators_run(ours, input)
-    assert (names.count("arm::_conv2d_prepared"), names.count("arm::_gemm_prepared")) == (3, 1)
+    assert (names.count("arm::_convolution"), names.count("arm::_gemm_prepared")) == (3, 1)
     assert not {"aten::conv2d", "aten::convolution", "aten::linear"} & set(names)
 
 

@@ -93,9 +93,7 @@ class TestDropIn:
         layer, input = getattr(armops.nn, name)(*arguments), random(*shape)
         layer(input)
         monkeypatch.delattr(armops._native.extension, "plan")
-        assert operators_run(layer, input) == [
-            {"Conv2d": "arm::_conv2d_prepared", "Linear": "arm::_gemm_prepared"}[name]
-        ]
+        assert operators_run(layer, input) == [{"Conv2d": "arm::_convolution", "Linear": "arm::_gemm_prepared"}[name]]
 
     def test_a_wrong_input_raises_and_leaves_the_layer_usable(self, name, arguments, shape):
         layer, input = getattr(armops.nn, name)(*arguments), random(*shape)

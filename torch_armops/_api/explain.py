@@ -15,8 +15,7 @@ from torch.overrides import TorchFunctionMode
 from .. import _torch
 from .. import nn as our_nn
 from .._native import extension
-from .._ops.convolution import Convolution
-from .._ops.encoding import DTYPE_CODES, DTYPES, POOL_MAX, Layer
+from .._ops.encoding import DTYPE_CODES, DTYPES, POOL_MAX
 from .._ops.planning import native_plan
 from .._ops.schema import arm, bind
 from .._program.steps import Body, Buffer, Step, Value, find_operator
@@ -25,7 +24,7 @@ from .._runtime.runner import Runner
 from .._runtime.timing import TimedStep, describe, first_tensor, time_steps
 from .._runtime.tuning import prepared_buffer
 from .._torch import pytree
-from ..nn import _any_rank
+from ..nn import _any_rank, _conv
 from ..nn._convert import has_own_forward, is_ours, stock_class_of
 from ..nn._pool import why_torch_pools
 from ..nn._recurrent import Recurrent, why_torch_recurs
@@ -258,12 +257,10 @@ def _describe_module(row: Row, module: Any, input: Tensor | None) -> None:
 
 def _convolve_as_a_step(module: Any, input: Tensor, weight: Tensor) -> Row:
     """A plan would not do: it reads no values, and weights of one sign rule Winograd out."""
-    if isinstance(module, our_nn.Conv2d):
-        prepared, planar = module._prepared(input, weight, module.padding)
-        layer = Convolution.of_layer(Layer(*planar))
-    else:
-        input, prepared, layer = _any_rank.prepared_call(module, input, weight)
-    args = [Value(0), Buffer("prepared"), None, None, *layer.arguments().values()]
+    prepared_call = _conv.prepared_call if isinstance(module, our_nn.Conv2d) else _any_rank.prepared_call
+    input, call = prepared_call(module, input, weight)
+    _, prepared, _, *others = call.arguments
+    args = [Value(0), Buffer("prepared"), None, *[list(each) if isinstance(each, tuple) else each for each in others]]
     runner = Runner(Body(1, [Step("arm._convolution.default", args, {})], [Value(1)]))
     _, [step] = time_steps(runner, runner.bind({"prepared": prepared}), [input])
     return row_of(step)

@@ -33,7 +33,7 @@ class Forms:
 
     def __init__(self, state: State | None = None) -> None:
         self.state, self.serial = state or State(0), next(_serials)
-        self.calls: dict[Hashable, Any] = {}  # The operator arguments of recent calls, to skip planning.
+        self.calls: dict[Hashable, Any] = {}  # Recent calls, which need not choose their form again.
         self._prepared: dict[Hashable, Tensor] = {}
         self._folded: dict[Hashable, _Fold] = {}
 
@@ -41,8 +41,9 @@ class Forms:
         prepared = self._prepared.get(form)
         if prepared is None:
             prepared = prepare()
+            if len(self._prepared) >= MAX_FORMS:  # They may hold the form that is dropped.
+                self.calls, self.state.plans = {}, {}
             self._prepared = dict([*self._prepared.items(), (form, prepared)][-MAX_FORMS:])
-            self.calls = {}  # They may hold the form that was dropped.
         return prepared
 
     def folded(
@@ -75,6 +76,6 @@ def forms_of(weight: Tensor) -> Forms:
     forms: Forms | None = state.forms.get(place)
     if forms is None:
         if len(state.forms) >= _MAX_VIEWS:
-            state.forms = {}
+            state.forms, state.plans = {}, {}
         forms = state.forms[place] = Forms(state)
     return forms

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from .convolution import Convolution
 from .encoding import Layer
 from .schema import arm, library
 
@@ -43,3 +44,19 @@ library.define(
     "Tensor? first_bias, Tensor second, Tensor? second_bias, Tensor? third=None, Tensor? third_bias=None) -> Tensor"
 )
 library.impl("_conv2d_chain", _conv2d_chain, "CompositeImplicitAutograd")
+
+
+def _conv2d_live(input: Tensor, weight: Tensor, layer: Sequence[int], bias: Tensor | None = None) -> Tensor:
+    if len(layer) != len(Layer._fields):
+        raise RuntimeError(f"layer has {len(layer)} entries; it must have {len(Layer._fields)}")
+    if layer[-3] not in (0, 1) or any(layer[-2:]):
+        raise RuntimeError(f"layer ends with {list(layer[-3:])}; it must end with fast_math as 0 or 1, and two zeros")
+    c = Convolution.of_layer(Layer(*layer))
+    output: Tensor = arm._convolution_live(
+        input, weight, bias, c.stride, c.padding, c.dilation, False, [0], c.groups, c.algorithm, c.fast_math
+    )
+    return output
+
+
+library.define("_conv2d_live(Tensor input, Tensor weight, int[] layer, Tensor? bias=None) -> Tensor")
+library.impl("_conv2d_live", _conv2d_live, "CompositeImplicitAutograd")

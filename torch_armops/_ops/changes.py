@@ -33,10 +33,11 @@ class State:
         self.address = address
         self.has_ended = False
         self.forms: dict[Hashable, Any] = {}  # What has been prepared from it, by the place of each view.
+        self.plans: dict[Hashable, Any] = {}  # The extension's, which hold some of those forms.
         self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
 
     def end(self) -> None:
-        self.has_ended, self.forms = True, {}
+        self.has_ended, self.forms, self.plans = True, {}, {}
         if marked.get(self.address) is self:
             marked.pop(self.address, None)
         for dependent in list(self.dependents):

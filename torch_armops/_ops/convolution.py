@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .encoding import CHANNELS_LAST, Layer
+from .encoding import CHANNELS_LAST, Layer, Padding, Pair, four_paddings, pair
 
 
 class Convolution(NamedTuple):
@@ -34,6 +34,27 @@ class Convolution(NamedTuple):
     @classmethod
     def pointwise(cls, outputs: int, group_inputs: int, groups: int = 1) -> "Convolution":
         return cls((outputs, group_inputs, 1, 1), (1, 1), (0, 0, 0, 0), (1, 1), groups)
+
+    @classmethod
+    def of_conv2d(
+        cls,
+        weight_shape: Sequence[int],
+        stride: Pair = 1,
+        padding: Padding = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        **others: Any,
+    ) -> "Convolution":
+        """From the arguments of `armops.conv2d`."""
+        left, right, top, bottom = four_paddings(padding, weight_shape, stride, dilation)
+        return Convolution(
+            weight_shape=tuple(weight_shape),
+            stride=tuple(pair("stride", stride)),
+            padding=(top, bottom, left, right),
+            dilation=tuple(pair("dilation", dilation)),
+            groups=groups,
+            **others,
+        )
 
     @classmethod
     def of_layer(cls, layer: Layer) -> "Convolution":

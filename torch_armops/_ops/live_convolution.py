@@ -1,26 +1,29 @@
 """A convolution of any rank, ordinary or transposed, whose weight may change between calls.
 
-It takes the arguments of `torch.convolution`, which can therefore replace it in a graph, and then our two options.
+Eager modules call `convolve`. Compiled graphs reach it through an operator that hides the cache from the tracer, and
+that takes the arguments of `torch.convolution`, and then our two options.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _torch
+from . import kept_plans
 from .cache import Forms, forms_of
 from .convolution import Convolution, outputs_first, planar
-from .encoding import CHANNELS_LAST, CONTIGUOUS
+from .encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT
+from .kept_plans import OPERAND, Call
 from .planning import plan_convolution
 from .schema import arm, library
+from .strides import suggest_memory_format
 
-# The overload's C++ entry point. It skips a Python frame, and only plain tensors reach it.
-_run_prepared = _torch.entry_point(arm._convolution.default)
+Describe = Callable[..., Convolution]  # From a weight and a call's settings.
 
 
-def _describe(
+def describe(
     weight: Tensor,
     stride: Sequence[int],
     padding: Sequence[int],
@@ -31,12 +34,13 @@ def _describe(
     algorithm: int = 0,
     fast_math: bool = False,
 ) -> Convolution:
-    """`weight` is arranged as torch's."""
+    """`weight` is arranged as torch's. An ordinary 2-D layer's `padding` may be before and after each dimension."""
     first, second, *kernel = map(int, weight.shape)
+    has_both_sides = len(kernel) == 2 and len(padding) == 4 and not transposed
     return Convolution(
         weight_shape=(second * groups, first // groups, *kernel) if transposed else (first, second, *kernel),
         stride=tuple(stride),
-        padding=tuple(side for side in padding for _ in ("before", "after")),
+        padding=tuple(padding) if has_both_sides else tuple(side for side in padding for _ in ("before", "after")),
         dilation=tuple(dilation),
         groups=groups,
         transposed=transposed,
@@ -74,28 +78,43 @@ def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -
 
 def _with_torchs_layout(layer: Convolution, input: Tensor, weight: Tensor) -> Convolution:
     """Call it once our own checks have passed. Some of torch's 3-D kernels ignore channels-last, and others keep it."""
+    if layer.rank == 2 and not layer.transposed:
+        is_channels_last = suggest_memory_format(weight) == torch.channels_last  # Its prepared form does not show it.
+        return layer._replace(layout=CHANNELS_LAST if is_channels_last else LIKE_INPUT)
     geometry = (layer.stride, layer.padding[::2], layer.dilation, layer.transposed, layer.output_padding, layer.groups)
     is_contiguous = _torch.convolution_format(input, weight, *geometry) == torch.contiguous_format
     return layer._replace(layout=CONTIGUOUS if is_contiguous else CHANNELS_LAST)
 
 
-def prepared_arguments(
-    forms: Forms, input: Tensor, weight: Tensor, settings: tuple[Any, ...]
-) -> tuple[Tensor, Convolution]:
-    """`input` has a batch. `settings` are the arguments of `_describe` after the weight, and can be hashed."""
-    call = (input.shape, input.stride(), input.dtype, torch.get_num_threads(), settings)
-    arguments: tuple[Tensor, Convolution] | None = forms.calls.get(call)
-    if arguments is None:
-        layer = _describe(weight, *settings)
-        arguments = _prepared(forms, input, weight, layer), _with_torchs_layout(layer, input, weight)
-        forms.remember(call, arguments)
-    return arguments
+def prepared_call(
+    forms: Forms, input: Tensor, weight: Tensor, settings: tuple[Any, ...], describe: Describe = describe
+) -> Call:
+    """Its operands are the input and the bias."""
+    key: Hashable = (input.shape, input.stride(), input.dtype, torch.get_num_threads(), settings)
+    try:
+        call: Call | None = forms.calls.get(key)
+    except TypeError:  # A module's attribute was set to a list, which cannot be in a key.
+        call = key = None
+    if call is None:
+        layer = describe(weight, *settings)
+        prepared = _prepared(forms, input, weight, layer)
+        layer = _with_torchs_layout(layer, input, weight)
+        call = Call(arm._convolution.default, OPERAND, prepared, OPERAND, None, *layer)
+        if key is not None:
+            forms.remember(key, call)
+    return call
 
 
-def convolve(forms: Forms, input: Tensor, weight: Tensor, bias: Tensor | None, settings: tuple[Any, ...]) -> Tensor:
-    prepared, layer = prepared_arguments(forms, input, weight, settings)
-    output: Tensor = _run_prepared(input, prepared, bias, None, *layer)
-    return output
+def convolve(
+    forms: Forms,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    settings: tuple[Any, ...],
+    describe: Describe = describe,
+) -> Tensor:
+    call = prepared_call(forms, input, weight, settings, describe)
+    return kept_plans.run(call, forms, weight, settings, input, bias)
 
 
 def _convolution_live(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
@@ -104,7 +123,7 @@ def _convolution_live(input: Tensor, weight: Tensor, bias: Tensor | None, *setti
 
 
 def _convolution_live_fake(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    unread, layer = weight.new_empty(0, dtype=torch.uint8), _describe(weight, *settings)
+    unread, layer = weight.new_empty(0, dtype=torch.uint8), describe(weight, *settings)
     arm._convolution(input, unread, bias, None, *layer)  # For its checks.
     output: Tensor = arm._convolution(input, unread, bias, None, *_with_torchs_layout(layer, input, weight))
     return output

@@ -1,52 +1,82 @@
 """Recurrent layers whose weights may change between calls, prepared once for each state of the weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import kept_plans
 from .cache import forms_of
 from .encoding import DTYPE_CODES
+from .kept_plans import OPERAND, Call
 from .recurrence import LSTM, LayerWeights, state_steps
 from .schema import arm
 
 _FLOAT32 = DTYPE_CODES[torch.float32]
-_gemm_prepared = arm._gemm_prepared.default
 _recurrence = arm._recurrence.default
+_INPUTS, _STATES = "inputs", "states"  # What a plan multiplies. One weight may be tied to both.
 
 
 def _prepared(weights: Sequence[Tensor], join: Callable[[list[Tensor]], Tensor]) -> Tensor:
-    """The directions' matrices as one. It is kept with the first, under a mark that lasts until the second changes."""
-    mark = forms_of(weights[1]).get("mark", lambda: torch.empty(0)) if len(weights) > 1 else None
+    """The directions' matrices as one. It is kept with the first, until the second changes."""
     return forms_of(weights[0]).get(
-        (join, mark), lambda: arm._prepare_gemm(join([weight.detach() for weight in weights]).mT)
+        (join, *_serials(weights[1:])), lambda: arm._prepare_gemm(join([weight.detach() for weight in weights]).mT)
     )
+
+
+def _serials(weights: Sequence[Tensor]) -> list[int]:
+    return [forms_of(weight).serial for weight in weights]
 
 
 def _end_to_end(biases: list[Tensor]) -> Tensor | None:
     return torch.cat(biases) if len(biases) > 1 else next(iter(biases), None)
 
 
-def _run_layer(
-    cell: int, input: Tensor, batch_sizes: Tensor | None, weights: LayerWeights[Tensor], states: Sequence[Tensor]
+def _run(weight: Tensor, settings: Hashable, make_call: Callable[[], Call], *operands: Tensor | None) -> Tensor:
+    output: Tensor | None = kept_plans.run_if_kept(weight, settings, *operands)
+    if output is not None:
+        return output
+    forms = forms_of(weight)
+    call = forms.calls.get(settings)
+    if call is None:
+        forms.remember(settings, call := make_call())
+    return kept_plans.run(call, forms, weight, settings, *operands)
+
+
+def _input_call(weights: LayerWeights[Tensor]) -> Call:
+    gates, features = weights.input[0].shape
+    operand = [_FLOAT32, features, len(weights.input) * gates]
+    return Call(arm._gemm_prepared.default, OPERAND, _prepared(weights.input, torch.cat), operand, OPERAND)
+
+
+def _state_arguments(cell: int, weights: LayerWeights[Tensor], products: Any, *bias_and_states: Any) -> list[Any]:
+    gates, width = weights.state[0].shape
+    matrix = _prepared(weights.state, torch.stack), [_FLOAT32, len(weights.state), width, gates]
+    projection = _prepared(weights.projection, torch.stack) if weights.projection else None
+    return [products, *matrix, cell, *bias_and_states, projection]
+
+
+def _state_call(cell: int, weights: LayerWeights[Tensor]) -> Call:
+    return Call(_recurrence, *_state_arguments(cell, weights, *[OPERAND] * 4))
+
+
+def _multiply_inputs(input: Tensor, weights: LayerWeights[Tensor]) -> Tensor:
+    settings = (_INPUTS, *_serials(weights.input[1:]))
+    return _run(weights.input[0], settings, lambda: _input_call(weights), input, _end_to_end(weights.input_bias))
+
+
+def _recur(
+    cell: int, products: Tensor, batch_sizes: Tensor | None, weights: LayerWeights[Tensor], states: Sequence[Tensor]
 ) -> Tensor:
     """What arm::_recurrence gives."""
-    directions, (gates, width) = len(weights.state), weights.state[0].shape
-    matrix = _prepared(weights.input, torch.cat), [_FLOAT32, input.shape[-1], directions * gates]
-    products = _gemm_prepared(input, *matrix, _end_to_end(weights.input_bias))
     hidden, memory = (*states, None, None)[:2]
-    result: Tensor = _recurrence(
-        products,
-        _prepared(weights.state, torch.stack),
-        [_FLOAT32, directions, width, gates],
-        cell,
-        _end_to_end(weights.state_bias),
-        hidden,
-        memory,
-        _prepared(weights.projection, torch.stack) if weights.projection else None,
-        batch_sizes,
-    )
-    return result
+    operands = products, _end_to_end(weights.state_bias), hidden, memory
+    if batch_sizes is not None:  # Planning checks their values, so that plan is not kept.
+        result: Tensor = _recurrence(*_state_arguments(cell, weights, *operands), batch_sizes)
+        return result
+    settings = (_STATES, cell, len(weights.state), *_serials(weights.state[1:] + weights.projection))
+    return _run(weights.state[0], settings, lambda: _state_call(cell, weights), *operands)
 
 
 def run_layers(
@@ -65,7 +95,8 @@ def run_layers(
     by_layer = [state.split_with_sizes([directions] * len(layers)) if len(layers) > 1 else [state] for state in states]
     hiddens, memories = [], []
     for number, weights in enumerate(layers):
-        result = _run_layer(cell, sequence, batch_sizes, weights, [parts[number] for parts in by_layer])
+        products = _multiply_inputs(sequence, weights)
+        result = _recur(cell, products, batch_sizes, weights, [parts[number] for parts in by_layer])
         # Each view is taken in one call, since a short sequence's arithmetic costs less than several do.
         sequence, step = result[:length], batch * columns
         first = result.numel() - more * step
@@ -79,7 +110,30 @@ def run_layers(
     return sequence.detach(), [torch.cat(parts) for parts in (hiddens, memories) if parts]
 
 
-def run_cell(cell: int, input: Tensor, weights: LayerWeights[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+def _new_states(cell: int, result: Tensor) -> list[Tensor]:
+    hidden = torch.select_copy(result, 0, 1)
+    return [hidden, torch.select_copy(result, 0, 2)] if cell == LSTM else [hidden]
+
+
+def run_cell(cell: int, input: Tensor, flat: list[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
     """The new states, for an input of [batch, features]."""
-    result = _run_layer(cell, input.unsqueeze(0), None, weights, [state.unsqueeze(0) for state in states])
-    return [result[1].clone(), result[2].clone()] if cell == LSTM else [result[1].clone()]
+    weights = LayerWeights(flat, 1, len(flat) == 4)
+    products = _multiply_inputs(input, weights).unsqueeze(0)
+    result = _recur(cell, products, None, weights, [state.unsqueeze(0) for state in states])
+    return _new_states(cell, result)
+
+
+def run_cell_if_kept(cell: int, input: Any, flat: list[Any], states: Sequence[Any]) -> list[Tensor] | None:
+    """As `run_cell`, or None unless that has kept plans for such a call. Its arguments need no checks."""
+    input_weight, state_weight, input_bias, state_bias = (*flat, None, None)[:4]
+    # The extension refuses whatever is not plain, so the first call guards the views of the second.
+    products = kept_plans.run_if_kept(input_weight, (_INPUTS,), input, input_bias)
+    if products is None:
+        return None
+    initial: list[Tensor | None] = [None, None]
+    for place, state in enumerate(states):
+        if type(state) is not Tensor or state.layout is not torch.strided or state.is_nested:
+            return None
+        initial[place] = state.unsqueeze(0)
+    result = kept_plans.run_if_kept(state_weight, (_STATES, cell, 1), products.unsqueeze(0), state_bias, *initial)
+    return None if result is None else _new_states(cell, result)

@@ -21,7 +21,7 @@ from torch._guards import TracingContext, detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch._subclasses.fake_tensor import in_kernel_invocation_manager
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.fx import GraphModule, Node
 from torch.utils import _device, _python_dispatch, _pytree
 
@@ -100,6 +100,10 @@ def counts_flops() -> bool:
     return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
 
 
+def is_profiling() -> bool:
+    return bool(profiler._is_profiler_enabled)
+
+
 def takes_tangents() -> bool:
     """Whether forward-mode derivatives are being taken."""
     return forward_ad._current_level >= 0
@@ -155,6 +159,7 @@ def as_in_a_new_thread() -> Iterator[None]:
 TRACING_TENSORS = (FakeTensor, FunctionalTensor)
 pytree = _pytree
 suggest_symbolic_memory_format = _prims_common.suggest_memory_format
+has_storage = torch._C._has_storage
 is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 refuse_data_pointer = torch._C._set_throw_on_mutable_data_ptr
 swap_contents = torch._C._swap_tensor_impl

@@ -15,8 +15,9 @@ from torch.nn import Parameter
 from .. import _torch
 from .._ops import cache, live_convolution
 from .._ops.autocast import lowered
-from .._ops.convolution import Convolution, why_no_kernel
+from .._ops.convolution import why_no_kernel
 from .._ops.encoding import algorithm_code
+from .._ops.kept_plans import Call, run_if_kept
 from .._ops.schema import arm
 from . import _route
 from ._options import ConvolutionOptions
@@ -64,9 +65,17 @@ def _operands(
 
 
 def _run(
-    module: Module, input: Tensor, weight: Tensor, bias: Tensor | None, output_padding: int | Sequence[int] = 0
+    module: Module, input: Tensor, weight: Tensor, bias: Tensor | None, output_padding: int | Sequence[int]
 ) -> Tensor | None:
     """None if torch must run this call."""
+    output: Tensor | None
+    if not _route.is_compiling() and module.padding_mode == "zeros":
+        # A plan has these settings only if `_operands` leaves them as they are.
+        geometry = (module.stride, module.padding, module.dilation, module.transposed, output_padding)
+        settings = (*geometry, module.groups, algorithm_code(module.algorithm), module.fast_math)
+        output = run_if_kept(weight, settings, input, bias)
+        if output is not None:
+            return output
     plain = _route.is_plain_inference(input, weight, bias)
     if not plain and (recording := _route.recording_that_would_override(module)):
         with recording.paused(_route.OWN_OPTIONS):
@@ -76,7 +85,6 @@ def _run(
     batch, settings = _operands(module, input, weight, output_padding)
     if not plain and torch.is_autocast_enabled("cpu"):
         batch, bias = lowered(batch), lowered(bias)
-    output: Tensor
     if not plain and torch.compiler.is_dynamo_compiling():
         output = arm._convolution_live(batch, weight.detach(), bias, *settings)
     else:
@@ -86,10 +94,10 @@ def _run(
     return output if input.dim() == weight.dim() else output.squeeze(0)
 
 
-def prepared_call(module: Module, input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Convolution]:
-    """The input, the prepared weight and the layer that arm::_convolution is given."""
+def prepared_call(module: Module, input: Tensor, weight: Tensor) -> tuple[Tensor, Call]:
+    """The input that arm::_convolution is given, and the rest of that call."""
     batch, settings = _operands(module, input, weight, module.output_padding)
-    return batch, *live_convolution.prepared_arguments(cache.forms_of(weight), batch, weight, settings)
+    return batch, live_convolution.prepared_call(cache.forms_of(weight), batch, weight, settings)
 
 
 def _run_transposed(module: Module, input: Tensor, output_size: list[int] | None) -> Tensor:
@@ -97,7 +105,7 @@ def _run_transposed(module: Module, input: Tensor, output_size: list[int] | None
         raise ValueError(f"padding_mode is {module.padding_mode!r}; for a transposed layer it must be 'zeros'")
     # Read once: a parametrisation such as the spectral norm changes its state on each reading.
     weight, bias, extra = module.weight, module.bias, _torch.output_padding_for(module, input, output_size)
-    output = _run(module, input, weight, bias, extra)
+    output = _run(module, input, weight, bias, tuple(extra) if isinstance(extra, list) else extra)
     if output is None:
         output = _TORCH_TRANSPOSED[len(module.kernel_size)](
             input, weight, bias, module.stride, module.padding, extra, module.groups, module.dilation
@@ -124,7 +132,7 @@ class AnyRank(ConvolutionOptions):
 class _Ordinary(AnyRank):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.jit.is_scripting():
-            output = _run(self, input, weight, bias)
+            output = _run(self, input, weight, bias, self.output_padding)
             if output is not None:
                 return output
         return self._stock(input, weight, bias)

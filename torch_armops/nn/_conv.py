@@ -1,17 +1,38 @@
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _torch
-from .._ops import cache, functional, live
+from .._ops import cache, functional, live_convolution
 from .._ops.autocast import lowered
-from .._ops.encoding import Layer, Padding, algorithm_code, conv_layer
+from .._ops.convolution import Convolution
+from .._ops.encoding import Padding, Pair, algorithm_code
+from .._ops.kept_plans import Call, run_if_kept
 from .._ops.schema import arm
 from . import _route
 from ._options import ConvolutionOptions
+from ._route import is_compiling
 
-# The overload's C++ entry point. It skips a Python frame, and only plain tensors reach it.
-_run_prepared = _torch.entry_point(arm._conv2d_prepared.default)
+
+def _describe(
+    weight: Tensor, stride: Pair, padding: Padding, dilation: Pair, groups: int, algorithm: str | None, fast_math: bool
+) -> Convolution:
+    return Convolution.of_conv2d(
+        weight.shape, stride, padding, dilation, groups, algorithm=algorithm_code(algorithm), fast_math=bool(fast_math)
+    )
+
+
+def _settings(module: Any, padding: Padding) -> tuple[Any, ...]:
+    """Users do edit a layer's stride or dilation in place, so each call reads them all."""
+    return module.stride, padding, module.dilation, module.groups, module.algorithm, module.fast_math
+
+
+def prepared_call(module: Any, input: Tensor, weight: Tensor) -> tuple[Tensor, Call]:
+    """The input that arm::_convolution is given, and the rest of that call."""
+    settings = _settings(module, module.padding)
+    return input, live_convolution.prepared_call(cache.forms_of(weight), input, weight, settings, _describe)
 
 
 class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
@@ -31,8 +52,12 @@ class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
         return self._conv_forward(input, weight, bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        plain = _route.is_plain_inference(input, weight, bias)
         output: Tensor
+        if not is_compiling() and self.padding_mode == "zeros":
+            output = run_if_kept(weight, _settings(self, self.padding), input, bias)
+            if output is not None:
+                return output
+        plain = _route.is_plain_inference(input, weight, bias)
         if not plain and (recording := _route.recording_that_would_override(self)):
             with recording.paused(_route.OWN_OPTIONS):
                 return self._conv_forward(input, weight, bias)
@@ -42,33 +67,25 @@ class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
         padding: Padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, _torch.padding_by_side(self), self.padding_mode), 0
+        settings = _settings(self, padding)
         if plain:
-            output = _run_prepared(input, *self._prepared(input, weight, padding), bias)
+            output = live_convolution.convolve(cache.forms_of(weight), input, weight, bias, settings, _describe)
         elif _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):
                 input, bias = lowered(input), lowered(bias)
-            output = arm._conv2d_live(input, weight.detach(), list(self._layer(weight, padding)), bias)
+            layer = _describe(weight, *settings)
+            geometry = (layer.stride, layer.padding, layer.dilation, False, layer.output_padding, layer.groups)
+            output = arm._convolution_live(input, weight.detach(), bias, *geometry, layer.algorithm, layer.fast_math)
         else:
-            geometry = (self.stride, padding, self.dilation, self.groups)
             output = functional.conv2d(
-                input, weight, bias, *geometry, fast_math=self.fast_math, algorithm=self.algorithm
+                input,
+                weight,
+                bias,
+                self.stride,
+                padding,
+                self.dilation,
+                self.groups,
+                fast_math=self.fast_math,
+                algorithm=self.algorithm,
             )
         return output
-
-    def _layer(self, weight: Tensor, padding: Padding) -> Layer:
-        geometry = conv_layer(weight.shape, self.stride, padding, self.dilation, self.groups)
-        fields = [*geometry[: Layer._fields.index("algorithm")], algorithm_code(self.algorithm), int(self.fast_math)]
-        return Layer(*fields)
-
-    def _prepared(self, input: Tensor, weight: Tensor, padding: Padding) -> tuple[Tensor, list[int]]:
-        forms = cache.forms_of(weight)
-        # Users do edit a layer's stride or dilation in place, so all of it is in the key.
-        call = (input.shape, self.stride, padding, self.dilation, self.groups, self.algorithm, self.fast_math)
-        try:
-            arguments: tuple[Tensor, list[int]] = forms.calls[call]
-        except KeyError:
-            arguments = live.prepared_conv2d(forms, input, weight, self._layer(weight, padding))
-            forms.remember(call, arguments)
-        except TypeError:  # An attribute was set to a list, which cannot be a key.
-            arguments = live.prepared_conv2d(forms, input, weight, self._layer(weight, padding))
-        return arguments

@@ -6,8 +6,10 @@ from torch import Tensor
 
 from .._ops import cache, changes, live
 from .._ops.autocast import lowered
+from .._ops.kept_plans import run_if_kept
 from .._ops.schema import arm
 from . import _route
+from ._route import is_compiling
 
 
 class Linear(torch.nn.Linear):
@@ -50,15 +52,20 @@ class Linear(torch.nn.Linear):
         except KeyError:
             weight, bias = self.weight, self.bias
         assert weight is not None
-        if _route.is_plain_inference(input, weight, bias):
-            return live.linear_live(input, weight, bias, self.fast_math)
         fast_math = bool(self.fast_math)
+        output: Tensor
+        if not is_compiling():
+            output = run_if_kept(weight, fast_math, input, bias)
+            if output is not None:
+                return output
+        if _route.is_plain_inference(input, weight, bias):
+            return live.linear_live(input, weight, bias, fast_math)
         if _route.is_recorded() or _route.why_torch(input, weight):
             return F.linear(input, weight, bias)
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):
                 input, bias = lowered(input), lowered(bias)
-            output: Tensor = arm._linear_live(input, weight.detach(), bias, fast_math)
+            output = arm._linear_live(input, weight.detach(), bias, fast_math)
         else:
             output = arm.gemm(input, weight.t(), bias, fast_math=fast_math)
         return output

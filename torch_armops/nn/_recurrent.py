@@ -228,16 +228,19 @@ def _weights_of_cell(module: Module) -> list[Any]:
 def _run_cell(module: Module, cell: int | None, input: Tensor, hx: Any) -> list[Tensor] | None:
     """The new states, or None if torch must run this call."""
     states, flat = _listed(hx, cell == recurrence.LSTM), _weights_of_cell(module)
-    if cell is None or states is None or not flat or not _is_plain(input, flat, states) or input.dim() > 2:
+    if cell is None or states is None or not flat or _route.is_compiling():
+        return None
+    if new_states := live_recurrence.run_cell_if_kept(cell, input, flat, states):
+        return new_states
+    if not _is_plain(input, flat, states) or input.dim() > 2:
         return None
     shape = (*input.shape[:-1], module.hidden_size)
     for state in states:
         if state.shape != shape:
             return None
-    weights = recurrence.LayerWeights(flat, 1, len(flat) == 4)
     if len(shape) == 2:
-        return live_recurrence.run_cell(cell, input, weights, states)
-    return [state[0] for state in live_recurrence.run_cell(cell, input[None], weights, [x[None] for x in states])]
+        return live_recurrence.run_cell(cell, input, flat, states)
+    return [state[0] for state in live_recurrence.run_cell(cell, input[None], flat, [x[None] for x in states])]
 
 
 class RNNCell(Recurrent, torch.nn.RNNCell):

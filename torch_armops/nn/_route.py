@@ -10,7 +10,7 @@ from .. import _torch
 from .._native import extension
 from .._ops.encoding import FLOAT_TYPES
 
-_is_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
+is_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
 
 
 @_torch.run_while_tracing
@@ -21,12 +21,12 @@ def _is_exporting() -> bool:
 
 def is_recorded() -> bool:
     """Whether `accelerate` is recording the call. It records torch's layers, and runs them on our kernels itself."""
-    return not _is_compiling() and _current_recording() is not None
+    return not is_compiling() and _current_recording() is not None
 
 
 def recording_that_would_override(layer: Any) -> Any:
     """The recording in progress, if the convolution has other options than its model."""
-    recording = None if _is_compiling() else _current_recording()
+    recording = None if is_compiling() else _current_recording()
     if recording is None:
         return None
     target = recording.recorder.target
@@ -45,7 +45,7 @@ def _wants_gradient(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 def is_plain_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """The common eager call, with as few checks as can tell: small layers cost less than Python does."""
     return (
-        not _is_compiling()
+        not is_compiling()
         and type(input) is Tensor
         and _current_recording() is None
         and type(weight) is Parameter
@@ -82,7 +82,7 @@ def is_other_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
         return False
     if input.dtype != weight.dtype and not torch.is_autocast_enabled("cpu"):
         return False
-    if _is_compiling():
+    if is_compiling():
         return type(weight) is Parameter and not _is_exporting()
     is_traced = _torch.dispatch_modes() or _torch.jit_is_tracing()
     return type(input) is Tensor and type(weight) in (Parameter, Tensor) and not is_traced
@@ -99,15 +99,15 @@ def why_torch(input: Tensor, weight: Tensor) -> str | None:
             return f"the type is {tensor.dtype}"
         if tensor.layout != torch.strided or tensor.is_nested:
             return "the tensor is sparse, nested or opaque"
-        if not _is_compiling() and _has_own_kernels(tensor):
+        if not is_compiling() and _has_own_kernels(tensor):
             return f"{type(tensor).__name__} has its own kernels"
-    if not _is_compiling() and (_torch.jit_is_tracing() or _torch.dispatch_modes()) and torch.onnx.is_in_onnx_export():
+    if not is_compiling() and (_torch.jit_is_tracing() or _torch.dispatch_modes()) and torch.onnx.is_in_onnx_export():
         return "ONNX has no such operator"
-    if not _is_compiling() and _torch.dispatch_modes() and _torch.counts_flops():
+    if not is_compiling() and _torch.dispatch_modes() and _torch.counts_flops():
         return "FlopCounterMode knows only torch's operators"
     if _torch.takes_tangents():
         return "forward-mode derivatives are being taken"
-    if _torch.transforms_active() and (_is_compiling() or not _torch.only_vmap_active()):
+    if _torch.transforms_active() and (is_compiling() or not _torch.only_vmap_active()):
         return "a torch.func transform other than vmap is active"
     return None
 

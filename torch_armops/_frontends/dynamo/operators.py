@@ -53,6 +53,4 @@ def use_public_operators(module: GraphModule, convolutions: bool, target: Target
         elif all(isinstance(_example(input), Tensor) for input in node.all_input_nodes):
             options = {"fast_math": target.fast_math, "algorithm": target.algorithm}
             node.target, node.kwargs = functional.conv2d, {**node.kwargs, **options}
-    for node in find(module.graph, arm._convolution_live):  # The rewrite knows these by torch's name.
-        node.target, node.args = torch.convolution, node.args[:-2]
     module.recompile()

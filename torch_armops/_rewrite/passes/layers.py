@@ -125,7 +125,7 @@ _PRODUCTS: dict[Any, tuple[str, ...]] = {
 
 
 def recognise_layers(graph: Graph) -> None:
-    for node in find(graph, *_TORCH_CONVOLUTIONS, *CONVOLUTIONS, arm._conv2d_live.default):
+    for node in find(graph, *_TORCH_CONVOLUTIONS, *CONVOLUTIONS, arm._convolution_live.default):
         if not is_constant(node):
             note(node).reason = _recognise_convolution(node, arguments(node))
     for node in find(graph, aten.linear.default, arm._linear_live.default, *_PRODUCTS):
@@ -178,11 +178,14 @@ def _geometry(call: Arguments, weight_shape: Sequence[int], transposed: bool) ->
     stride, dilation = for_each_axis(call["stride"], 1), for_each_axis(call["dilation"], 1)
     if isinstance(call["padding"], str):
         totals = [d * (k - 1) if call["padding"] == "same" else 0 for d, k in zip(dilation, kernel, strict=True)]
+        padding = tuple(side for total in totals for side in (total // 2, total - total // 2))
+    elif len(call["padding"]) == 2 * rank:  # Only arm::_convolution_live takes both sides.
+        padding = (0, 0, *call["padding"])[-2 * len(kernel) :]
     else:
-        totals = [2 * side for side in for_each_axis(call["padding"], 0)]
-    padding = tuple(side for total in totals for side in (total // 2, total - total // 2))
+        padding = tuple(side for side in for_each_axis(call["padding"], 0) for _ in ("before", "after"))
     extra = for_each_axis(call["output_padding"], 0) if transposed else (0,)
-    return Convolution(tuple(weight_shape), stride, padding, dilation, call["groups"], transposed, extra)
+    options = {name: call[name] for name in ("algorithm", "fast_math") if name in call}
+    return Convolution(tuple(weight_shape), stride, padding, dilation, call["groups"], transposed, extra, **options)
 
 
 def _recognise_convolution(node: Node, call: Arguments) -> str:
@@ -207,7 +210,7 @@ def _recognise_convolution(node: Node, call: Arguments) -> str:
         added.append(2)
         weight = emit(node, aten.unsqueeze.default, weight, 2)
     assert isinstance(node.target, Operator)
-    is_ours = node.target.namespace == "arm"
+    is_ours = node.target in CONVOLUTIONS
     geometry = _geometry_of_ours(node.target, call) if is_ours else _geometry(call, value(weight).shape, transposed)
     fake = value(node)
     for dim in added:
