@@ -69,7 +69,7 @@ def test_samples(part):
         fast = armops.accelerate(Net(forward, one=torch.ones(())))
         samples = list(op.sample_inputs("cpu", torch.float32))
         samples = samples[:: max(len(samples) // _SAMPLES, 1)]
-        samples += [each.noncontiguous() for each in samples[:2] if not op.supports_sparse_csr or op.supports_out]
+        samples += [each.noncontiguous() for each in samples[:2] if not op.name.startswith("sparse")]
         samples += [each.sample_input for each in op.error_inputs("cpu")] if op.error_inputs_func else []
         for function in filter(None, (op.op, op.inplace_variant)):
             for sample in samples:

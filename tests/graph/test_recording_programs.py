@@ -215,6 +215,20 @@ def test_what_is_kept_is_bounded(monkeypatch):
     assert counts[1] - counts[0] < 300
 
 
+@pytest.mark.usefixtures("call_by_call")
+def test_a_long_loop_is_flushed_on_the_way():
+    def forward(m, x):
+        x = m.layer(x)
+        for _ in range(9000):
+            x = x.neg()
+        return x, type(m.layer(x)).__name__
+
+    fast, stock = accelerated_pair(Net(forward, layer=nn.Linear(2, 2)))
+    with torch.no_grad():
+        result, kind = fast(x := torch.randn(1, 2))
+        assert kind == "Pending" and torch.allclose(result, stock(x)[0])
+
+
 def test_it_imports_neither_dynamo_nor_sympy():
     program = """
 import sys, torch, torch_armops as armops

@@ -85,8 +85,8 @@ class Entry(StandIn):
         call = Recording(self.recorder, self._refuse)
         is_observed = recording.observer.run is not None
         call.tally.rewrites_at_first_sight |= is_observed
-        call.start()
         try:
+            call.start()
             if pacing.is_watchful:
                 call.be_watchful()
             elif may_have_changed:

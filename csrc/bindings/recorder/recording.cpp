@@ -9,6 +9,7 @@ namespace armops::recorder {
 namespace {
 
 constexpr size_t kMaxCalls = 8192;
+constexpr Index kMaxInputBytes = Index{1} << 29;  // A loop may make inputs that stock would have freed at once.
 
 // The GIL guards it. It is never destroyed, since a thread may outlive the process's statics.
 auto& recordings = *new std::vector<Recording*>;
@@ -162,7 +163,7 @@ Recording::Decision Recording::decide(PyObject* function, Index traits, PyObject
     run(function);
     return {};
   }
-  if (calls_.size() >= kMaxCalls) run(Py_Ellipsis);
+  if (calls_.size() >= kMaxCalls || input_bytes_ >= kMaxInputBytes) run(Py_Ellipsis);
   signature_.read(*this, arguments, keywords);
   const bool may_defer = traits & kTranslatable && !signature_.is_opaque && !signature_.has_out &&
                          (signature_.has_pending || signature_.has_weight || traits & kStarts);
@@ -288,6 +289,8 @@ Index Recording::input_for(const Operand& operand, bool is_weight) {
   }
   const Placed placed = is_safe ? operand.place : place(operand.object);  // Protecting a weight may move it.
   if (is_weight) append(weight_addresses_, is_safe ? placed.tensor.data : place(read.get()).tensor.data);
+  if (operand.kind == Kind::kPlain)
+    input_bytes_ += lesser(element_count(placed.tensor.sizes) * placed.element_bytes, placed.storage_bytes);
   inputs_.push_back({given, read, is_weight, placed.storage, placed.storage_bytes});
   input_numbers_.set(operand.object, Index(inputs_.size()) - 1);
   return Index(inputs_.size()) - 1;
@@ -356,6 +359,7 @@ void Recording::clear() {
   numbers_.clear();
   weight_addresses_.clear();
   seconds_ = 0;
+  input_bytes_ = 0;
 }
 
 }  // namespace armops::recorder

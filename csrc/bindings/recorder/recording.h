@@ -95,6 +95,7 @@ class Recording final : Known {
   std::vector<int32_t> structure_;
   std::string numbers_, weight_addresses_;
   double seconds_ = 0;
+  Index input_bytes_ = 0;
 };
 
 }  // namespace armops::recorder
