@@ -109,6 +109,15 @@ const Suite kDepthwisePlanes("depthwise_planes", [] {
   test.check_prepared({Form::kDepthwise});
 });
 
+// Few outputs, from planes or from pixels.
+const Suite kHeads("heads", [] {
+  const LayerCase layer{
+      between(1, 2),     1, size_up_to(20, 70), between(1, 4), {between(1, 12), 1}, {size_up_to(40, 400), 1},
+      Algorithm::kDirect};
+  const FloatCase test(layer, DType::kFloat32);
+  one_in(2) ? test.check_conv2d() : test.check_prepared({});
+});
+
 const Suite kWinograd("winograd", [] {
   const int place = int(between(0, kWinogradTileCount - 1));
   const WinogradTile tile = kWinogradTiles[place];

@@ -48,7 +48,9 @@ ARMOPS_INLINE void narrow_tile(const GemmArgs& args, Index row) {
   }
   clamp_tile(sums, args.clamp);
   float* c = static_cast<float*>(args.c) + row * args.c_stride;
-  ARMOPS_UNROLL for (const F32 sum : sums[0]) store_and_advance(c, args.c_stride, sum, columns);
+  // Partial stores are slow. A whole one only runs into the rows that follow, which are written later.
+  const bool may_overrun = args.c_stride == columns && args.addend != args.c && row + Rows + kLanes <= args.rows;
+  ARMOPS_UNROLL for (const F32 sum : sums[0]) store_and_advance(c, args.c_stride, sum, may_overrun ? kLanes : columns);
 }
 
 inline void narrow_gemm(const GemmArgs& shared) {

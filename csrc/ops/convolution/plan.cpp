@@ -2,15 +2,24 @@
 
 #include "core/scratch.h"
 #include "ops/convolution/direct.h"
+#include "ops/convolution/head.h"
 #include "ops/convolution/narrow.h"
 #include "ops/convolution/planes.h"
 #include "ops/convolution/winograd_tiling.h"
 
 namespace armops {
+namespace {
+
+const ConvAlgorithm& algorithm_for(const Kernels& kernels, const Convolution& conv) {
+  if (runs_on_planes(kernels, conv)) return kPlanesAlgorithm;
+  return runs_as_head(conv) ? kHeadAlgorithm : algorithm_of(conv.use);
+}
+
+}  // namespace
 
 ConvPlan::ConvPlan(const Context& context, const Convolution& conv, const Filter& filter, bool has_fixed_weights)
     : kernels_(context.kernels),
-      algorithm_(runs_on_planes(kernels_, conv) ? kPlanesAlgorithm : algorithm_of(conv.use)),
+      algorithm_(algorithm_for(kernels_, conv)),
       conv_(conv),
       filter_(filter),
       is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect && conv.use.packing == Packing::kFloat32 &&
@@ -71,7 +80,7 @@ Staging ConvPlan::staging() const {
 }
 
 bool ConvPlan::needs_patches(const Staging& staging) const {
-  if (&algorithm_ == &kPlanesAlgorithm) return false;
+  if (&algorithm_ == &kPlanesAlgorithm || &algorithm_ == &kHeadAlgorithm) return false;
   const Geometry& g = conv_.geometry;
   const auto usable = [&](const Image& image, DType type) { return image.type == type && image.c == 1; };
   if (!usable(conv_.input, staging.input_type) || !usable(conv_.output, staging.output_type)) return true;

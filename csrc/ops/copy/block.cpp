@@ -1,0 +1,47 @@
+#include "ops/copy/block.h"
+
+#include "ops/copy/kernels.h"
+
+namespace armops {
+namespace {
+
+Matrix transposed(const Matrix& m) { return {m.data, m.type, m.column_stride, m.row_stride}; }
+
+// For few columns. Returns false if no kernel has these layouts.
+bool copy_streams(const Kernels& kernels, const Matrix& from, const Matrix& to, Index rows, Index columns) {
+  const auto is_dense = [&](const Matrix& m) { return m.column_stride == 1 && m.row_stride == columns; };
+  const StreamKernels& streams = table_for<StreamKernels>(kernels.vectors);
+  StreamArgs args{.from = {from.data},
+                  .from_layer_strides = {},
+                  .to = to.data,
+                  .to_layer_stride = 0,
+                  .layers = 1,
+                  .streams = columns,
+                  .count = rows,
+                  .stride = 0,
+                  .element_size = size_of(to.type)};
+  if (is_dense(to) && from.row_stride == 1) {
+    for (Index j = 0; j < columns; ++j) args.from[j] = offset(from, 0, j).data;
+    streams.interleave(args);
+  } else if (is_dense(from) && to.row_stride == 1) {
+    args.stride = to.column_stride;
+    streams.deinterleave(args);
+  } else if (is_dense(to) && from.column_stride == 1 && !is_dense(from)) {
+    args.stride = from.row_stride;
+    streams.gather(args);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void copy_block(const Kernels& kernels, const Matrix& from, const Matrix& to, Index rows, Index columns) {
+  if (rows < columns && rows <= kMaxStreams)
+    return copy_block(kernels, transposed(from), transposed(to), columns, rows);
+  const bool has_streams = columns >= 2 && columns <= kMaxStreams && from.type == to.type && !is_8bit(to.type);
+  if (!has_streams || !copy_streams(kernels, from, to, rows, columns)) kernels.movement->copy(from, to, rows, columns);
+}
+
+}  // namespace armops
