@@ -21,6 +21,7 @@ struct Operator {
 // clang-format off
 #define ARMOPS_OPERATORS(X) \
   X(adaptive_pool)          \
+  X(arg_reduce)             \
   X(attention)              \
   X(concatenate)            \
   X(conv2d)                 \
@@ -28,11 +29,13 @@ struct Operator {
   X(conv2d_prepared)        \
   X(convolution)            \
   X(depthwise_native)       \
+  X(depthwise_transposed)   \
   X(elementwise)            \
   X(embedding)              \
   X(gate)                   \
   X(gemm)                   \
   X(gemm_prepared)          \
+  X(grid_sample)            \
   X(group_norm)             \
   X(interleave)             \
   X(layer_norm)             \
@@ -47,6 +50,7 @@ struct Operator {
   X(reduce)                 \
   X(rescale)                \
   X(resize)                 \
+  X(roll)                   \
   X(softmax)                \
   X(suppress)               \
   X(winograd_conv2d)

@@ -24,6 +24,8 @@ class RowWalk {
   }
 
   Index rows() const { return rows_; }
+  // How many rows at a time are evenly spaced.
+  Index run() const { return run_; }
   // From one row of a run to the next.
   Index stride(size_t tensor) const { return strides_[tensor]; }
 

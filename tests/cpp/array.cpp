@@ -36,6 +36,8 @@ double decode(const std::byte* address, DType type) {
       return read<int8_t>(address);
     case DType::kInt32:
       return read<int32_t>(address);
+    case DType::kInt64:
+      return double(read<int64_t>(address));
     case DType::kUInt32:
       return read<uint32_t>(address);
     case DType::kFloat16:
@@ -93,7 +95,7 @@ Shape random_strides(const Shape& sizes, bool may_repeat) {
 Array filled(Array array, const Values& values) {
   for_each_element(array.sizes, array.strides, [&](Index i, Index offset) {
     const uint32_t bits = encode(values[i], array.type);
-    std::memcpy(array.memory->data() + offset * size_of(array.type), &bits, size_of(array.type));
+    std::memcpy(array.memory->data() + offset * stored_size_of(array.type), &bits, stored_size_of(array.type));
   });
   array.memory->make_read_only();
   return array;
@@ -106,7 +108,8 @@ Index count_of(const Shape& shape) { return std::accumulate(shape.begin(), shape
 Array Array::allocate(DType type, Shape sizes, Shape strides) {
   Index span = 1;
   for (size_t i = 0; i < sizes.size(); ++i) span += (sizes[i] - 1) * strides[i];
-  return {type, sizes, strides, std::make_shared<Guarded>(count_of(sizes) ? span * size_of(type) : 0, !one_in(3))};
+  return {type, sizes, strides,
+          std::make_shared<Guarded>(count_of(sizes) ? span * stored_size_of(type) : 0, !one_in(3))};
 }
 
 Array Array::of(DType type, const Shape& sizes, const Values& values) {
@@ -126,8 +129,9 @@ Array Array::random(DType type, const Shape& sizes, double deviation) {
 Values Array::values() const {
   if (!memory) return {};
   Values values(count_of(sizes));
-  for_each_element(sizes, strides,
-                   [&](Index i, Index offset) { values[i] = decode(memory->data() + offset * size_of(type), type); });
+  for_each_element(sizes, strides, [&](Index i, Index offset) {
+    values[i] = decode(memory->data() + offset * stored_size_of(type), type);
+  });
   return values;
 }
 
@@ -138,7 +142,7 @@ void Array::check_gaps() const {
     is_element[offset] = true;
   });
   for (size_t i = 0; i < is_element.size(); ++i) {
-    require(is_element[i] || memory->data()[i * size_of(type)] == std::byte{0xff}, "the gap at offset ", i,
+    require(is_element[i] || memory->data()[i * stored_size_of(type)] == std::byte{0xff}, "the gap at offset ", i,
             " was written");
   }
 }

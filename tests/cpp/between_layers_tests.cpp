@@ -63,8 +63,9 @@ void expect_everywhere(const Operator& op, const ArgumentList& arguments, const 
 }
 
 double combine(Operation operation, double x, double y) {
-  const double results[] = {
-      x, x + y, x - y, y - x, x * y, x / y, y / x, smaller(x, y), larger(x, y), x > 0 ? x : x * y, std::exp(x)};
+  const double results[] = {x,           x + y,       x - y,         y - x,        x * y,
+                            x / y,       y / x,       smaller(x, y), larger(x, y), x > 0 ? x : x * y,
+                            std::exp(x), std::sin(x), std::cos(x)};
   return results[Index(operation)];
 }
 
@@ -74,17 +75,23 @@ const Suite kElementwise("elementwise", [] {
   for (Index& size : partial) size = one_in(3) ? 1 : size;
   const DType type = any_float();
   std::vector<Array> tensors{Array::random(type, shape), Array::random(type, partial)};
+  const bool reads_bytes = type == DType::kFloat32 && one_in(4);
+  if (reads_bytes) {
+    Array& tensor = tensors[between(0, 1)];
+    tensor = Array::random(one_of({DType::kUInt8, DType::kInt8}), tensor.sizes);
+  }
   if (one_in(3)) std::swap(tensors[0], tensors[1]);
   const Values operands[] = {broadcast(tensors[0].values(), tensors[0].sizes, shape),
                              broadcast(tensors[1].values(), tensors[1].sizes, shape)};
   Values expected = operands[0], numbers;
   Shape steps;
-  for (Index step = 0, count = between(1, 3); step < count; ++step) {
+  for (Index step = 0, count = reads_bytes ? 1 : between(1, 3); step < count; ++step) {
     auto operation = Operation(between(0, Index(Operation::kCount) - 1));
     // These would magnify an earlier step's rounding without bound, or overflow 16 bits.
     const bool magnifies =
-        operation == Operation::kDivide || operation == Operation::kDivideInto || operation == Operation::kExp;
-    if (one_in(4) || (magnifies && (count > 1 || type != DType::kFloat32))) operation = Operation::kActivate;
+        operation == Operation::kDivide || operation == Operation::kDivideInto || operation >= Operation::kExp;
+    if (one_in(4) || (magnifies && (count > 1 || type != DType::kFloat32 || reads_bytes)))
+      operation = Operation::kActivate;
     const Activation f = random_activation();
     const Index operand = between(-1, 1);
     const bool activates = operation == Operation::kActivate;

@@ -66,7 +66,7 @@ def test_instruction_set_is_the_one_that_ran():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (lambda: nn.ConvTranspose2d(4, 4, 2, groups=4), "transposed and 3-D depthwise"),
+        (lambda: nn.ConvTranspose2d(4, 8, 2, groups=4), "transposed and 3-D depthwise"),
         (lambda: nn.Conv3d(2, 2, 2, groups=2), "transposed and 3-D depthwise"),
         (lambda: Net(lambda m, x: m.conv(x.double()), conv=conv().double()), "float64"),
         (lambda: Net(lambda m, x: F.conv2d(x, x)), "computed from the input"),

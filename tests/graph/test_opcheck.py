@@ -148,12 +148,33 @@ def _elementwise():
     for input in images():
         yield [input, tensor(input.shape[1], 1, 1)], [4, 1, 0, SILU], [0.0] * 4
     yield [tensor(), tensor(3, 4).t(), tensor(4, 3)], [1, 1, 2, 2, 5, -1], [0.0] * 4 + [2.0, 0.0]
+    yield [tensor(4, 3, dtype=torch.uint8), tensor(3)], [2, 1, 11, -1], [0.0] * 4
 
 
 def _reduce():
     for input, keepdim in zip(images(), itertools.cycle([True, True, False])):
         yield input, [2, 3], keepdim, 1
     yield tensor(3, 4).t(), [0, 1], False, 2
+
+
+def _arg_reduce():
+    for dim, input in enumerate(images()):
+        yield input, dim % 4, dim % 3 == 0, dim % 2 == 0
+
+
+def _roll():
+    for input in images():
+        yield input, [0, 1, -2, 9]
+
+
+def _grid_sample():
+    for number, input in enumerate([*images(), tensor(1, 9, 3, 3)]):
+        yield input, tensor(len(input), 3, 2, 2), number % 2, number % 3, False
+
+
+def _depthwise_transposed():
+    for input in images():
+        yield input, tensor(input.shape[1], 1, 3, 2), tensor(input.shape[1]), [2, 3], [1, 0], [1, 0], [1, 2]
 
 
 def _pool():

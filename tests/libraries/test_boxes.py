@@ -1,4 +1,4 @@
-"""torchvision's nms is ours inside an accelerated call, and only there."""
+"""torchvision's nms is ours inside an accelerated call or a frozen module, and only there."""
 
 import pytest
 import torch
@@ -45,3 +45,22 @@ def test_other_calls_are_torchvisions(fast):
     with pytest.raises(RuntimeError, match="same number of elements"):
         fast(boxes, scores[1:], 0.5)
     assert not runs_ours(nms, boxes, scores, 0.5)
+
+
+class Detector(nn.Module):
+    def forward(self, boxes, scores):
+        likely = scores > 0.2
+        return boxes[likely][nms(boxes[likely], scores[likely], 0.3)], nms(boxes, scores.round(decimals=1), 0.5)
+
+
+def test_a_saved_detector_calls_ours(tmp_path):
+    def inputs(count):
+        return torch.rand(count, 4).sort().values, torch.rand(count)
+
+    armops.save(armops.optimize(Detector().eval(), inputs(30)), tmp_path / "detector.safetensors")
+    loaded = armops.load(tmp_path / "detector.safetensors")
+    assert b"torchvision" not in (tmp_path / "detector.safetensors").read_bytes()
+    one_is_kept = torch.tensor([[0.0, 0, 1, 1]] * 5), torch.ones(5)
+    none_is_likely = torch.rand(5, 4), torch.zeros(5)
+    for boxes, scores in [inputs(30), inputs(500), one_is_kept, none_is_likely]:
+        torch.testing.assert_close(loaded(boxes, scores), Detector()(boxes, scores))

@@ -68,6 +68,37 @@ def test_exp_is_accurate_over_its_whole_range(isa):
     torch.testing.assert_close(result, x.double().exp().float(), rtol=3e-7, atol=2e-45, equal_nan=True)
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize(("operation", "function"), [(Operation.SINE, torch.sin), (Operation.COSINE, torch.cos)])
+def test_sine_and_cosine_are_accurate_at_any_magnitude(operation, function, isa):
+    quarter_turns = (torch.arange(0, 40000, 7, dtype=torch.float64) * math.pi / 2).float()
+    x = torch.cat([torch.linspace(0, 7, 4096), quarter_turns, torch.logspace(-44, 38.5, 4000), SPECIAL])
+    x = torch.cat([x, -x])
+    result = arm._elementwise([x], [operation, -1], [0.0, 0.0])
+    torch.testing.assert_close(result.double(), function(x.double()), rtol=3e-7, atol=1e-12, equal_nan=True)
+    assert result.nan_to_num().abs().max() == 1
+    assert_equal(result[x.abs() < 1e-10], function(x[x.abs() < 1e-10]))
+    order = torch.randperm(len(x))  # A value's neighbours change no bit.
+    assert_equal(arm._elementwise([x[order]], [operation, -1], [0.0, 0.0]), result[order])
+    assert_equal(arm._elementwise([x], [operation, -1, 0, 2], [0.0, 0.0, -0.5, 3.0]), result.clamp(-0.5, 3))
+
+
+@seeded
+def test_narrow_tensors(seed):
+    for rng in cases(seed, 10):
+        shape = [rng.randint(1, 4), rng.randint(1, 4)]
+        shape.insert(rng.randrange(2), rng.choice([40, 1100]))
+        x, frame = in_any_layout(rng, *shape), in_any_layout(rng, *shape, dtype=torch.uint8)
+        y = in_any_layout(rng, *[rng.choice([size, 1]) for size in shape])
+        for _ in every_isa():
+            steps = [Operation.SUBTRACT, 1, Operation.MULTIPLY, 2]
+            assert_equal(arm._elementwise([frame, y, x], steps, [0.0] * 4), (frame - y) * x)
+            for dim in range(3):
+                assert_close(arm._softmax(x, dim), x.double().softmax(dim))
+                assert_close(arm._reduce(x, [dim], False, 1), x.double().mean(dim), scale=1)
+                assert_equal(arm._reduce(x, [dim], True, 2), x.amax(dim, keepdim=True))
+
+
 @seeded
 def test_reductions(seed):
     for rng in cases(seed):

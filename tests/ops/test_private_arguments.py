@@ -73,6 +73,20 @@ CALLS = {
         {"tensors": [random(2, 3), random(3)], "steps": [1, 1], "numbers": [0.0, 0.0]},
     ),
     "reduce": lambda: (arm._reduce, {"input": random(2, 3), "dims": [1], "keepdim": False, "reduction": 2}),
+    "arg-reduce": lambda: (
+        arm._arg_reduce,
+        {"input": random(2, 3), "dim": 1, "keepdim": False, "finds_smallest": False},
+    ),
+    "roll": lambda: (arm._roll, {"input": random(2, 3), "shifts": [-(2**63), 2**63 - 1]}),
+    "grid-sample": lambda: (
+        arm._grid_sample,
+        {"input": random(1, 2, 4, 4), "grid": random(1, 3, 3, 2), "mode": 0, "padding": 0, "align_corners": False},
+    ),
+    "depthwise-transposed": lambda: (
+        arm._depthwise_transposed,
+        {"input": random(1, 2, 4, 4), "weight": random(2, 1, 3, 3), "bias": random(2)}
+        | {"stride": [2, 2], "padding": [1, 1], "output_padding": [1, 0], "dilation": [1, 1]},
+    ),
     "windows": lambda: (
         arm._pool,
         {"input": random(1, 2, 8), "mode": 1, "kernel": [3], "stride": [2], "padding": [1], "dilation": [1]},
@@ -235,13 +249,30 @@ BAD_ARGUMENTS = {
     "embedding": {"weight": [random(6), random(3, 6).double()], "indices": [random(2), torch.tensor([True])]},
     "elementwise": {
         "tensors": [[random(3)], [random(2, 3), random(2)], [random(3), random(3).half()], [random(3).double()] * 2],
-        "steps": [[1], [1, 1, 1, 1], [-1, 1], [11, 1], [1, 2], [1, -2], [0, 99]],
+        "steps": [[1], [1, 1, 1, 1], [-1, 1], [13, 1], [1, 2], [1, -2], [0, 99]],
         "numbers": [[0.0], [0.0] * 4],
     },
     "reduce": {
         "input": [random(2), random(2, 0), random(2, 3).double()],
         "dims": [[], [-1], [2], [1, 1]],
         "reduction": [-1, 4],
+    },
+    "arg-reduce": {"input": [random(2), random(2, 0), random(2, 3).double()], "dim": [-1, 2]},
+    "roll": {"input": [random(2), random(2, 3).double()], "shifts": [[1], [1, 1, 1]]},
+    "grid-sample": {
+        "input": [random(1, 2, 4), random(2, 2, 4, 4), random(1, 2, 0, 4), random(1, 2, 4, 4).half()],
+        "grid": [random(1, 3, 2), random(1, 3, 3, 3), random(1, 3, 3, 2).double()],
+        "mode": [-1, 2],
+        "padding": [-1, 3],
+    },
+    "depthwise-transposed": {
+        "input": [random(2, 4, 4), random(1, 3, 4, 4), random(1, 2, 0, 4), random(1, 2, 4, 4).half()],
+        "weight": [random(2, 1, 3), random(2, 2, 3, 3), random(2, 1, 0, 3), random(2, 1, 3, 3).double()],
+        "bias": [random(3), random(2).half()],
+        "stride": [[2], [0, 2], [2, 2**62]],
+        "padding": [[1], [-1, 1], [1, 5]],
+        "output_padding": [[0], [-1, 0], [2, 0]],
+        "dilation": [[1], [1, 0]],
     },
     "windows": {
         "input": [random(2, 8), random(1, 2, 0), random(1, 2, 8).double(), random(1, 2, 8, dtype=torch.int8)],

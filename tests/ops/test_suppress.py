@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from torch_armops._frontends.recording.boxes import nms
+from torch_armops._ops.suppression import nms
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("isa")]
 

@@ -111,7 +111,7 @@ def why_no_kernel(torch_weight_shape: Sequence[int], groups: int, transposed: bo
     """The reason that torch keeps such a layer, or else an empty string."""
     group_inputs = torch_weight_shape[0] // groups if transposed else torch_weight_shape[1]
     if groups > 1 and group_inputs == 1 and (transposed or len(torch_weight_shape) == 5):
-        return "transposed and 3-D depthwise layers have no kernel of ours"
+        return "transposed and 3-D depthwise layers have no prepared form"
     return ""
 
 

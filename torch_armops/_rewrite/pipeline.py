@@ -10,16 +10,20 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .lowering import (
+    arg_reduce,
     attention,
     concatenate,
+    depthwise_transposed,
     elementwise,
     embedding,
+    grid_sample,
     norms,
     pad,
     pool,
     products,
     reduce,
     resize,
+    roll,
     scatters,
     shuffles,
     softmax,
@@ -55,6 +59,10 @@ _LOWERINGS = (
     pool,
     reduce,
     resize,
+    arg_reduce,
+    roll,
+    grid_sample,
+    depthwise_transposed,
     elementwise,
 )
 

@@ -1,6 +1,11 @@
 // A chain of arithmetic and activations. Each tile goes through every step while it is in L1.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
 #include "core/scratch.h"
 #include "ops/checks.h"
+#include "ops/copy/block.h"
 #include "ops/copy/copy.h"
 #include "ops/elementwise/kernels.h"
 #include "ops/elementwise/tiling.h"
@@ -23,8 +28,9 @@ class ElementwiseOp final : public Op {
   ElementwiseOp(const Request& r, const Context& context)
       : kernels_(context.kernels), own_(table_for<ElementwiseKernels>(kernels_.vectors)) {
     require(!r.tensors.empty(), "tensors is empty; it must have at least one tensor");
-    type = context.output_type.value_or(r.tensors[0].type);
-    require(is_float(type), "tensors[0] is ", type, "; it must be float32, float16 or bfloat16");
+    const Tensor& first = r.tensors[0];
+    type = context.output_type.value_or(is_8bit(first.type) ? DType::kFloat32 : first.type);
+    require(is_float(type), "tensors[0] is ", type, "; it must be float32, float16, bfloat16 or an 8-bit type");
     broadcast(r.tensors, context);
     read_steps(r);
 
@@ -38,10 +44,10 @@ class ElementwiseOp final : public Op {
     if (is_empty()) return;
     find_locality(r.tensors);
     layouts.push_back(strides);
-    tiling_ = Tiling(sizes, layouts);
+    tiling_ = Tiling(sizes, layouts, kernels_.single->gemm.lanes);
     cycles_ *= double(element_count(sizes));
     needs.threads = context.useful_threads(cycles_);
-    needs.thread_bytes = 2 * kTileBytes;
+    lay_out_scratch();
     tasks_ = lesser(tiling_.count(), needs.threads == 1 ? 1 : 4 * needs.threads);
   }
 
@@ -56,6 +62,7 @@ class ElementwiseOp final : public Op {
 
   void run(const Operands& operands, const Team& team) const override {
     team.run(tasks_, [&](Index task, std::byte* scratch) {
+      std::fill_n(buffer_at<const std::byte*>(scratch, repeated_sources_), slots_.size(), nullptr);
       const Range tiles = share(tiling_.count(), tasks_, task);
       for (Index i = tiles.begin; i < tiles.end; ++i) run_tile(tiling_.tile(i), operands, scratch);
     });
@@ -74,7 +81,8 @@ class ElementwiseOp final : public Op {
       while (sizes.size() < tensor.rank()) sizes.push_back(1);
     }
     for (const Tensor& tensor : tensors) {
-      if (!context.output_type) check_type("one of tensors", tensor, type);
+      const bool is_widened = is_8bit(tensor.type) && type == DType::kFloat32;
+      if (!context.output_type && !is_widened) check_type("one of tensors", tensor, type);
       const Dims before = sizes;
       for (Index dim = 0; dim < tensor.rank(); ++dim) {
         Index& size = sizes[sizes.size() - tensor.rank() + dim];
@@ -104,7 +112,7 @@ class ElementwiseOp final : public Op {
         step.operand = r.steps[i + 1];
         check_range("a step's operand", step.operand, kNumber, Index(r.tensors.size()) - 1);
       }
-      cycles_ += is_clamp(step.activation) && step.operation != Operation::kExp ? kCheapCycles : kCostlyCycles;
+      cycles_ += is_clamp(step.activation) && step.operation < Operation::kExp ? kCheapCycles : kCostlyCycles;
       steps_.push_back(step);
     }
   }
@@ -147,27 +155,71 @@ class ElementwiseOp final : public Op {
     }
   }
 
-  static bool kernels_can_use(const Matrix& m) { return m.type == DType::kFloat32 && m.column_stride == 1; }
+  // The first two tiles are for the chain's value and for an operand.
+  void lay_out_scratch() {
+    Offsets offsets;
+    offsets.take(2 * kTileBytes);
+    bytes_ = offsets.take(Tiling::kElements);
+    repeated_sources_ = offsets.take(slots_.size() * sizeof(std::byte*));
+    for (size_t i = 0; i < slots_.size(); ++i)
+      repeated_.push_back(tiling_.joins_rows() && tiling_.repeats_row(i) ? offsets.take(kTileBytes) : 0);
+    needs.thread_bytes = offsets.total();
+  }
+
+  bool kernels_can_use(const Matrix& m, const Tiling::Tile& tile) const {
+    return m.type == DType::kFloat32 && m.column_stride == 1 && (!tiling_.joins_rows() || m.row_stride == tile.columns);
+  }
+
+  // As an operand, it may also have one value for each of the kernel's rows.
+  bool kernels_can_repeat(const Matrix& m) const {
+    return m.type == DType::kFloat32 && m.column_stride == 0 && (!tiling_.joins_rows() || m.row_stride == 0);
+  }
+
+  // Into dense float32 rows.
+  Matrix copied(Matrix from, std::byte* place, Index rows, Index columns, std::byte* scratch) const {
+    const Matrix to{place, DType::kFloat32, columns, 1};
+    if (!is_8bit(from.type)) {
+      copy_block(kernels_, from, to, rows, columns);
+      return to;
+    }
+    if (from.column_stride != 1 || (rows > 1 && from.row_stride != columns)) {
+      const Matrix dense{scratch + bytes_, from.type, columns, 1};
+      kernels_.movement->copy(std::exchange(from, dense), dense, rows, columns);
+    }
+    own_.widen_bytes(from.data, from.type, buffer_at<float>(place, 0), rows * columns);
+    return to;
+  }
+
+  // A tile of one short row over and over. It serves until the row is another.
+  Matrix repeated(Index tensor, const Matrix& row, Index columns, std::byte* scratch) const {
+    std::byte* place = scratch + repeated_[tensor];
+    if (std::exchange(buffer_at<const std::byte*>(scratch, repeated_sources_)[tensor], row.data) != row.data) {
+      copied(row, place, 1, columns, scratch);
+      const Index total = tiling_.tallest_tile() * columns * sizeof(float);
+      for (Index done = columns * sizeof(float); done < total; done *= 2)
+        std::memcpy(place + done, place, lesser(done, total - done));
+    }
+    return {place, DType::kFloat32, columns, 1};
+  }
 
   // Every load and store that converts or rearranges is here.
   void run_tile(const Tiling::Tile& tile, const Operands& operands, std::byte* scratch) const {
-    const auto buffer = [&](Index i) { return Matrix{scratch + i * kTileBytes, DType::kFloat32, tile.columns, 1}; };
-    const auto operand = [&](Index i) { return tiling_.part_of(i, operands[slots_[i]], types_[i], tile); };
-    const auto copied = [&](const Matrix& from, const Matrix& to) {
-      kernels_.movement->copy(from, to, tile.rows, tile.columns);
-      return to;
+    const auto part = [&](Index i) { return tiling_.part_of(i, operands[slots_[i]], types_[i], tile); };
+    const auto usable = [&](Index i, const Matrix& m, std::byte* buffer) {
+      if (kernels_can_use(m, tile)) return m;
+      return repeated_[i] ? repeated(i, m, tile.columns, scratch) : copied(m, buffer, tile.rows, tile.columns, scratch);
     };
     const auto floats = [](const Matrix& m) { return buffer_at<float>(m.data, 0); };
     const Matrix output = tiling_.part_of(slots_.size(), operands.output, type, tile);
-    const Matrix value = kernels_can_use(output) ? output : buffer(0);
-    Matrix x = operand(0);
-    if (!kernels_can_use(x)) x = copied(x, value);
+    const bool writes_in_place = kernels_can_use(output, tile);
+    const Matrix value = writes_in_place ? output : Matrix{scratch, DType::kFloat32, tile.columns, 1};
+    const Index rows = tiling_.joins_rows() ? 1 : tile.rows, columns = tile.rows / rows * tile.columns;
+    Matrix x = usable(0, part(0), scratch);
     for (const Step& step : steps_) {
-      StepArgs args{floats(x),        &step.number, floats(value), x.row_stride, 0,
-                    value.row_stride, tile.rows,    tile.columns,  true};
+      StepArgs args{floats(x), &step.number, floats(value), x.row_stride, 0, value.row_stride, rows, columns, true};
       if (step.operand != kNumber) {
-        Matrix y = operand(step.operand);
-        if (y.type != DType::kFloat32 || y.column_stride > 1) y = copied(y, buffer(1));
+        Matrix y = part(step.operand);
+        if (!kernels_can_repeat(y)) y = usable(step.operand, y, scratch + kTileBytes);
         args.y = floats(y), args.y_stride = y.row_stride, args.y_repeats = y.column_stride == 0;
       }
       if (step.operation == Operation::kActivate) {
@@ -177,7 +229,7 @@ class ElementwiseOp final : public Op {
       }
       x = value;
     }
-    if (!kernels_can_use(output)) copied(value, output);
+    if (!writes_in_place) copy_block(kernels_, value, output, tile.rows, tile.columns);
   }
 
   const Kernels& kernels_;
@@ -186,6 +238,10 @@ class ElementwiseOp final : public Op {
   std::vector<DType> types_;
   std::vector<Step> steps_;
   Tiling tiling_;
+  // Offsets in a thread's scratch: of 8-bit values on their way, of the row that each tensor's repeated tile now holds,
+  // and of those tiles, or 0 for a tensor without one.
+  Index bytes_ = 0, repeated_sources_ = 0;
+  std::vector<Index> repeated_;
   std::optional<Locality> locality_;
   Index tasks_ = 0;
   double cycles_ = 0;
@@ -199,7 +255,7 @@ std::unique_ptr<Op> make(Arguments& a, const Context& context) {
 
 // Starts from tensors[0], and broadcasts all the tensors together. Each step has two integers and two numbers: an
 // Operation, then either an activation's code and parameters, or the position of its operand among the tensors. At
-// position -1 the operand is the first number.
+// position -1 the operand is the first number. A float32 chain may read 8-bit tensors, as the numbers that they are.
 const Operator operators::elementwise{"_elementwise(Tensor[] tensors, int[] steps, float[] numbers) -> Tensor", make};
 
 }  // namespace armops

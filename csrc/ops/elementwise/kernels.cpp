@@ -3,6 +3,7 @@
 #include "kernels/simd/target.h"
 // The kernels are written over that header.
 #include "kernels/elementwise/activations.h"
+#include "ops/elementwise/sine.h"
 
 namespace armops {
 namespace {
@@ -44,6 +45,26 @@ template <bool YRepeats, class Function>
   }
 }
 
+// Whether all of x is near enough to zero for the quick sine. A NaN is.
+bool is_near(const StepArgs& a, float limit) {
+  I32 is_far = {};
+  for (Index row = 0; row < a.rows; ++row) {
+    for (Index i = 0; i < a.columns; i += kLanes)
+      is_far |= magnitude(load_first<F32>(a.x + row * a.x_stride + i, a.columns - i)) > limit;
+  }
+  return sum_lanes(is_far) == 0;
+}
+
+template <class Function>
+void sine(const StepArgs& a, Clamp clamp) {
+  const auto map = [&](auto function) {
+    map_rows(a.x, a.x_stride, a.to, a.to_stride, a.rows, a.columns,
+             [=](auto x) ARMOPS_LAMBDA { return clamped(function(x), clamp.low, clamp.high); });
+  };
+  if (is_near(a, Function::kNear)) return map([](auto x) ARMOPS_LAMBDA { return Function::of_near(x); });
+  map([](auto x) ARMOPS_LAMBDA { return each(Function::of_any, x); });
+}
+
 void combine(const StepArgs& args, Operation operation, Clamp clamp) {
   const auto rows = [&](auto function) {
     args.y_repeats ? combine_rows<true>(args, function) : combine_rows<false>(args, function);
@@ -75,14 +96,32 @@ void combine(const StepArgs& args, Operation operation, Clamp clamp) {
     case kExp:
       return combine_rows<true>(
           args, [=](F32 x, F32) ARMOPS_LAMBDA { return clamped(exponential(x), clamp.low, clamp.high); });
+    case kSine:
+      return sine<Sine<false>>(args, clamp);
+    case kCosine:
+      return sine<Sine<true>>(args, clamp);
     case kActivate:
     case kCount:
       return;
   }
 }
 
+void widen_bytes(const std::byte* from, DType type, float* to, Index count) {
+  const int32_t kept_bits = type == DType::kUInt8 ? 0xff : -1;
+  const auto convert = [&](Index first, Index lanes) ARMOPS_LAMBDA {
+    I32 wide[kPanelVectors];
+    widen(load_first<Bytes>(from + first, lanes), wide);
+    ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      if (v * kLanes < lanes) store_first(to + first + v * kLanes, to_float(wide[v] & kept_bits), lanes - v * kLanes);
+    }
+  };
+  Index i = 0;
+  for (; i + kPanel <= count; i += kPanel) convert(i, kPanel);
+  if (i < count) convert(i, count - i);
+}
+
 }  // namespace
 
-ARMOPS_EXPORT(ElementwiseKernels, (ElementwiseKernels{activate, combine}))
+ARMOPS_EXPORT(ElementwiseKernels, (ElementwiseKernels{activate, combine, widen_bytes}))
 
 }  // namespace armops

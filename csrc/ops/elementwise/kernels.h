@@ -17,7 +17,9 @@ enum class Operation {
   kMinimum,
   kMaximum,
   kPrelu,  // x if that is positive, and otherwise x * y.
-  kExp,    // It ignores its operand.
+  kExp,    // These three ignore their operand.
+  kSine,
+  kCosine,
   kCount,
 };
 
@@ -34,6 +36,8 @@ struct ElementwiseKernels {
   void (*activate)(const StepArgs&, const Activation&);
   // Any other operation, and then a clamp.
   void (*combine)(const StepArgs&, Operation, Clamp);
+  // to[i] = the number from[i], which is of an 8-bit type.
+  void (*widen_bytes)(const std::byte* from, DType type, float* to, Index count);
 };
 
 }  // namespace armops

@@ -4,7 +4,7 @@
 
 namespace armops {
 
-Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides) : layouts_(strides.size()) {
+Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides, Index lanes) : layouts_(strides.size()) {
   // Dimensions merge where every tensor allows, and then have the strides of the innermost.
   struct Merged {
     Index size, dim;
@@ -33,6 +33,10 @@ Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides) : layouts_(stri
       transposes = layouts_[i].column_stride > 1 && adjacent != dims.end();
       if (transposes) rows = adjacent;
     }
+    // A tile of a few values would not repay its start.
+    constexpr Index kFewValues = 32;
+    if (rows->size * columns_ < kFewValues)
+      rows = std::max_element(dims.begin(), dims.end(), [](Merged a, Merged b) { return a.size < b.size; });
     rows_ = rows->size;
     for (size_t i = 0; i < strides.size(); ++i) layouts_[i].row_stride = strides[i][rows->dim];
     dims.erase(rows);
@@ -41,11 +45,21 @@ Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides) : layouts_(stri
     matrices_ *= each.size;
     for (size_t i = 0; i < strides.size(); ++i) layouts_[i].matrices.add(each.size, strides[i][each.dim]);
   }
-  constexpr Index kTransposedColumns = 64;
-  column_block_ = lesser(columns_, transposes ? kTransposedColumns : kElements);
-  row_block_ = transposes ? round_down(kElements / column_block_, kCacheLine / 4) : kElements / column_block_;
+  constexpr Index kTransposedColumns = 64, kLineValues = kCacheLine / sizeof(float);
+  column_block_ = lesser(
+      columns_, transposes ? greater(kTransposedColumns, round_down(kElements / rows_, kLineValues)) : kElements);
+  row_block_ = kElements / column_block_;
+  if (row_block_ > kLineValues) row_block_ = round_down(row_block_, kLineValues);
   row_blocks_ = ceil_div(rows_, row_block_);
   column_blocks_ = ceil_div(columns_, column_block_);
+
+  constexpr Index kShortRow = 64;
+  const auto joins_freely = [&](const Layout& each) {
+    return each.row_stride == 0 || (each.column_stride == 1 && each.row_stride == columns_);
+  };
+  joins_rows_ =
+      rows_ >= lanes &&
+      (columns_ < lanes || (columns_ < kShortRow && std::all_of(layouts_.begin(), layouts_.end(), joins_freely)));
 }
 
 Tiling::Tile Tiling::tile(Index index) const {

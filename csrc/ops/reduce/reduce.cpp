@@ -4,6 +4,7 @@
 
 #include "core/scratch.h"
 #include "ops/checks.h"
+#include "ops/copy/block.h"
 #include "ops/copy/staged.h"
 #include "ops/copy/widened.h"
 #include "ops/list.h"
@@ -17,6 +18,21 @@ constexpr Index kChunkRows = 64, kChunkColumns = 16 * kChunkRows;
 // What one call of a kernel takes of the kept values.
 constexpr Index kInnerBlock = 256, kOuterBlock = 16;
 static_assert(kChunkRows * kInnerBlock == kChunkColumns * kOuterBlock, "both are widened into one buffer");
+
+// Fewer values than these would leave vectors part empty: along the reduced dimensions, and inside them.
+constexpr Index kShortCount = 16, kNarrowInner = 8;
+// The outer rows that are transposed together.
+constexpr Index kTransposedRows = 256;
+// This many narrow rows are taken as one.
+constexpr Index kFoldedRows = 16;
+
+// How a pass fills its vectors.
+enum class Path {
+  kDown,        // With inner values.
+  kAcross,      // With reduced values, if there are no inner ones.
+  kFolded,      // With both, if the inner ones are few.
+  kTransposed,  // With outer values, if both are few.
+};
 
 struct Request {
   Tensor input;
@@ -48,10 +64,18 @@ std::optional<Layout> layout_of(Integers sizes, Integers strides, Integers kept,
   return layout;
 }
 
+Path path_for(const Layout& layout) {
+  const bool is_narrow = layout.inner < kNarrowInner;
+  if (is_narrow && layout.count > 0 && layout.count < kShortCount && layout.outers >= kOuterBlock)
+    return Path::kTransposed;
+  if (layout.inner == 1) return Path::kAcross;
+  return is_narrow && layout.stride == layout.inner && layout.count >= 2 * kFoldedRows ? Path::kFolded : Path::kDown;
+}
+
 class ReduceOp final : public Op {
  public:
   ReduceOp(const Request& r, const Context& context)
-      : movement_(*context.kernels.movement),
+      : all_kernels_(context.kernels),
         input_type_(r.input.type),
         kernels_(table_for<ReduceKernels>(context.kernels.vectors)),
         isa_(context.kernels.single->gemm.isa),
@@ -110,6 +134,7 @@ class ReduceOp final : public Op {
  private:
   // It writes a dense [outer][chunks][inner].
   struct Pass : Layout {
+    Path path;
     Index chunk, chunks, units, tasks, offset;
   };
 
@@ -133,15 +158,24 @@ class ReduceOp final : public Op {
     return strides_in_order(input.sizes, order);
   }
 
+  static Index outer_block(Path path) {
+    return path == Path::kAcross ? kOuterBlock : path == Path::kTransposed ? kTransposedRows : 1;
+  }
+
   void add_passes(Layout layout, const Context& context) {
     for (;;) {
-      const Index chunk = layout.inner == 1 ? kChunkColumns : kChunkRows;
+      const Path path = path_for(layout);
+      const Index chunk = path == Path::kAcross   ? kChunkColumns
+                          : path == Path::kFolded ? kFoldedRows * kChunkRows
+                                                  : kChunkRows;
       const Index chunks = greater(1, ceil_div(layout.count, chunk)), values = layout.outers * layout.inner;
-      const Index blocks = layout.inner == 1 ? ceil_div(layout.outers, kOuterBlock)
-                                             : layout.outers * ceil_div(layout.inner, kInnerBlock);
+      const Index blocks = ceil_div(layout.outers, outer_block(path)) * ceil_div(layout.inner, kInnerBlock);
+      if (path == Path::kTransposed)
+        needs.thread_bytes =
+            greater(needs.thread_bytes, (kShortCount + kNarrowInner) * kTransposedRows * sizeof(float));
       const Index threads = passes_.empty() ? needs.threads : context.useful_threads(double(values * layout.count) / 4);
       const Index tasks = lesser(blocks * chunks, threads == 1 ? 1 : 4 * threads);
-      passes_.push_back({layout, chunk, chunks, blocks * chunks, tasks, needs.shared_bytes});
+      passes_.push_back({layout, path, chunk, chunks, blocks * chunks, tasks, needs.shared_bytes});
       if (chunks == 1) return;
       needs.shared_bytes += round_up(values * chunks * sizeof(float), kCacheLine);
       layout = {{}, layout.outers, chunks, layout.inner, layout.inner};
@@ -153,25 +187,56 @@ class ReduceOp final : public Op {
     const Index inner_blocks = ceil_div(pass.inner, kInnerBlock), column = unit % inner_blocks * kInnerBlock;
     const Index chunk = unit / inner_blocks % pass.chunks, outer = unit / inner_blocks / pass.chunks;
     const Index count = lesser(pass.chunk, pass.count - chunk * pass.chunk);
-    const auto reduce = [&](auto kernel, Index first, Index stride, Index rows, Index columns, float* place,
-                            Index step) {
-      const Matrix given{offset(from, 0, chunk * pass.chunk * pass.stride + first).data, from.type, stride, 1};
-      const Matrix values = as_float32(movement_, given, rows, columns, scratch);
-      kernel({buffer_at<float>(values.data, 0), values.row_stride, rows, columns, place, step, reduction_, divisor});
-    };
-    if (pass.inner > 1) {
-      return reduce(kernels_.down, pass.outer.offset(outer) + column, pass.stride, count,
-                    lesser(kInnerBlock, pass.inner - column), to + (outer * pass.chunks + chunk) * pass.inner + column,
-                    1);
-    }
-    const Range block{outer * kOuterBlock, lesser(pass.outers, (outer + 1) * kOuterBlock)};
+    const Range block{outer * outer_block(pass.path), lesser(pass.outers, (outer + 1) * outer_block(pass.path))};
     pass.outer.for_each_run(block, [&](Range rows, Index first) {
-      reduce(kernels_.across, first, pass.outer.inner_stride(), length(rows), count,
-             to + rows.begin * pass.chunks + chunk, pass.chunks);
+      std::byte* data = offset(from, 0, first + chunk * pass.chunk * pass.stride + column).data;
+      float* place = to + (rows.begin * pass.chunks + chunk) * pass.inner + column;
+      const Matrix by_outer{data, from.type, pass.outer.inner_stride(), pass.stride},
+          by_count{data, from.type, pass.stride, 1};
+      switch (pass.path) {
+        case Path::kDown:
+          return reduce(kernels_.down, by_count, count, lesser(kInnerBlock, pass.inner - column), place, 1, divisor,
+                        scratch);
+        case Path::kAcross:
+          return reduce(kernels_.across, by_outer, length(rows), count, place, pass.chunks, divisor, scratch);
+        case Path::kFolded:
+          return reduce_folded(by_count, count, place, divisor, scratch);
+        case Path::kTransposed:
+          return reduce_transposed(by_outer, length(rows), count, pass.inner, place, divisor, scratch);
+      }
     });
   }
 
-  const Movement& movement_;
+  void reduce(void (*kernel)(const ReduceArgs&), const Matrix& given, Index rows, Index columns, float* to,
+              Index to_stride, float divisor, std::byte* scratch) const {
+    const Matrix values = as_float32(*all_kernels_.movement, given, rows, columns, scratch);
+    kernel({buffer_at<float>(values.data, 0), values.row_stride, rows, columns, to, to_stride, reduction_, divisor});
+  }
+
+  // Down dense rows. Their wide totals, and the rows that are left over, are then reduced in turn.
+  void reduce_folded(const Matrix& from, Index count, float* to, float divisor, std::byte* scratch) const {
+    const Index inner = from.row_stride, width = kFoldedRows * inner, rest = count % kFoldedRows;
+    float totals[2 * kFoldedRows * kNarrowInner];
+    const Matrix narrow{reinterpret_cast<std::byte*>(totals), DType::kFloat32, inner, 1};
+    reduce(kernels_.down, {from.data, from.type, width, 1}, count / kFoldedRows, width, totals, 1, 1, scratch);
+    if (rest) all_kernels_.movement->copy(offset(from, count - rest, 0), offset(narrow, kFoldedRows, 0), rest, inner);
+    reduce(kernels_.down, narrow, kFoldedRows + rest, inner, to, 1, divisor, scratch);
+  }
+
+  // `from` is the first inner value's rows, by the reduced values.
+  void reduce_transposed(Matrix from, Index rows, Index count, Index inner, float* to, float divisor,
+                         std::byte* scratch) const {
+    const Matrix columns{scratch, DType::kFloat32, 1, kTransposedRows}, totals = offset(columns, 0, count);
+    for (Index i = 0; i < inner; ++i, from.data += size_of(from.type)) {
+      copy_block(all_kernels_, from, columns, rows, count);
+      float* place = inner == 1 ? to : buffer_at<float>(offset(totals, 0, i).data, 0);
+      kernels_.down({buffer_at<float>(scratch, 0), kTransposedRows, count, rows, place, 1, reduction_, divisor});
+    }
+    if (inner > 1)
+      copy_block(all_kernels_, totals, {reinterpret_cast<std::byte*>(to), DType::kFloat32, inner, 1}, rows, inner);
+  }
+
+  const Kernels& all_kernels_;
   DType input_type_;
   const ReduceKernels& kernels_;
   const char* isa_;

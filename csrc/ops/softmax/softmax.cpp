@@ -1,5 +1,7 @@
 #include "ops/checks.h"
+#include "ops/copy/block.h"
 #include "ops/copy/copy.h"
+#include "ops/copy/lines.h"
 #include "ops/copy/staged.h"
 #include "ops/list.h"
 #include "ops/rows.h"
@@ -23,29 +25,34 @@ class SoftmaxOp final : public Op {
     checked_product("input", r.input.sizes);
     type = r.input.type;
     sizes = r.input.sizes;
-    const Dims order = memory_order(sizes, r.input.strides), dense = strides_in_order(sizes, order);
-    Index inner = r.dim;
-    for (const Index dim : order) inner = sizes[dim] > 1 ? dim : inner;
-    strides = context.output_strides(sizes, inner, dense);
+    Dims order = memory_order(sizes, r.input.strides);
+    strides = context.output_strides(sizes, innermost(order, r.dim), strides_in_order(sizes, order));
     if (is_empty()) return;
 
     const Index lanes = kernels_.single->gemm.lanes;
     cycles_ = double(element_count(sizes)) * tuning::kSoftmaxCycles / double(lanes);
     needs.threads = context.useful_threads(cycles_);
-    const bool copies = r.input.strides[inner] != 1;
-    const Dims input = copies ? dense : Dims(r.input.strides);
+    // A few lines side by side would leave most lanes idle, so both tensors are copied in another order.
+    const Index side_by_side = lines_inside(sizes, order, r.dim);
+    const bool reorders = side_by_side > 1 && side_by_side < lanes && element_count(sizes) >= lanes * kLongLine;
+    if (reorders) order = order_for_lines(sizes, order, r.dim);
+    const Index inner = innermost(order, r.dim);
+    const bool copies = reorders || r.input.strides[inner] != 1;
+    const Dims dense = strides_in_order(sizes, order);
+    const Dims input = copies ? dense : Dims(r.input.strides), output = reorders ? dense : strides;
     input_ = StagedInput(context, r.input, copies, type, input, needs);
+    output_ = StagedOutput(context, *this, reorders, type, output);
     for (const Index dim : order) {
-      if (dim != r.dim) lines_.add(sizes[dim], {input[dim], strides[dim]});
+      if (dim != r.dim) lines_.add(sizes[dim], {input[dim], output[dim]});
     }
     length_ = sizes[r.dim];
     input_step_ = input[r.dim];
-    output_step_ = strides[r.dim];
+    output_step_ = output[r.dim];
     const bool is_short = length_ < lanes / 2 || (length_ < 2 * lanes && length_ % lanes && lanes < kPanel);
     path_ = inner != r.dim ? Path::kColumns : is_short && lines_.rows() >= kPanel ? Path::kTransposed : Path::kRows;
     if (path_ == Path::kTransposed) needs.thread_bytes = length_ * kTransposedLines * Index{sizeof(float)};
     split_ = split_rows(ceil_div(lines_.rows(), unit()), needs.threads);
-    locality_ = pointwise_locality(sizes, input);
+    locality_ = pointwise_locality(sizes, r.input.strides);
     if (r.dim == 0 || (locality_ && locality_->dim == r.dim)) locality_.reset();
   }
 
@@ -56,15 +63,15 @@ class SoftmaxOp final : public Op {
   std::optional<Locality> locality() const override { return locality_; }
 
   void run(const Operands& operands, const Team& team) const override {
-    std::byte* input = input_.fetch(operands, team);
+    std::byte *input = input_.fetch(operands, team), *output = output_.place(operands);
     const Index limit = path_ == Path::kTransposed ? kTransposedLines : lines_.rows();
     team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
       const Range units = split_.rows_of(task), lines{units.begin * unit(), lesser(lines_.rows(), units.end * unit())};
       lines_.for_each_run(lines, limit, [&](Range run, const auto& at) {
-        run_lines(input + at[kInput] * size_of(type), operands.output + at[kOutput] * size_of(type), length(run),
-                  scratch);
+        run_lines(input + at[kInput] * size_of(type), output + at[kOutput] * size_of(type), length(run), scratch);
       });
     });
+    output_.deliver(operands, team);
   }
 
  private:
@@ -72,6 +79,11 @@ class SoftmaxOp final : public Op {
   // Rows that would leave vectors part empty become columns first.
   enum class Path { kRows, kColumns, kTransposed };
   static constexpr Index kTransposedLines = 256;
+
+  Index innermost(const Dims& order, Index otherwise) const {
+    for (const Index dim : order) otherwise = sizes[dim] > 1 ? dim : otherwise;
+    return otherwise;
+  }
 
   Index unit() const { return path_ == Path::kRows ? 1 : kPanel; }
 
@@ -83,15 +95,16 @@ class SoftmaxOp final : public Op {
     if (path_ == Path::kColumns)
       return kernels.down_columns({from, to, input_step_, output_step_, length_, count, mode_});
     const Matrix columns{scratch, DType::kFloat32, 1, kTransposedLines};
-    kernels_.movement->copy({input, type, lines_.stride(kInput), 1}, columns, count, length_);
+    copy_block(kernels_, {input, type, lines_.stride(kInput), 1}, columns, count, length_);
     kernels.down_columns({staged, staged, kTransposedLines, kTransposedLines, length_, count, mode_});
-    kernels_.movement->copy(columns, {output, type, lines_.stride(kOutput), 1}, count, length_);
+    copy_block(kernels_, columns, {output, type, lines_.stride(kOutput), 1}, count, length_);
   }
 
   const Kernels& kernels_;
   SoftmaxMode mode_;
   Path path_ = Path::kRows;
   StagedInput input_;
+  StagedOutput output_;
   RowWalk<kTensors> lines_;
   Index length_ = 0, input_step_ = 0, output_step_ = 0;  // Along a line.
   Split split_ = {};

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from ... import _torch
 from ..._ops.schema import Operator
 from ..._rewrite.nodes import aten, calls, is_pure
+from .boxes import is_nms_of_ours, traced_nms
 from .copies import is_hollow, named_weights
 from .symbolic import Budget, require_simple
 
@@ -107,6 +108,8 @@ class Watcher(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # In a branch of torch.cond.
             return function(*args, **kwargs)
         require_simple(_torch.pytree.tree_leaves((args, kwargs)))
+        if is_nms_of_ours(function, args):
+            return traced_nms(*args)
         result = function(*args, **kwargs)
         name = getattr(function, "__name__", "").partition(".")[0]
         source = args[0] if args else kwargs.get("input")

@@ -5,14 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._ops.schema import arm
-
 SECONDS_A_PAIR = 1e-9  # Of torchvision's kernel, for each pair of boxes.
-
-
-def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    order = scores.sort(stable=True, descending=True).indices
-    return order.masked_select(arm._suppress.default(boxes.index_select(0, order), threshold).view(torch.bool))
 
 
 def is_ours(args: tuple[Any, ...]) -> bool:

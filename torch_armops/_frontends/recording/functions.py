@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ... import _torch
+from ..._ops.suppression import TORCHVISIONS
 from .shapes.rules import DEFINITIONS, RULES, STARTS
 
 
@@ -41,9 +42,9 @@ _COMPOSITE = """
     moveaxis swapaxes swapdims T mT getitem to type type_as float half bfloat16 double long int bool cpu concat
     concatenate repeat_interleave tile einsum outer dropout dropout1d dropout2d dropout3d interpolate normalize
     multi_head_attention_forward multiply divide true_divide truediv clip invert and or norm max_pool1d max_pool2d
-    max_pool3d max min
+    max_pool3d max min grid_sample
 """
-_STARTS = {"interpolate", "einsum", "multi_head_attention_forward", *map(_torch.name_of, STARTS)}
+_STARTS = {"interpolate", "grid_sample", "einsum", "multi_head_attention_forward", *map(_torch.name_of, STARTS)}
 _TRANSLATABLE = {*_COMPOSITE.split(), *map(_torch.name_of, [*RULES, *DEFINITIONS])}
 # These read only the sizes, strides and type of their first argument.
 FACTORIES = {
@@ -53,7 +54,6 @@ FACTORIES = {
 _READS = {"tolist", "item", "data", "__bool__", "__int__", "__float__", "__index__", "__getitem__", "T", "mT"}
 _WRITES_THOUGH_NO_SCHEMA_SAYS_SO = ("batch_norm", "instance_norm", "rrelu", "moving_avg")
 _TORCHS_PYTHON = ("torch", "torch.nn.functional", "torch.functional", torch.Tensor.split.__module__)
-REPLACED = "torchvision::nms"
 
 traits: dict[Any, int] = {}
 _numbers = itertools.count()
@@ -81,7 +81,7 @@ def _classify(function: Any) -> Trait:
     name = name_of(function)
     if isinstance(function, (_torch.Operator, _torch.OperatorPacket)):
         qualified = _torch.qualified_name_of(function)
-        if qualified == REPLACED:
+        if qualified == TORCHVISIONS:
             return Trait.REPLACED
         if qualified.startswith("profiler::"):
             return Trait.METADATA
@@ -119,7 +119,7 @@ def _only_reads(function: Any, name: str) -> bool:
     if name in _READS:
         return True
     if isinstance(function, types.FunctionType):  # It may have a switch such as `inplace`.
-        return name in ("split", "__rsub__", "__rdiv__", "pow", "einsum", "interpolate", "pad")
+        return name in ("split", "__rsub__", "__rdiv__", "pow", "einsum", "interpolate", "pad", "grid_sample")
     if name.startswith("__"):
         return not name.startswith("__i") and bool(_spellings(name) & _TRANSLATABLE)
     packet = getattr(torch.ops.aten, name, None)

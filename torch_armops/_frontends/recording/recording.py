@@ -13,6 +13,7 @@ from ... import _torch
 from ..._native import extension
 from ..._ops import changes
 from ..._ops.strides import lie_alike
+from ..._ops.suppression import nms
 from ..._rewrite.lowering.layers import Target
 from . import boxes, foreign
 from .linking import Binding
@@ -151,7 +152,7 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
         if kwargs or not boxes.is_ours(args) or _is_interfered_with():
             return function(*args, **kwargs)
         self.tally.seconds += boxes.SECONDS_A_PAIR * len(args[0]) ** 2
-        return boxes.nms(*args)
+        return nms(*args)
 
     def run(self, work: Any, roots: list[Layout], held: list[Held], is_inference: bool, cause: Any) -> None:
         """A flush may come from any thread and in any mode, but the calls were recorded in plain inference."""

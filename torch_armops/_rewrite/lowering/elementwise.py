@@ -11,11 +11,25 @@ from ..._ops import activations
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
-from ..nodes import arguments, aten, become, calls, emit, is_constant, note, only_user, statically_known_true, value
+from ..nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    first_input,
+    is_constant,
+    note,
+    only_user,
+    statically_known_true,
+    value,
+)
 from ..passes.activations import ACTIVATION_OPERATORS, activation_of
 from .coverage import why_not
 
 _NUMBER = -1  # In place of a tensor's position.
+_BYTE_TYPES = (torch.uint8, torch.int8)  # A float32 chain reads these too, such as a camera's frame.
+_CASTS = (aten._to_copy.default, aten.to.dtype, aten.to.dtype_layout, aten.to.device)
 
 
 class Operation(enum.IntEnum):
@@ -32,6 +46,8 @@ class Operation(enum.IntEnum):
     MAXIMUM = 8
     PRELU = 9
     EXP = 10
+    SINE = 11
+    COSINE = 12
 
 
 class Step(NamedTuple):
@@ -53,7 +69,8 @@ class Chain(NamedTuple):
 @shaped_by(arm._elementwise.default)
 def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
     tensors = call["tensors"]
-    return list(torch.broadcast_shapes(*(tensor.shape for tensor in tensors))), tensors[0].dtype
+    dtype = torch.float32 if tensors[0].dtype in _BYTE_TYPES else tensors[0].dtype
+    return list(torch.broadcast_shapes(*(tensor.shape for tensor in tensors))), dtype
 
 
 def _activate(*spec: Any) -> Step:
@@ -123,6 +140,8 @@ _RULES: dict[Any, Rule] = {
         ((aten.maximum.default, aten.max.other), _binary(Operation.MAXIMUM, Operation.MAXIMUM)),
         ((aten.neg.default,), _unary(Step(Operation.MULTIPLY, -1.0))),
         ((aten.exp.default,), _unary(Step(Operation.EXP))),
+        ((aten.sin.default,), _unary(Step(Operation.SINE))),
+        ((aten.cos.default,), _unary(Step(Operation.COSINE))),
         ((aten.reciprocal.default,), _unary(_RECIPROCAL)),
         ((aten.rsqrt.default,), _unary(_activate("sqrt"), _RECIPROCAL)),
         ((aten.pow.Tensor_Scalar,), _power),
@@ -136,6 +155,10 @@ _RULES: dict[Any, Rule] = {
 def lower(graph: Graph) -> None:
     chains: dict[Node, Chain] = {}
     for node in list(graph.nodes):
+        if _widens_bytes(node) and not is_constant(node):
+            note(node).kind = "float"
+            chains[node] = Chain(node.args[0], [])
+            continue
         if not calls(node, *_RULES, *ACTIVATION_OPERATORS) or is_constant(node):
             continue
         options = _chains_of(node)
@@ -155,9 +178,19 @@ def lower(graph: Graph) -> None:
     graph.eliminate_dead_code()
 
 
+def _holds_bytes(node: Node) -> bool:
+    return not why_not(node, types=_BYTE_TYPES)
+
+
+def _widens_bytes(node: Node) -> bool:
+    return calls(node, *_CASTS) and _holds_bytes(first_input(node)) and not why_not(node)
+
+
 def _chains_of(node: Node) -> list[Chain]:
     """Empty, with the reason noted, if torch keeps it."""
-    reason = why_not(node, *node.all_input_nodes, types=FLOAT_TYPES)
+    takes_bytes = not why_not(node)
+    operands = [each for each in node.all_input_nodes if not (takes_bytes and _holds_bytes(each))]
+    reason = why_not(node, *operands, types=FLOAT_TYPES)
     if reason:
         note(node).reason = reason
         return []
@@ -191,7 +224,7 @@ def _emit(node: Node, chain: Chain) -> None:
     tensors = chain.tensors()
     steps: list[int] = []
     numbers: list[float] = []
-    for operation, operand in chain.steps:
+    for operation, operand in chain.steps or [Step(Operation.MULTIPLY, 1.0)]:
         if operation == Operation.ACTIVATE:
             argument, parameters = operand.code, [operand.a, operand.b]
         elif isinstance(operand, Node):

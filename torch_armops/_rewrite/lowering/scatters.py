@@ -1,13 +1,16 @@
-"""A tensor that the model fills a slice at a time, as in `batch[i] = image`, becomes a stack.
+"""A tensor that the model fills a slice at a time, as in `batch[i] = image`, becomes a stack. One of which it
+writes a range, as in `boxes[..., :2] = centres`, becomes a concatenation.
 
 In a functional graph each such write copies the whole tensor, so the time would grow with the square of its length.
 """
 
+import sys
 from typing import Any
 
 from torch.fx import Graph, Node
 
-from ..nodes import aten, become, calls, find, first_input, is_constant, value
+from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, value
+from .coverage import MOVED_TYPES, why_not
 from .matching import is_like
 
 _SCATTER = aten.select_scatter.default
@@ -22,7 +25,30 @@ def lower(graph: Graph) -> None:
     for node in find(graph, _SCATTER):
         if not is_constant(node) and (slices := _slices(node)):
             become(node, aten.stack.default, slices, node.args[2])
+    for node in find(graph, aten.slice_scatter.default):
+        if not is_constant(node) and not why_not(node, *node.all_input_nodes, types=MOVED_TYPES):
+            _concatenate_around(node)
+    for node in find(graph, aten.copy.default):  # It writes all of its target.
+        source = _copied(node)
+        if source is not node and not is_constant(node) and not why_not(node, types=MOVED_TYPES) and value(node).dim():
+            become(node, aten.cat.default, [source], 0)
     graph.eliminate_dead_code()
+
+
+def _concatenate_around(node: Node) -> None:
+    call = arguments(node)
+    whole, dim, start, end = call["self"], call["dim"], call["start"], call["end"]
+    size = value(whole).shape[dim]
+    if call["step"] != 1:
+        return
+    before, after = [], []
+    if isinstance(size, int):
+        start, end, _ = slice(start, end).indices(size)
+        before = [emit(node, aten.slice.Tensor, whole, dim, 0, start)] if start > 0 else []
+        after = [emit(node, aten.slice.Tensor, whole, dim, max(start, end), size)] if max(start, end) < size else []
+    elif start or end not in (None, sys.maxsize):  # Slicing a size that varies could add a guard.
+        return
+    become(node, aten.cat.default, [*before, _copied(call["src"]), *after], dim)
 
 
 def _place(node: Node) -> tuple[int, int] | None:

@@ -23,6 +23,7 @@ from .rules import (
     in_format_of,
     like,
     listed,
+    meta_twin,
     need,
     need_floats,
     need_shape,
@@ -180,6 +181,15 @@ def _resize(op: Operator, call: Arguments) -> Layout:
     return _image(input, _rank_in_name(op), sizes)
 
 
+@listed(RULES, "grid_sampler", STARTS)
+def _grid_sample(op: Operator, call: Arguments) -> Layout:
+    input, grid = call["input"], call["grid"]
+    need(input.dtype == grid.dtype == torch.float32 and input.dim() == grid.dim() == 4)
+    need(grid.size(0) == input.size(0) and grid.size(3) == 2)
+    need(call["interpolation_mode"] in range(3) and call["padding_mode"] in range(3))
+    return contiguous([*input.size()[:2], *grid.size()[1:3]], input.dtype)
+
+
 @listed(RULES, "pad", VARYING)
 def _pad(op: Operator, call: Arguments) -> Layout:
     input, sides, mode, value = call["self"], call["pad"], call["mode"], call["value"] or 0
@@ -245,14 +255,20 @@ def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
     return torch.cat(tensors, dim).view(*sizes[:dim], len(tensors), *sizes[dim:])
 
 
-@listed(DEFINITIONS, "roll")
-def _roll(tensor: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
-    need(dims and len(shifts) == len(dims))
-    for shift, dim in zip(shifts, dims, strict=True):
-        start = -shift % tensor.size(wrapped(dim, tensor.dim()))
-        need(start)
-        tensor = torch.cat([aten.slice.Tensor(tensor, dim, start), aten.slice.Tensor(tensor, dim, 0, start)], dim)
-    return tensor
+@listed(RULES, "roll", STARTS, VARYING)
+def _roll(op: Operator, call: Arguments) -> Layout:
+    input, shifts, dims = call["self"], call["shifts"], call["dims"]
+    need(input.dim() and len(shifts) == max(len(dims), 1))
+    if not dims:
+        return contiguous(input.size(), input.dtype)
+    with _torch.outside_tracing():  # torch joins two slices along each dimension in turn.
+        rolled = meta_twin(input)
+        for shift, dim in zip(shifts, dims, strict=True):
+            start = -shift % input.size(wrapped(dim, input.dim()))
+            formats = set(map(suggest_memory_format, rolled.tensor_split([start], dim)))
+            strides = strides_in_format(input.size(), formats.pop() if len(formats) == 1 else torch.contiguous_format)
+            rolled = torch.empty_strided(input.size(), strides, device="meta")
+    return Layout(tuple(input.size()), strides, 0, input.dtype)
 
 
 @listed(RULES, "repeat", VARYING)

@@ -1,0 +1,148 @@
+// Positions follow torch's own steps in float32, since their rounding decides ties, and the weights of a long axis.
+#include "ops/grid_sample/kernels.h"
+
+#include "kernels/simd/target.h"
+
+namespace armops {
+namespace {
+
+constexpr float kAllWhole = 0x1p23f;  // From here up, every float32 is a whole number.
+
+ARMOPS_INLINE F32 nearest_whole(F32 x) {
+  const F32 rounded = F32(U32(magnitude(x) + kAllWhole - kAllWhole) | (U32(x) & 0x80000000));
+  return magnitude(x) < kAllWhole ? rounded : x;
+}
+
+ARMOPS_INLINE F32 floor_of(F32 x) {
+  const F32 nearest = nearest_whole(x);
+  return nearest > x ? nearest - 1 : nearest;
+}
+
+// Rounded once on every CPU, as it is by torch's compilers.
+ARMOPS_INLINE F32 fused(F32 a, float b, F32 sum) {
+#ifdef ARMOPS_PORTABLE
+  for (int i = 0; i < kLanes; ++i) sum[i] = float(double(a[i]) * b + sum[i]);
+  return sum;
+#else
+  return multiply_add(a, splat<F32>(b), sum);
+#endif
+}
+
+// From the grid's -1 to 1, to pixels.
+ARMOPS_INLINE F32 position_of(F32 coordinate, int32_t size, const SampleGeometry& g) {
+  const float extent = float(g.aligns_corners ? size - 1 : size), low = g.aligns_corners ? 0 : -0.5f;
+  F32 position = fused(coordinate + 1, extent / 2, splat<F32>(low));
+  if (g.padding == SamplePadding::kZeros) return position;
+  if (g.padding == SamplePadding::kReflection) {
+    const float period = 2 * extent;
+    const F32 distance = magnitude(position - low), rest = fused(floor_of(distance / period), -period, distance);
+    position = at_most(rest, period - rest) + low;
+  }
+  // A NaN goes to the first pixel.
+  return at_most(position > 0 ? position : F32{}, splat<F32>(float(size - 1)));
+}
+
+// One row or column of pixels for each lane.
+struct Line {
+  U32 offset;
+  I32 is_inside;
+
+  ARMOPS_INLINE Line(F32 whole, int32_t after, int32_t size, int32_t step) {
+    const I32 fits = magnitude(whole) < 0x1p31f;
+    const U32 index = U32(__builtin_convertvector(fits ? whole : F32{}, I32)) + after;
+    is_inside = fits & (index < uint32_t(size));
+    offset = index * uint32_t(step);
+  }
+};
+
+ARMOPS_INLINE I32 offset_of(const Line& row, const Line& column) {
+  return row.is_inside & column.is_inside ? I32(row.offset + column.offset) : splat<I32>(kOutside);
+}
+
+void locate(const SampleGeometry& shared, Index count, Samples& samples) {
+  const SampleGeometry g = shared;
+  for (Index i = 0; i < count; i += kLanes) {
+    const F32 x = position_of(load_first<F32>(samples.x + i, count - i), g.width, g);
+    const F32 y = position_of(load_first<F32>(samples.y + i, count - i), g.height, g);
+    if (g.mode == SampleMode::kNearest) {
+      store(samples.offsets[0] + i,
+            offset_of({nearest_whole(y), 0, g.height, g.y_step}, {nearest_whole(x), 0, g.width, g.x_step}));
+      continue;
+    }
+    const F32 left = floor_of(x), top = floor_of(y), across = x - left, down = y - top;
+    ARMOPS_UNROLL for (int corner = 0; corner < kSampleCorners; ++corner) {
+      const int is_below = corner / 2, is_right = corner % 2;
+      store(samples.offsets[corner] + i,
+            offset_of({top, is_below, g.height, g.y_step}, {left, is_right, g.width, g.x_step}));
+      store(samples.weights[corner] + i, (is_below ? down : 1 - down) * (is_right ? across : 1 - across));
+    }
+  }
+}
+
+// A nearest pixel is copied as it is.
+template <int Corners, class Read, class Weight>
+ARMOPS_INLINE F32 blend(Read read, Weight weight) {
+  if constexpr (Corners == 1) return read(0);
+  F32 sum = read(0) * weight(0);
+  ARMOPS_UNROLL for (int corner = 1; corner < Corners; ++corner) sum = multiply_add(read(corner), weight(corner), sum);
+  return sum;
+}
+
+template <int Corners>
+void blend_pixels_of(const BlendArgs a) {
+  for (Index i = 0; i < a.count; ++i) {
+    const float* pixels[Corners];
+    F32 weights[Corners] = {};
+    ARMOPS_UNROLL for (int corner = 0; corner < Corners; ++corner) {
+      const int32_t offset = a.samples->offsets[corner][i];
+      pixels[corner] = offset == kOutside ? a.zeros : a.from + offset * a.from_stride;
+      if (Corners > 1) weights[corner] = splat<F32>(a.samples->weights[corner][i]);
+    }
+    const auto write = [&](Index channel, Index lanes) ARMOPS_LAMBDA {
+      const auto read = [&](int corner) ARMOPS_LAMBDA { return load_first<F32>(pixels[corner] + channel, lanes); };
+      const F32 blended = blend<Corners>(read, [&](int corner) ARMOPS_LAMBDA { return weights[corner]; });
+      store_first(a.to + i * a.to_stride + channel, blended, lanes);
+    };
+    for (Index channel = 0; channel + kLanes < a.channels; channel += kLanes) write(channel, kLanes);
+    // The last vector overlaps the one before, which costs less than a partial one.
+    a.channels >= kLanes ? write(a.channels - kLanes, kLanes) : write(0, a.channels);
+  }
+}
+
+ARMOPS_INLINE F32 gather(const float* plane, I32 offsets) {
+  const I32 is_outside = offsets < 0;
+  alignas(I32) uint32_t places[kLanes];
+  store(places, offsets & ~is_outside);
+  // Through memory, since taking each lane from a register is slower.
+  asm("" : "+m"(places));
+  const F32 values = [&]<int... I>(std::integer_sequence<int, I...>)
+                         ARMOPS_LAMBDA { return F32{plane[places[I]]...}; }(std::make_integer_sequence<int, kLanes>{});
+  return F32(I32(values) & ~is_outside);
+}
+
+template <int Corners>
+void blend_planes_of(const BlendArgs a) {
+  for (Index channel = 0; channel < a.channels; ++channel) {
+    const float* plane = a.from + channel * a.from_stride;
+    for (Index i = 0; i < a.count; i += kLanes) {
+      const auto read = [&](int corner)
+                            ARMOPS_LAMBDA { return gather(plane, load<I32>(a.samples->offsets[corner] + i)); };
+      const auto weight = [&](int corner) ARMOPS_LAMBDA { return load<F32>(a.samples->weights[corner] + i); };
+      store_first(a.to + channel * a.to_stride + i, blend<Corners>(read, weight), a.count - i);
+    }
+  }
+}
+
+void blend_pixels(const BlendArgs& args) {
+  args.mode == SampleMode::kNearest ? blend_pixels_of<1>(args) : blend_pixels_of<kSampleCorners>(args);
+}
+
+void blend_planes(const BlendArgs& args) {
+  args.mode == SampleMode::kNearest ? blend_planes_of<1>(args) : blend_planes_of<kSampleCorners>(args);
+}
+
+}  // namespace
+
+ARMOPS_EXPORT(GridSampleKernels, (GridSampleKernels{locate, blend_pixels, blend_planes}))
+
+}  // namespace armops
