@@ -15,7 +15,6 @@ PYTHON_PLACES = [
     "nn",
     "_program",
     "_runtime",
-    "_graph",
     "_rewrite",
     "_frontends",
     "_compat",

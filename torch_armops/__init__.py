@@ -4,14 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import nn
-from ._compat.accelerated import serve_old_names
+from ._api.files import load, save
+from ._api.frozen import make_frozen
+from ._compat.names import serve_old_names
 from ._native import available_isas
 from ._ops import blas
 from ._ops.fake import register_fakes
 from ._ops.functional import Quantization, conv2d, depthwise_native, gemm, prepare_gemm, winograd_conv2d
 from ._ops.planning import plan
-from ._runtime.frozen import Origin, RetraceWarning
-from ._runtime.saving.files import load, save
+from ._runtime.frozen import RetraceWarning
 from .nn._convert import convert, restore
 
 if TYPE_CHECKING:
@@ -46,14 +47,10 @@ __all__ = [
 ]
 
 
-def _trace_again(*args: Any) -> Any:
-    return importlib.import_module("._frontends.export.freeze", __name__).trace_again(*args)
-
-
-Origin.trace_again = _trace_again
-serve_old_names(lambda *args: importlib.import_module("._api.entries", __name__).install(*args))
-blas.use_default()
+# These two modules are slow to import, so each waits until it is needed.
+serve_old_names(make_frozen, lambda *args: importlib.import_module("._api.entries", __name__).install(*args))
 register_fakes(lambda: importlib.import_module("._rewrite.pipeline", __name__))
+blas.use_default()
 
 
 def __getattr__(name: str) -> Any:

@@ -79,3 +79,27 @@ class Reader(nn.Module):
         y = self.pool(F.interpolate(y[:, None], scale_factor=2.0, mode="bilinear"))[:, 0]
         y = self.head((y @ x).softmax(-1).mean(1) * 8 - 1)
         return y if len(tokens) > 2 else y[:1]
+
+
+class Padded(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(F.pad(x, (1, 1, 1, 1)))
+
+
+class Assorted(nn.Module):
+    """Nested blocks, a subclass, and every rank of layer. A small batch needs another graph."""
+
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Sequential(Padded(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Sequential(nn.MaxPool2d(2)))
+        self.volume = nn.Sequential(nn.Conv3d(1, 2, 2), nn.ReLU(), nn.ConvTranspose3d(2, 1, 2))
+        self.signal, self.norm, self.head = nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.Linear(4, 3)
+        self.eval()
+
+    def forward_features(self, x):
+        y = self.volume(self.block(x)[:, None])[:, 0]
+        return self.norm(self.signal(y.flatten(2)).tanh()).mean(2)
+
+    def forward(self, x):
+        y = self.head(self.forward_features(x))
+        return y if len(x) > 2 else y[:1]

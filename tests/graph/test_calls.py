@@ -8,6 +8,8 @@ from graph_helpers import Net, assert_matches
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._api.frozen import make_frozen
+from torch_armops._program.program import Program
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nested tensors")
 
@@ -72,7 +74,8 @@ def test_a_program_without_an_order_takes_any(loaded):
     """As those in the files of earlier releases do."""
     model, text, audio = Fusion(8, 2).eval(), torch.randn(2, 4), torch.randn(2, 4)
     fast = armops.optimize(model, {"audio": audio, "text": text}, fixed_size=True)
-    del fast._programs.all[0].data["keywords"], fast._programs.all[0].data["identities"]
+    body, interface = fast._programs.all[0].program
+    fast = make_frozen(fast._parts()._replace(programs=[Program(body, interface._replace(keywords=(), identities=()))]))
     torch.testing.assert_close(loaded(fast)(text=text, audio=audio), model(audio=audio, text=text))
 
 

@@ -136,7 +136,7 @@ def test_the_examples_strings_are_compared_but_not_kept(name, path):
 
 def test_digests_are_salted(path):
     fast = frozen(lambda m, x, text: m.layer(x), X, "yes")
-    seals = [reloaded(fast, path)._programs.all[0].data["seal"] for _ in range(2)]
+    seals = [reloaded(fast, path)._programs.all[0].interface.seal for _ in range(2)]
     assert set(seals[0]).isdisjoint(seals[1])
 
 

@@ -5,9 +5,12 @@ import torch
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._api.frozen import make_frozen
+from torch_armops._program.program import InputType, Interface, Program
 from torch_armops._program.steps import Body, Step, Value, find_operator
 from torch_armops._program.structure import flatten_call
-from torch_armops._runtime.frozen import FrozenModule, Origin
+from torch_armops._runtime.attributes import Attributes
+from torch_armops._runtime.origin import Origin, Parts
 from torch_armops._runtime.saving import document, operators, stand_ins
 
 IMAGE, ROWS = torch.arange(64.0).view(1, 4, 4, 4), torch.arange(12.0).view(4, 3)
@@ -20,9 +23,9 @@ def aten(name, *args, **kwargs):
 
 def module_of(*steps):
     """It takes one tensor, and returns what its last step gives."""
-    program = {"inputs": flatten_call((ROWS,), {})[1], "outputs": None, "guards": []}
-    program |= {"tensors": [(ROWS.dtype, 2, None)], "body": Body(1, list(steps), [Value(len(steps))])}
-    return FrozenModule([program], {}, Origin(None, {}, {}))
+    interface = Interface(inputs=flatten_call((ROWS,), {})[1], tensors=[InputType(ROWS.dtype, 2, None)])
+    program = Program(Body(1, list(steps), [Value(len(steps))]), interface)
+    return make_frozen(Parts([program], {}, Origin(Attributes())))
 
 
 @pytest.fixture
@@ -187,7 +190,7 @@ def test_norms_leave_their_statistics_alone(loaded):
     mean = torch.zeros(3)
     module = loaded(aten("batch_norm", Value(0), None, None, mean, mean + 1, True, 0.5, 1e-5, False))
     assert module(ROWS).mean().abs() < 1e-6
-    assert not module._programs.all[0].data["body"].steps[0].args[3].any()
+    assert not module._programs.all[0].body.steps[0].args[3].any()
 
 
 def test_booleans_are_0_or_1(loaded):

@@ -27,7 +27,6 @@ from graph_helpers import (
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._program.acceptance import compile_guards
 from torch_armops._runtime import frozen
 
 
@@ -73,7 +72,7 @@ def test_is_a_snapshot_that_keeps_no_original_weight():
     assert_matches(fast, reference, torch.randn(1, 3, 4, 4))  # Traced again, since the image shrinks to one pixel.
     gc.collect()
     assert not any(storage() for storage in storages)
-    assert all(tensor.dim() <= 1 for tensor in (*fast.buffers(), *fast._origin.spares.values()))
+    assert all(tensor.dim() <= 1 for tensor in (*fast.buffers(), *fast._origin.unprepared.values()))
 
 
 def test_sizes_that_the_model_reads_are_traced_again(monkeypatch):
@@ -83,7 +82,7 @@ def test_sizes_that_the_model_reads_are_traced_again(monkeypatch):
     for size in [(9, 8), (8, 11), (7, 7), (9, 8)]:
         assert_matches(fast, model, torch.randn(1, 3, *size))
     assert programs(fast) == 3
-    weights = [[step.args[1] for step in program.data["body"].steps] for program in fast._programs.all]
+    weights = [[step.args[1] for step in program.body.steps] for program in fast._programs.all]
     assert weights[0] == weights[1] == weights[2]
 
 
@@ -254,11 +253,6 @@ def test_state_in_an_attribute_is_refused():
 
 def test_symbolically_traced_model():
     optimized(torch.fx.symbolic_trace(nn.Sequential(nn.Sequential(conv())).eval()), torch.randn(2, 4, 5, 5))
-
-
-def test_guards_take_the_extreme_of_any_number_of_sizes():
-    hold = compile_guards(["min(*shapes[0]) > 1", "max(*shapes[0]) < 9"])
-    assert [hold([shape]) for shape in [(2, 3, 8), (2, 3, 1), (2, 3, 9)]] == [True, False, False]
 
 
 def test_empty_batch():

@@ -21,8 +21,7 @@ from torch import nn
 import torch_armops as armops
 from torch_armops._ops.encoding import Layer
 from torch_armops._ops.planning import plan_layer
-from torch_armops._program.acceptance import compile_guards
-from torch_armops._runtime.saving import guards, operators, weights
+from torch_armops._runtime.saving import operators, weights
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1"
 DOCUMENT, CHECKSUM, VERSION = (f"torch_armops.{key}" for key in ("document", "checksum", "version"))
@@ -212,23 +211,6 @@ def test_version_1_module_still_traces_after_another_pickling(tmp_path):
     torch.save(torch.load(VERSION_1 / "retracing" / "float.pt", weights_only=False), path)
     expected = torch.load(VERSION_1 / "retracing" / "expected.pt")
     assert error(torch.load(path, weights_only=False)(expected["inputs"][1]), expected["float"][1]) <= 2e-5
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "(shapes[0][0] == 1) == (shapes[1][0] == 1)",
-        "not (shapes[0][1] % 2 != 0) or (-1) + shapes[1][0]*3 // 2 >= 7 and shapes[0][0] < 4",
-        "math.trunc(torch.sym_float(shapes[0][1])*1.5) <= max(2, min(shapes[0][0], 5), abs(-shapes[1][0]))",
-        "2 ** shapes[0][0] > math.ceil(shapes[0][1] / 3) - (1 if shapes[1][0] & 1 else math.inf)",
-        "round(torch._sym_sqrt(shapes[0][1])) == shapes[1][0]",
-    ],
-)
-def test_guards_mean_the_same_as_data(source):
-    again = guards.to_source(json.loads(json.dumps(guards.to_tree(source))), [2, 1])
-    shapes = [[(a, b), (c,)] for a in range(1, 6) for b in range(1, 12) for c in range(1, 8)]
-    answers = [list(map(compile_guards([each]), shapes)) for each in (source, again)]
-    assert answers[0] == answers[1] and set(answers[0]) == {True, False}
 
 
 def test_every_listed_operator_exists():

@@ -1,5 +1,7 @@
 """Files that an earlier build saved on x86 give the same results here, on every instruction set."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ import torch
 from graph_helpers import error
 
 import torch_armops as armops
+from torch_armops._program.settings import Settings
 
 DIRECTORY = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1"
 # The float reference is stock torch's, in float64. 8-bit layers give the same bits everywhere.
@@ -107,3 +110,80 @@ def test_version_2_exported_program(name):
 @torch.no_grad()
 def test_version_2_pickle_runs_and_traces_again(name):
     assert_as_in_version_2(torch.load(VERSION_2 / f"{name}.pt", weights_only=False), name, 2)
+
+
+MORE = VERSION_2 / "more"
+
+
+def more(name):
+    return torch.load(MORE / f"{name}.pt", weights_only=False)
+
+
+def assert_as_the_model(module, tolerance, count=2):
+    with torch.no_grad():
+        for input, output in more("calls")[:count]:
+            assert error(module(input), output) <= tolerance
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("converted", 2e-5), ("parametrised", 2e-5), ("float16", 1e-2)])
+def test_version_2_pickle_of_assorted_layers(name, tolerance):
+    assert_as_the_model(more(name), tolerance)
+
+
+def test_version_2_pickle_keeps_its_settings():
+    assert more("parametrised")._origin.settings == Settings(fast_math=True, algorithm="direct")
+    assert_as_the_model(more("fixed"), 2e-5, count=1)
+    with pytest.raises(RuntimeError, match="fixed_size=True"):
+        assert_as_the_model(more("fixed"), 2e-5)
+
+
+def test_version_2_accelerated_pickle_keeps_its_precision_and_nested_entries():
+    model = more("accelerated")
+    entries = [model.forward, model.forward_features, model.block.forward, model.volume.forward]
+    assert {entry.recorder.settings for entry in entries} == {Settings(algorithm="direct", precision=torch.bfloat16)}
+    assert len({entry.recorder for entry in entries}) == 1
+    assert_as_the_model(model, 2e-2)
+
+
+def test_version_2_file_of_assorted_layers_and_its_pickle():
+    assert_as_the_model(armops.load(MORE / "float16.safetensors"), 1e-2, count=1)
+    assert_as_the_model(more("loaded"), 1e-2, count=1)
+
+
+@pytest.mark.parametrize("name", ["float", "converted"])
+def test_version_2_exported_program_of_assorted_layers(name):
+    assert_as_the_model(torch.export.load(MORE / f"{name}.pt2").module(), 2e-5, count=1)
+
+
+FREEZERS = {
+    "float": lambda model, x: armops.optimize(model, (x,), fixed_size=True),
+    "float16": lambda model, x: armops.optimize(model, (x,), precision="float16", fixed_size=True),
+    "int8": lambda model, x: armops.quantize(model, [(x,)], fixed_size=True),
+    "dynamic": lambda model, x: armops.quantize(model, [(x,)], dynamic=True, fixed_size=True),
+}
+
+
+@pytest.mark.parametrize("name", FREEZERS)
+def test_version_2_state_dict(name):
+    module = FREEZERS[name](more("model"), more("calls")[0][0])
+    module.load_state_dict(more("state_dicts")[name])
+    assert_as_the_model(module, 2e-5 if name == "float" else 2e-2, count=1)
+
+
+def test_version_1_module_that_version_2_saved_again(tmp_path):
+    expected, module = opened("expected"), more("from-version-1")
+    armops.save(module, tmp_path / "again.safetensors")
+    for loaded in map(armops.load, [MORE / "from-version-1.safetensors", tmp_path / "again.safetensors"]):
+        assert error(loaded(expected["inputs"][0]), expected["norms"][0]) <= 2e-5
+    assert error(module(expected["inputs"][1]), expected["norms"][1]) <= 2e-5
+
+
+def test_version_1_export_of_a_chain():
+    input, output = torch.load(DIRECTORY / "chained-call.pt")
+    program = torch.export.load(DIRECTORY / "chained.pt2")
+    assert "_conv2d_chain" in str(program.graph) and error(program.module()(input), output) <= 2e-5
+
+
+def test_old_pickle_opens_before_the_package_is_imported():
+    opening = "import pickle, sys; pickle.loads(b'ctorch_armops.' + sys.argv[1].encode() + b'\\nload\\n.')"
+    subprocess.run([sys.executable, "-c", opening, "_graph.frozen"], check=True)

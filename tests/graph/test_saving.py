@@ -22,7 +22,7 @@ from graph_helpers import (
 from torch.export import Dim
 
 import torch_armops as armops
-from torch_armops._runtime.saving import pickles
+from torch_armops._runtime.saving import document
 
 DYNAMIC = {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
 
@@ -92,7 +92,7 @@ def test_frozen_module_opens_without_the_model_code(tmp_path):
 
 def test_unknown_module_version_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pickles, "FORMAT_VERSION", 99)
+        patch.setattr(document, "FORMAT_VERSION", 99)
         data = pickle.dumps(armops.optimize(conv().eval(), (torch.randn(2, 4, 5, 5),)))
     with pytest.raises(RuntimeError, match="format version 99"):
         pickle.loads(data)

@@ -18,8 +18,8 @@ from .. import _torch
 from .._frontends.export.export import plain_inference
 from .._ops.schema import Operator, bind
 from .._program.steps import Body, Step, find_operator
+from .._runtime.executable import compile_body
 from .._runtime.frozen import FrozenModule
-from .._runtime.program import compile_body
 from .._runtime.saving.weights import type_of
 from .batches import Batch, Outputs, Selector, counted
 from .similarity import differences
@@ -71,7 +71,7 @@ class _Stepper:
 
     def __init__(self, module: FrozenModule, batch: Batch) -> None:
         self._program, self._tensors = module._choose(*batch.arguments())
-        self.body: Body = self._program.data["body"]
+        self.body = self._program.body
         self._buffers = module._buffers
         self._run = compile_body(self.body, lambda operator, index: functools.partial(self._step, index, operator))
 
@@ -85,7 +85,7 @@ class _Stepper:
 
     def outputs(self, visit: Callable[..., Any], select: Selector | None) -> Outputs:
         output = self._program.package(self.run(visit))
-        if self._program.data.get("updates"):
+        if self._program.interface.updates:
             output, updates = output
             if output is None:  # Its results are what it leaves in its arguments.
                 return counted(updates, None)

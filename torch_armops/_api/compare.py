@@ -154,7 +154,7 @@ def _in_types_of(module: FrozenModule, batch: Batch) -> Batch:
     first = module._programs.all[0]
     if not first.acceptance.takes_call(batch.structure):
         return batch
-    types = [dtype for dtype, _, _ in first.data["tensors"]]
+    types = [dtype for dtype, _, _ in first.interface.tensors]
     pairs = zip(batch.tensors, types, strict=True)
     return batch._replace(
         tensors=[x.to(to) if x.is_floating_point() and to.is_floating_point else x for x, to in pairs]

@@ -12,7 +12,7 @@ from .._frontends.recording.pacing import Pacing
 from .._frontends.recording.recording import Recorder, Recording
 from .._native import extension
 from .._ops.encoding import precision_type
-from .._rewrite.lowering.layers import Target
+from .._program.settings import Settings
 from .._runtime import forks
 from ..nn._encoders import without_padding, would_nest
 from ..nn._route import is_recorded
@@ -21,19 +21,19 @@ from ..nn._stand_ins import StandIn, stand_ins_of, take_stand_ins_out
 _REDUCE = "__reduce_ex__"
 _is_dynamo_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
 
-Settings = dict[str, Any]  # The keywords of `accelerate`. The modules of one model share one such object.
+Keywords = dict[str, Any]  # Those of `accelerate`. The modules of one model share one such object.
 _recorders: weakref.WeakValueDictionary[int, "_ModelRecorder"] = weakref.WeakValueDictionary()
 
 
 class _ModelRecorder(Recorder):
-    def __init__(self, settings: Settings) -> None:
-        precision = precision_type(settings["precision"])
-        super().__init__(Target(settings["fast_math"], algorithm=settings["algorithm"], precision=precision))
-        self.settings = settings
+    def __init__(self, keywords: Keywords) -> None:
+        precision = precision_type(keywords["precision"])
+        super().__init__(Settings(keywords["fast_math"], algorithm=keywords["algorithm"], precision=precision))
+        self.keywords = keywords
 
 
-def install(module: nn.Module, names: Iterable[str], settings: Settings) -> None:
-    recorder = _recorders.get(id(settings)) or _recorders.setdefault(id(settings), _ModelRecorder(settings))
+def install(module: nn.Module, names: Iterable[str], keywords: Keywords) -> None:
+    recorder = _recorders.get(id(keywords)) or _recorders.setdefault(id(keywords), _ModelRecorder(keywords))
     for name in names:
         kind = _STAND_INS.get(getattr(type(module), name, None), Entry) if name not in vars(module) else Entry
         vars(module)[name] = kind(module, name, recorder)
@@ -102,7 +102,7 @@ class Entry(StandIn):
         if tally.never_seen:  # A weight that we do not know makes a new structure.
             weights.generation += 1
         # With a precision, all calls must round alike.
-        if not (tally.rewrites_at_first_sight or self.recorder.target.precision):
+        if not (tally.rewrites_at_first_sight or self.recorder.settings.precision):
             tally.torch_calls = call.calls_seen()
             pacing.note(self.title, args, tally)
         return result
@@ -160,18 +160,18 @@ class _Reducer(StandIn):
             return make, args, *rest
         state = dict(rest[0])
         take_stand_ins_out(state)
-        settings = next(iter(entries.values())).recorder.settings
-        return new_accelerated, (make, args, list(entries), settings), state, *rest[1:]
+        keywords = next(iter(entries.values())).recorder.keywords
+        return new_accelerated, (make, args, list(entries), keywords), state, *rest[1:]
 
 
-def new_accelerated(make: Callable[..., nn.Module], args: Any, names: list[str], settings: Settings) -> nn.Module:
+def new_accelerated(make: Callable[..., nn.Module], args: Any, names: list[str], keywords: Keywords) -> nn.Module:
     """A module that gets its stand-ins once it has its state. Pickles name this function, and nothing else of ours."""
     module = make(*args)
 
     def set_state(state: Any) -> None:
         del vars(module)["__setstate__"]
         module.__setstate__(state)
-        install(module, names, settings)
+        install(module, names, keywords)
 
     vars(module)["__setstate__"] = set_state
     return module

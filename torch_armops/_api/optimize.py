@@ -4,10 +4,12 @@ from torch import nn
 
 from .._frontends.export.capture import freezing
 from .._frontends.export.freeze import freeze, traced_and_fused
-from .._ops.encoding import require_model_algorithm
+from .._ops.encoding import precision_type, require_model_algorithm
+from .._program.settings import Settings
 from .._program.structure import flatten_call
 from .._runtime.tuning import require_flag, tuned
 from .arguments import as_call, require_inference_model, require_precision
+from .frozen import make_frozen
 
 
 def optimize(
@@ -35,12 +37,10 @@ def optimize(
     tensors, inputs = flatten_call(*as_call("example_inputs", example_inputs))
     require_inference_model(model, tensors)
     require_precision(precision, model.named_parameters())
-    options = {
-        "precision": precision,
-        "fast_math": bool(fast_math),
-        "algorithm": algorithm,
-        "fixed_size": bool(fixed_size),
-    }
+    settings = Settings(
+        fast_math=bool(fast_math), algorithm=algorithm, precision=precision_type(precision), fixed_size=bool(fixed_size)
+    )
     with freezing("optimizing"):
-        module = freeze(model, inputs, *traced_and_fused(model, inputs, tensors, fixed_size), options, tensors)
+        traced, constants = traced_and_fused(model, inputs, tensors, fixed_size)
+        module = make_frozen(freeze(model, traced, constants, settings, tensors))
         return tuned(module) if tune else module

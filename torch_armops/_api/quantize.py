@@ -12,6 +12,7 @@ from .._frontends.export.capture import freezing
 from .._frontends.export.freeze import copied, freeze, traced_and_fused
 from .._frontends.export.quiet import ignoring, quiet
 from .._frontends.export.sandbox import stand_in_for
+from .._program.settings import QuantizationSettings, Settings
 from .._rewrite.quantization.arithmetic import (
     Choice,
     Policy,
@@ -20,10 +21,11 @@ from .._rewrite.quantization.arithmetic import (
     unquantizable,
     weight_key,
 )
-from .._rewrite.quantization.sites import expose_sites, grids_for
+from .._rewrite.quantization.sites import grids_for
 from .._runtime.frozen import FrozenModule, RetraceWarning
 from .arguments import require_inference_model, require_module
 from .batches import Batch, Outputs, Selector, as_batches, counted, require_selector, run
+from .frozen import make_frozen
 from .tolerance import Candidate, Judge, within_tolerance
 
 
@@ -91,7 +93,7 @@ class _Quantizer:
         self._model, self._inputs, self._fixed_size = model, first.structure, fixed_size
         self._traced, self._constants = traced_and_fused(model, first.structure, first.tensors, fixed_size)
         self._policy = Policy(skip, dynamic, unquantizable(self._traced.graph, self._constants))
-        expose_sites(self._traced.graph, self._policy)
+        self._policy.scheme.expose_sites(self._traced.graph)
         self._grids: dict[str, tuple[float, int]] | None = None
 
     def calibrate(self, batches: Iterable[Batch], total: int | None) -> None:
@@ -113,15 +115,10 @@ class _Quantizer:
     def build(self, exceptions: Mapping[str, Choice]) -> FrozenModule:
         added = {key: list(choice) for key, choice in exceptions.items()}
         policy = self._policy._replace(exceptions={**self._policy.exceptions, **added})
-        options = {
-            "fast_math": False,
-            "fixed_size": self._fixed_size,
-            "skip": policy.skip,
-            "exceptions": policy.exceptions,
-            "scheme": policy.scheme,
-            "grids": self._grids and grids_for(self._traced.graph, policy, self._policy, self._grids),
-        }
-        return freeze(self._model, self._inputs, copied(self._traced), self._constants, options)
+        calibration = self._grids and grids_for(self._traced.graph, policy, self._policy, self._grids)
+        quantization = QuantizationSettings(policy.skip, policy.exceptions, calibration)
+        settings = Settings(fixed_size=self._fixed_size, quantization=quantization)
+        return make_frozen(freeze(self._model, copied(self._traced), self._constants, settings))
 
 
 def _with_outputs(model: nn.Module, batches: Sequence[Batch], select: Selector | None) -> list[tuple[Batch, Outputs]]:

@@ -107,7 +107,7 @@ def within_tolerance(
 
 def _errors_by_key(judge: Judge, reference: FrozenModule, module: FrozenModule) -> dict[str, float]:
     pairs = [(batch, batch) for batch, _ in judge.cases[:_BATCHES_FOR_RANKING]]
-    records = reference._origin.options["layers"]
+    records = reference._origin.records
     keys = {Buffer(record["buffers"]["weight"]): record["layer"]["weight"] for record in records}
     errors: dict[str, float] = collections.defaultdict(float)
     for layer in layer_errors(reference, module, pairs, judge.select):

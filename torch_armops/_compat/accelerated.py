@@ -1,12 +1,14 @@
 """Opens 0.2.0's pickles of accelerated models, which hold their stand-ins as objects."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
 from ..nn import _stand_ins
+
+# Puts today's stand-ins into a module, for the methods with these names and with these keywords of `accelerate`.
+Install = Callable[[nn.Module, list[str], dict[str, Any]], None]
 
 
 class Captures:
@@ -18,14 +20,12 @@ class Entry(_stand_ins.StandIn):
     captures: Captures
 
 
-class _Reducer(_stand_ins.StandIn):
+class Reducer(_stand_ins.StandIn):
     pass
 
 
-def serve_old_names(install: Callable[[nn.Module, list[str], dict[str, Any]], None]) -> None:
-    """`install` puts today's stand-ins into a module."""
-
-    def _new_module(make: Callable[..., nn.Module], args: tuple[Any, ...]) -> nn.Module:
+def module_maker(install: Install) -> Callable[..., nn.Module]:
+    def new_module(make: Callable[..., nn.Module], args: tuple[Any, ...]) -> nn.Module:
         module = make(*args)
 
         def set_state(state: Any) -> None:
@@ -39,6 +39,4 @@ def serve_old_names(install: Callable[[nn.Module, list[str], dict[str, Any]], No
         vars(module)["__setstate__"] = set_state
         return module
 
-    vars(_stand_ins).update(_new_module=_new_module, _Reducer=_Reducer)
-    for path in ("", ".entries", ".captures"):
-        sys.modules[f"torch_armops._api.accelerated{path}"] = sys.modules[__name__]
+    return new_module

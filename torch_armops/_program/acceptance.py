@@ -1,23 +1,7 @@
-"""Which calls a program serves. These fields of its data say so:
+"""Whether a call is one that an `Interface` describes."""
 
-inputs     the call's structure, without the order of its keywords
-keywords   those that must come in this order, because the model can see it
-identities (i, j, whether they are one object) for the pairs of input tensors of which the model may ask `a is b`
-tensors    for each input tensor, (dtype, number of dimensions, memory order or None for any)
-guards     Python conditions on `shapes`, the input tensors' shapes
-layouts    None, unless the values depend on how the inputs lie in memory. Then for each, (strides or None if it is
-           dense in its memory order, storage offset or None for any)
-written    the input tensors that the model writes to
-seal       in a stored program, what stands for the strings of `inputs`, as in sealing.py
-classes    with `takes_any_classes`, which a file sets, what its tuples were, as in classes.py
-
-Programs from before `keywords` and `identities` existed take any order and any tensors.
-"""
-
-import functools
 import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,40 +9,31 @@ from torch import Tensor
 
 from .. import _torch
 from .classes import class_mismatch
+from .guards import all_hold
 from .plain import plain
+from .program import Interface
 from .sealing import SealedCall
 from .structure import keywords_of, unordered
 
-
-def compile_guards(guards: Sequence[str]) -> Callable[[Sequence[Sequence[int]]], bool]:
-    # The built-in max and min would add guards of their own when this module is itself traced.
-    names: dict[str, Any] = {
-        "math": math,
-        "torch": torch,
-        "max": lambda *sizes: functools.reduce(torch.sym_max, sizes),
-        "min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
-    }
-    lines = ["def hold(shapes):", *[f"if not ({guard}): return False" for guard in guards], "return True"]
-    exec(compile("\n    ".join(lines), "<torch_armops guards>", "exec"), names)
-    hold: Callable[[Sequence[Sequence[int]]], bool] = names["hold"]
-    return hold
+_MAX_REMEMBERED_SHAPES = 256
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
 class Acceptance:
-    def __init__(self, data: dict[str, Any]) -> None:
-        self.data = data
-        self.guards_hold = compile_guards(data["guards"])
-        self.sealed = SealedCall(data) if "seal" in data else None
-        self.layouts = data.get("layouts")
-        self.written = data.get("written", [])
-        self.keywords = list(data.get("keywords", []))
-        self.identities = [(i, j, is_one) for i, j, is_one in data.get("identities", [])]
-        if not all(type(i) is type(j) is int and 0 <= i < j < len(data["tensors"]) for i, j, _ in self.identities):
+    def __init__(self, interface: Interface) -> None:
+        self.interface = interface
+        self.sealed = SealedCall(interface) if interface.seal is not None else None
+        self.layouts, self.written = interface.layouts, interface.written
+        self.keywords = list(interface.keywords)
+        self.identities = [(i, j, is_one) for i, j, is_one in interface.identities]
+        count = len(interface.tensors)
+        if not all(type(i) is type(j) is int and 0 <= i < j < count for i, j, _ in self.identities):
             raise ValueError("a program compares inputs that it does not have")
         # Otherwise a call like an earlier one may still differ in where its tensors are.
-        self.depends_on_strides_alone = not (self.written and len(data["tensors"]) > 1) and all(
-            offset is None for _, offset in self.layouts or ()
+        self.depends_on_strides_alone = not (self.written and count > 1) and all(
+            layout.offset is None for layout in self.layouts or ()
         )
+        self._verdicts: dict[tuple[torch.Size, ...], bool] = {}
 
     def accepts(self, inputs: Any, tensors: Sequence[Tensor]) -> bool:
         """Whether the steps give the model's values for this call."""
@@ -66,18 +41,18 @@ class Acceptance:
             return False
         if not (self._takes_order(inputs) and self.takes_identities(tensors)):
             return False
-        for tensor, (dtype, _, _) in zip(tensors, self.data["tensors"], strict=True):
+        for tensor, (dtype, _, _) in zip(tensors, self.interface.tensors, strict=True):
             if tensor.dtype != dtype:
                 return False
         return self.layouts is None or self._has_exact_layouts(tensors)
 
     def takes_call(self, inputs: Any) -> bool:
         inputs = unordered(inputs)
-        if self.data.get("takes_any_classes"):
-            if class_mismatch(inputs, self.data.get("classes", ())):
+        if self.interface.takes_any_classes:
+            if class_mismatch(inputs, self.interface.classes):
                 return False
             inputs = plain(inputs)
-        return self.sealed.matches(inputs) if self.sealed else bool(inputs == self.data["inputs"])
+        return self.sealed.matches(inputs) if self.sealed else bool(inputs == self.interface.inputs)
 
     def _takes_order(self, inputs: Any) -> bool:
         return not self.keywords or [name for name in keywords_of(inputs) if name in self.keywords] == self.keywords
@@ -89,20 +64,28 @@ class Acceptance:
         return True
 
     def takes_sizes(self, tensors: Sequence[Tensor]) -> bool:
-        if [tensor.dim() for tensor in tensors] != [rank for _, rank, _ in self.data["tensors"]]:
+        if [tensor.dim() for tensor in tensors] != [rank for _, rank, _ in self.interface.tensors]:
             return False
-        return self.guards_hold([tensor.shape for tensor in tensors])
+        shapes = tuple([tensor.shape for tensor in tensors])
+        if _is_dynamo_compiling() or not _have_plain_sizes(tensors):
+            return all_hold(self.interface.guards, shapes)
+        verdict = self._verdicts.get(shapes)
+        if verdict is None:
+            if len(self._verdicts) >= _MAX_REMEMBERED_SHAPES:
+                self._verdicts = {}
+            verdict = self._verdicts[shapes] = all_hold(self.interface.guards, shapes)
+        return verdict
 
     def suits_layout(self, tensors: Sequence[Tensor]) -> bool:
         """Whether the outputs also get the model's strides."""
-        for tensor, (_, _, order) in zip(tensors, self.data["tensors"], strict=True):
+        for tensor, (_, _, order) in zip(tensors, self.interface.tensors, strict=True):
             if order is not None and not _lies_in_order(tensor, list(order)):
                 return False
         return True
 
     def _has_exact_layouts(self, tensors: Sequence[Tensor]) -> bool:
         assert self.layouts is not None
-        for tensor, (_, _, order), (strides, offset) in zip(tensors, self.data["tensors"], self.layouts, strict=True):
+        for tensor, (_, _, order), (strides, offset) in zip(tensors, self.interface.tensors, self.layouts, strict=True):
             if offset is not None and tensor.storage_offset() != offset:
                 return False
             if strides is not None:
@@ -116,7 +99,7 @@ class Acceptance:
         """How a call that this program does not serve differs from those that it does."""
         if not self.takes_call(inputs):
             return (
-                class_mismatch(inputs, self.data.get("classes", ()))
+                class_mismatch(inputs, self.interface.classes)
                 or "the call's keywords, nesting or arguments other than tensors are new"
             )
         if not self.takes_sizes(tensors):
@@ -128,6 +111,11 @@ class Acceptance:
                 were = "one object" if is_one else "two objects"
                 return f"the model may ask whether input tensors {i} and {j} are the same, and they were {were}"
         return f"the inputs' layout, with the strides {[list(tensor.stride()) for tensor in tensors]}, is new"
+
+
+def _have_plain_sizes(tensors: Sequence[Tensor]) -> bool:
+    """A trace may give symbols or tensors as sizes, and has to see each guard."""
+    return all(type(size) is int for tensor in tensors for size in tensor.shape)
 
 
 def _lies_in_order(tensor: Tensor, order: list[int]) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 from .. import _torch
 from .plain import keys_in
+from .program import Interface
 from .structure import Structure
 
 Seal = tuple[str, str, str]  # In hexadecimal.
@@ -75,21 +76,22 @@ def blanked_call(call: Structure) -> tuple[Structure, list[str]]:
     return (kind, order, [_blanked(args, texts), (mapping, names, [_blanked(x, texts) for x in values])]), texts
 
 
-def sealed(program: dict[str, Any]) -> dict[str, Any]:
-    inputs, secret = blanked_call(program["inputs"])
-    if "seal" in program or not secret:
-        return program
+def sealed(interface: Interface) -> Interface:
+    inputs, secret = blanked_call(interface.inputs)
+    if interface.seal is not None or not secret:
+        return interface
     texts: list[str] = []
-    outputs = _blanked(program["outputs"], texts)
-    return program | {"inputs": inputs, "outputs": outputs, "seal": seal(secret, texts)}
+    outputs = _blanked(interface.outputs, texts)
+    return interface._replace(inputs=inputs, outputs=outputs, seal=seal(secret, texts))
 
 
 class SealedCall:
     """Recognises the call that a sealed program serves. Once it has, `outputs` has its strings back."""
 
-    def __init__(self, program: dict[str, Any]) -> None:
-        self._inputs, self._blank_outputs = program["inputs"], program["outputs"]
-        self._salt, self._digest, self._hidden = program["seal"]
+    def __init__(self, interface: Interface) -> None:
+        assert interface.seal is not None
+        self._inputs, self._blank_outputs = interface.inputs, interface.outputs
+        self._salt, self._digest, self._hidden = interface.seal
         self._secret: list[str] | None = None
         self.outputs: Structure = None
 

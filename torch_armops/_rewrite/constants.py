@@ -70,7 +70,7 @@ class Constants:
     def name(self, node: Node) -> str:
         """Allowed as a buffer's name. A constant that is not a layer's operand is named by how it is computed.
 
-        That only lets graphs share it: its sources are among the spares, so it can always be computed again.
+        That only lets graphs share it: its sources are kept unprepared, so it can always be computed again.
         """
         if node in self.operand_names:
             return self.operand_names[node]
@@ -98,7 +98,7 @@ class Constants:
         tensor = self._read[self.name(node)] = self.value(node)
         return tensor
 
-    def spares(self, graph: Graph) -> dict[str, Tensor]:
+    def unprepared(self, graph: Graph) -> dict[str, Tensor]:
         """What another trace may need besides this graph's constants: all but the weights that layers have prepared.
 
         Vectors are small, and with them a layer's bias can be made again when other constants are added to it.

@@ -10,9 +10,11 @@ from .. import _torch
 from .._ops import cache
 from .._ops.encoding import Layer
 from .._ops.schema import arm
-from .constants import evaluate, recipe
+from .._program.steps import Buffer
+from .constants import Constants, evaluate, needed_constants, recipe
+from .context import Boundary, Context
 from .lineage import sources_of
-from .nodes import calls
+from .nodes import SOURCE, calls
 from .passes.weight_math import UnfaithfulFoldError
 
 
@@ -53,6 +55,28 @@ class Constant:
         if tensor is None:
             raise UnfaithfulFoldError
         return tensor
+
+
+class LiveContext(Context):
+    """For a graph that keeps no weights: each call brings them, and they may have changed."""
+
+    def __init__(self, weights: Mapping[str, Tensor] | None = None) -> None:
+        """Every fold is made, unless `weights` are given to judge them by."""
+        self.evaluate = None if weights is None else Constants(weights).value
+        self.inputs: list[Node] = []
+        self.constants: dict[str, Constant] = {}  # By the names of the program's buffers.
+
+    def is_input(self, placeholder: Node) -> bool:
+        return SOURCE not in placeholder.meta and bool(placeholder.users)
+
+    def finish(self, graph: Graph) -> Boundary:
+        placeholders, needed = graph.find_nodes(op="placeholder"), needed_constants(graph)
+        computed = [node for node in needed if node.op != "placeholder"]
+        # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
+        as_they_are = set(needed) - set(computed)
+        self.inputs = [node for node in placeholders if node in as_they_are or self.is_input(node)]
+        self.constants = {node.name: Constant(node, placeholders) for node in computed}
+        return Boundary(self.inputs, {node: Buffer(node.name) for node in computed})
 
 
 def _recipe_for_any_size(node: Node, names: dict[Node, str]) -> str:

@@ -1,14 +1,19 @@
-"""The one rewrite behind `optimize`, `quantize` and the compile backend.
+"""The one rewrite behind every front end, and the order of its passes.
 
 It takes a functional ATen graph whose weights are placeholders marked with `nodes.SOURCE`. It never changes their
-values: folding and preparing become nodes that depend on constants alone, for the caller to evaluate.
+values: folding and preparing become nodes that depend on constants alone, for the front end to evaluate.
 """
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from .._program.program import Program
+from .._program.settings import QuantizationSettings, Settings
+from .context import Boundary, Context
+from .encode import encode_body
 from .lowering import (
     arg_reduce,
     attention,
@@ -38,11 +43,13 @@ from .passes.layers import recognise_layers
 from .passes.simplify import simplify
 from .passes.sizes import read_sizes_from_inputs
 from .passes.strides import pin_strides, restore_strides
+from .precision.lower import lower_precision
+from .quantization.arithmetic import Policy, choose_arithmetic
 from .quantization.grids import read_pt2e
 from .quantization.lower import lower_8bit
+from .quantization.sites import apply_quantization
 
-# Evaluates a constant. 8-bit operators take scales and zero points as literals, so without it layers stay float.
-Reader = Callable[[Node], Tensor] | None
+_FUSED = "armops_fused"  # In Node.meta of the output.
 
 # A file for each operator that has no weights to fold, in the order that they run.
 _LOWERINGS = (
@@ -67,20 +74,46 @@ _LOWERINGS = (
 )
 
 
-def fuse_graph(graph: Graph, folder: Folder, read: Reader = None) -> None:
-    """The first half, after which `quantize` chooses what to make 8-bit."""
+def rewrite(graph: Graph, settings: Settings, context: Context) -> Program:
+    """Uses the graph up."""
+    inputs, constants, interface = rewrite_in_place(graph, settings, context)
+    return Program(encode_body(graph, constants, inputs), interface)
+
+
+def rewrite_in_place(graph: Graph, settings: Settings, context: Context) -> Boundary:
+    """All of `rewrite` but its encoding, for a graph that holds something which no step can."""
+    if _FUSED not in graph.output_node().meta:
+        fuse_graph(graph, context)
+    if settings.quantization is not None:
+        _mark_8bit_tensors(graph, settings.quantization, context)
+    context.before_lowering(graph)
+    target = Target(settings.fast_math, context.example_size, settings.algorithm, settings.precision)
+    _lower_graph(graph, target, context.read)
+    lower_precision(graph, target, context.float16_judge(graph) if settings.precision == torch.float16 else None)
+    return context.finish(graph)
+
+
+def fuse_graph(graph: Graph, context: Context) -> None:
+    """The passes that no setting changes. `quantize` runs them by themselves, to calibrate what they leave."""
     resize.note_layouts(graph)
     pin_strides(graph)
     simplify(graph)
-    if read is not None:
-        read_pt2e(graph, read)
+    if context.read is not None:
+        read_pt2e(graph, context.read)
     recognise_recurrences(graph)
     recognise_layers(graph)
-    fuse(graph, folder)
+    fuse(graph, Folder(context.evaluate, context.records))
     lower_max_pools(graph)
+    graph.output_node().meta[_FUSED] = True
 
 
-def lower_graph(graph: Graph, target: Target, read: Reader = None) -> None:
+def _mark_8bit_tensors(graph: Graph, settings: QuantizationSettings, context: Context) -> None:
+    policy = Policy.of(settings, context.scheme)
+    policy.scheme.expose_sites(graph)
+    apply_quantization(graph, choose_arithmetic(graph, policy, context.records), policy, settings.calibration or {})
+
+
+def _lower_graph(graph: Graph, target: Target, read: Callable[[Node], Tensor] | None) -> None:
     lower_recurrences(graph)
     if read is not None:
         lower_8bit(graph, target, read)

@@ -10,7 +10,7 @@ been added since. A record is plain data:
     arithmetic, input_scale, shares_scale
     refused, offsets
     sources        the paths of the model's tensors that went into it
-    summary        of the weight, where a version-1 state_dict holds that unprepared
+    summary        of the weight, by which to recognise it in a state_dict that holds it unprepared
     buffers        for each role, the name of the module's buffer
 """
 
@@ -25,6 +25,8 @@ from .._runtime import state_dicts
 from .lineage import OPERAND, Fold, Lineage, describe
 
 Record = dict[str, Any]
+
+_KINDS_WITHOUT_SUMMARY = ("conv1d", "conv2d", "linear", "scale")  # Every release has prepared their weights.
 
 
 class Records(Protocol):
@@ -74,7 +76,7 @@ def record_operands(
     for nodes in by_lineage.values():
         lineage = nodes[0].meta[OPERAND].lineage
         record = _record(lineage)
-        if lineage.kind not in state_dicts.VERSION_1_KINDS:
+        if lineage.kind not in _KINDS_WITHOUT_SUMMARY:
             record["summary"] = state_dicts.summary(evaluate(lineage.weight))
         roles = {node: node.meta[OPERAND].role for node in nodes}
         # An int32 bias can make its layer's weights coarser.
@@ -124,9 +126,10 @@ class LayerRecords:
 
     def continues(self, lineage: Lineage, fold: Fold) -> bool:
         folds = [*lineage.folds, fold]
-        if not fold.changes_weight:  # A bias can be made again from the spares, so any constant will do.
+        if not fold.changes_weight:  # A bias can be made again from the unprepared tensors, so any constant will do.
             place = len(lineage.folds)
-            return any([kind for kind, *_ in each["folds"][place:][:1]] == [fold.kind] for each in self._of(lineage))
+            kinds = [record["folds"][place][0] for record in self._of(lineage) if place < len(record["folds"])]
+            return fold.kind in kinds
         wanted = [each.description() for each in folds if each.changes_weight]
         return any(record["weight_folds"][: len(wanted)] == wanted for record in self._of(lineage))
 

@@ -2,11 +2,10 @@
 
 import contextlib
 import copy
-import pickle
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +14,13 @@ from torch.autograd import forward_ad
 from .. import _torch
 from .._native import extension
 from .._program.acceptance import require_separate
-from .._program.structure import flatten_call, in_order
+from .._program.program import Program
+from .._program.structure import Structure, flatten_call, in_order
 from ..nn._route import is_recorded
 from . import forks
-from .attributes import Attributes
-from .program import Program
+from .executable import Executable
+from .origin import Origin, Parts
+from .saving import document, pickling
 from .state_dicts import require_same_weights
 from .updates import apply_updates
 
@@ -33,49 +34,22 @@ class RetraceWarning(UserWarning):
     """A frozen module is tracing its model again inside a call. Filter this to "error" to forbid that."""
 
 
-class Origin:
-    """What tracing the model again takes: the model without its weights, and how it was rewritten.
+class Services(NamedTuple):
+    """What a frozen module needs from the folders that come after this one. Whoever makes it hands them over."""
 
-    Files hold the model as a pickle of its own, so they open without its code.
-    """
-
-    # The package sets this, since loading and running a saved module needs none of the rewrite.
-    trace_again: ClassVar[Callable[..., dict[str, Any]]]
-
-    def __init__(
-        self,
-        model: nn.Module | bytes | None,
-        spares: dict[str, Tensor],
-        options: dict[str, Any],
-        attributes: dict[str, Any] | None = None,
-    ) -> None:
-        """`attributes` holds the arguments of `Attributes`."""
-        self._model, self.spares, self.options = model, spares, options
-        self.attributes = Attributes(**attributes or {})
-
-    def model(self) -> nn.Module:
-        if isinstance(self._model, bytes):
-            self._model = pickle.loads(self._model)
-        if not isinstance(self._model, nn.Module):
-            raise RuntimeError("it came from armops.load, or else the model could not be copied or pickled")
-        return self._model
-
-    def state(self) -> dict[str, Any]:
-        model = self._model
-        if isinstance(model, nn.Module):
-            try:
-                model = pickle.dumps(model)
-            except Exception:  # A local class or a lambda: the sizes that are already traced still work.
-                model = None
-        return {"model": model, "spares": self.spares, "options": self.options, "attributes": self.attributes.state()}
+    # A program for a call that the others refuse, on the same buffers.
+    trace_again: Callable[[Origin, Mapping[str, Tensor], Structure, Sequence[Tensor]], Program]
+    # Gives an older release's state_dict, under a prefix, the keys of these buffers.
+    upgrade_state_dict: Callable[[dict[str, Any], str, Mapping[str, Tensor], Origin], None]
+    unpickle: Callable[[int, dict[str, Any]], "FrozenModule"]  # Pickles name it.
 
 
 class _Programs:
     """Not a list or dict, which torch.export would search for tensors and restore."""
 
-    def __init__(self, programs: Sequence[Program]) -> None:
+    def __init__(self, programs: Sequence[Executable]) -> None:
         self.all = list(programs)
-        self.recent: dict[Any, Program] = {}
+        self.recent: dict[Any, Executable] = {}
 
 
 class FrozenModule(nn.Module):
@@ -83,20 +57,17 @@ class FrozenModule(nn.Module):
 
     _buffers: dict[str, Tensor]  # type: ignore[assignment]
 
-    def __init__(
-        self,
-        programs: Sequence[dict[str, Any]],
-        buffers: dict[str, Tensor],
-        origin: Origin,
-        tuning: dict[str, str] | None = None,
-    ) -> None:
+    def __init__(self, parts: Parts, services: Services, tuning: dict[str, str] | None = None) -> None:
         """`tuning` says what the stopwatch found, by the name of each layer's prepared weights."""
         super().__init__()
         self.training = False
-        self._programs = _Programs([Program(data) for data in programs])
-        self._origin, self._tuning = origin, tuning or {}
-        for name, tensor in buffers.items():
+        self._programs = _Programs([Executable(program) for program in parts.programs])
+        self._origin, self._services, self._tuning = parts.origin, services, tuning or {}
+        for name, tensor in parts.buffers.items():
             self.register_buffer(name, tensor)
+
+    def _parts(self) -> Parts:
+        return Parts([each.program for each in self._programs.all], dict(self._buffers), self._origin)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if is_recorded():  # By an accelerated model that holds this one.
@@ -112,12 +83,12 @@ class FrozenModule(nn.Module):
         # The weights' type is fixed, so torch's operators between the layers must not change the activations'.
         with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else contextlib.nullcontext():
             output = program.package(run(self._buffers, *tensors))
-        if program.data.get("updates"):
+        if program.interface.updates:
             output, updates = output
             apply_updates(in_order(args, kwargs), updates)
         return output
 
-    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Tensor]]:
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Executable, list[Tensor]]:
         """The program for a call, traced now if there is none, and the call's tensors."""
         tensors, inputs = flatten_call(args, kwargs)
         for tensor in tensors:
@@ -139,14 +110,14 @@ class FrozenModule(nn.Module):
         return program, tensors
 
     @_torch.disable_dynamo
-    def _trace_again(self, inputs: Any, tensors: list[Tensor], valid: list[Program]) -> Program:
+    def _trace_again(self, inputs: Any, tensors: list[Tensor], valid: list[Executable]) -> Executable:
         """`valid` programs differ only in their outputs' strides, so they are better than an error."""
         first = self._programs.all[0]
         shapes = [list(tensor.shape) for tensor in tensors]
-        given, traced = [tensor.dtype for tensor in tensors], [dtype for dtype, _, _ in first.data["tensors"]]
+        given, traced = [tensor.dtype for tensor in tensors], [dtype for dtype, _, _ in first.interface.tensors]
         if first.acceptance.takes_call(inputs) and given != traced:
             raise TypeError(f"the inputs' types are {given}; this module was frozen for {traced}")
-        if self._origin.options.get("fixed_size") and not first.acceptance.takes_sizes(tensors):
+        if self._origin.settings.fixed_size and not first.acceptance.takes_sizes(tensors):
             raise RuntimeError(
                 f"the inputs have the shapes {shapes}, but this module was made with fixed_size=True and takes only "
                 "those of its example; make it without that to take others"
@@ -169,7 +140,7 @@ class FrozenModule(nn.Module):
                 f"({first.acceptance.mismatch(inputs, tensors)}), and it could not trace one: {cause}\n{advice[0]}"
             ) from error
 
-    def _add_program(self, inputs: Any, tensors: list[Tensor]) -> Program:
+    def _add_program(self, inputs: Any, tensors: list[Tensor]) -> Executable:
         first, *later = self._programs.all
         for program in (first, *later):  # Another thread may have traced it while this one waited.
             if program.acceptance.accepts(inputs, tensors) and program.acceptance.suits_layout(tensors):
@@ -180,7 +151,7 @@ class FrozenModule(nn.Module):
             RetraceWarning,
             stacklevel=depth_of_the_call(),
         )
-        program = Program(Origin.trace_again(self._origin, self._buffers, inputs, tensors))
+        program = Executable(self._services.trace_again(self._origin, self._buffers, inputs, tensors))
         if len(self._programs.all) >= MAX_PROGRAMS:
             del later[0]
         self._programs = _Programs([first, *later, program])
@@ -194,7 +165,7 @@ class FrozenModule(nn.Module):
         if name == "device":
             return torch.device("cpu")
         if name == "dtype":
-            dtypes = [dtype for dtype, _, _ in self._programs.all[0].data["tensors"] if dtype.is_floating_point]
+            dtypes = [dtype for dtype, _, _ in self._programs.all[0].interface.tensors if dtype.is_floating_point]
             return dtypes[0] if dtypes else torch.float32
         raise AttributeError(
             f"the frozen module has no attribute {name!r}. It keeps the model's plain attributes, but not its methods, "
@@ -207,7 +178,7 @@ class FrozenModule(nn.Module):
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "FrozenModule":
-        floats = {dtype for dtype, _, _ in self._programs.all[0].data["tensors"] if dtype.is_floating_point}
+        floats = {dtype for dtype, _, _ in self._programs.all[0].interface.tensors if dtype.is_floating_point}
         for dtype in floats | {tensor.dtype for tensor in self._buffers.values()}:
             result = fn(torch.empty(0, dtype=dtype))
             if result.dtype != dtype or not result.is_cpu:
@@ -221,20 +192,19 @@ class FrozenModule(nn.Module):
         return super()._apply(fn, recurse)  # type: ignore[no-any-return]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        require_same_weights(state_dict, prefix, self._buffers, self._origin.spares, self._origin.options)
+        require_same_weights(state_dict, prefix, self._buffers)
+        self._services.upgrade_state_dict(state_dict, prefix, self._buffers, self._origin)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModule":
-        programs = [program.data for program in self._programs.all]
-        return FrozenModule(programs, copy.deepcopy(dict(self._buffers), memo), self._origin, self._tuning)
+        parts = self._parts()
+        return FrozenModule(parts._replace(buffers=copy.deepcopy(parts.buffers, memo)), self._services, self._tuning)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        from .saving import pickles  # It imports this file.
-
-        return pickles.reduce(self)
+        return self._services.unpickle, (document.FORMAT_VERSION, pickling.write(self._parts()))
 
     def extra_repr(self) -> str:
-        steps = len(self._programs.all[0].data["body"].steps)
+        steps = len(self._programs.all[0].body.steps)
         return f"{steps} steps, {sum(tensor.nbytes for tensor in self._buffers.values()) / 1e6:.1f} MB of weights"
 
 

@@ -61,7 +61,7 @@ def tuned(module: FrozenModule) -> FrozenModule:
         if rivals := [other for other in others if other.algorithm != estimated.algorithm]:
             winner, outcomes[contest.buffer] = judge(estimated, rivals)
             buffers[contest.buffer] = winner.prepared
-    return FrozenModule([program.data for program in module._programs.all], buffers, module._origin, outcomes)
+    return FrozenModule(module._parts()._replace(buffers=buffers), module._services, outcomes)
 
 
 def judge(estimated: Candidate, rivals: Sequence[Candidate]) -> tuple[Candidate, str]:
@@ -95,7 +95,7 @@ def prepared_buffer(step: Step) -> str | None:
 def _contests(module: FrozenModule) -> Iterator[_Contest]:
     """Of the float convolutions. Weights that several steps share are timed for the first."""
     seen = set()
-    for step in module._programs.all[0].data["body"].steps:
+    for step in module._programs.all[0].body.steps:
         if (name := prepared_buffer(step)) is None or name in seen:
             continue
         seen.add(name)

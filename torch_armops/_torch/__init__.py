@@ -276,6 +276,7 @@ EXPORT_LOGGERS = (
     "torch._export.non_strict_utils",
     "torch._subclasses.fake_tensor",
 )
+
 PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root. Older versions write math.sqrt.
 
 if torch.__version__ < "2.13":

@@ -29,8 +29,10 @@ def recording_that_would_override(layer: Any) -> Any:
     recording = None if is_compiling() else _current_recording()
     if recording is None:
         return None
-    target = recording.recorder.target
-    return recording if layer.algorithm not in (None, target.algorithm) or target.fast_math > layer.fast_math else None
+    settings = recording.recorder.settings
+    return (
+        recording if layer.algorithm not in (None, settings.algorithm) or settings.fast_math > layer.fast_math else None
+    )
 
 
 OWN_OPTIONS = "a layer has options of its own"

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,23 +13,22 @@ from torch.fx import GraphModule, Node
 
 from ... import _torch
 from ..._ops import cache
-from ..._program.steps import Buffer
-from ..._rewrite.constants import Constants, needed_constants
-from ..._rewrite.encode import encode_body
-from ..._rewrite.lineage import sources_of
-from ..._rewrite.live_constants import Constant
-from ..._rewrite.lowering.layers import Target
+from ..._program.settings import Settings
+from ..._rewrite.live_constants import LiveContext
 from ..._rewrite.nodes import SOURCE, value
-from ..._rewrite.passes.folds import Folder
 from ..._rewrite.passes.weight_math import UnfaithfulFoldError
-from ..._rewrite.pipeline import fuse_graph, lower_graph
-from ..._rewrite.precision.lower import lower_precision
-from ..._rewrite.precision.weights import judge_weights
+from ..._rewrite.pipeline import rewrite, rewrite_in_place
 from ..._runtime.runner import Function, Runner
 from .inductor import Inductor
 from .whole import WholeGraph
 
 _MAX_BINDINGS = 256
+
+
+class _InductorContext(LiveContext):
+    def is_input(self, placeholder: Node) -> bool:
+        """Inductor's code may need any of the symbolic sizes."""
+        return isinstance(value(placeholder), torch.SymInt) or super().is_input(placeholder)
 
 
 class _Lowered:
@@ -38,33 +37,25 @@ class _Lowered:
     def __init__(
         self,
         module: GraphModule,
-        target: Target,
-        evaluate: Callable[[Node], Tensor] | None,
+        settings: Settings,
+        weights: Mapping[str, Tensor] | None,
         whole: bool,
         inductor: dict[str, Any] | None = None,
     ) -> None:
         graph = module.graph
-        placeholders = graph.find_nodes(op="placeholder")
-        fuse_graph(graph, Folder(evaluate))
-        lower_graph(graph, target)
-        lower_precision(graph, target, evaluate and judge_weights(evaluate))
-        needed = needed_constants(graph)
-        computed = dict.fromkeys(x for x in needed if x.op != "placeholder")
-        self.constants = {node.name: Constant(node, placeholders) for node in computed}
-        # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
-        wanted = {x for x in placeholders if SOURCE not in x.meta and x.users}
-        wanted.update(sources_of(x for x in needed if x not in computed))
-        if inductor is not None:
-            wanted |= {x for x in placeholders if isinstance(value(x), torch.SymInt)}
-        inputs = {i: x for i, x in enumerate(placeholders) if x in wanted}
-        self.pick_inputs = _picker(list(inputs))
+        context = LiveContext(weights) if inductor is None else _InductorContext(weights)
         self.runner: Runner | WholeGraph
         if whole:
-            self.runner = WholeGraph(module, [*inputs.values()], [*computed], inductor)
-            return
-        body = encode_body(graph, {node: Buffer(node.name) for node in computed}, [*inputs.values()])
-        fakes = [*map(value, inputs.values())], {node.name: value(node) for node in computed}
-        self.runner = Runner(body, None if inductor is None else Inductor(inductor, body, *fakes).compile)
+            boundary = rewrite_in_place(graph, settings, context)
+            self.runner = WholeGraph(module, context.inputs, list(boundary.constants), inductor)
+        else:
+            body = rewrite(graph, settings, context).body
+            buffers = {node.name: value(node) for node in graph.nodes if node.name in context.constants}
+            fakes = [*map(value, context.inputs)], buffers
+            self.runner = Runner(body, None if inductor is None else Inductor(inductor, body, *fakes).compile)
+        self.constants = context.constants
+        positions = {node: index for index, node in enumerate(graph.find_nodes(op="placeholder"))}
+        self.pick_inputs = _picker([positions[node] for node in context.inputs])
 
     def bind(self, args: Sequence[Any]) -> Function:
         with torch.inference_mode(False):
@@ -88,7 +79,7 @@ class Graph:
     def __init__(
         self,
         module: GraphModule,
-        target: Target,
+        settings: Settings,
         frozen: bool = False,
         inductor: dict[str, Any] | None = None,
         whole: bool = False,
@@ -101,10 +92,10 @@ class Graph:
         for index in set(_torch.weight_positions()) - set(_torch.written_positions()):
             if _is_fixed(value(placeholders[index])):
                 placeholders[index].meta[SOURCE] = placeholders[index].name
-        self._target, self._frozen, self._whole = target, frozen, whole
+        self._settings, self._frozen, self._whole = settings, frozen, whole
         self._original = copy_of(module)
         # Dynamo needs the rewrite's guards now, before any weight is known, so this one makes every fold.
-        self._lowered = [_Lowered(module, target, None, whole, inductor)]
+        self._lowered = [_Lowered(module, settings, None, whole, inductor)]
         self._watched = sorted({index for each in self._lowered[0].constants.values() for index in each.positions})
         self._pick_weights = _picker(self._watched)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
@@ -145,7 +136,7 @@ class Graph:
         for node in placeholders:
             if node.meta.get(SOURCE) not in weights:  # Nothing would notice that a constant made from it was stale.
                 node.meta.pop(SOURCE, None)
-        lowered = _Lowered(module, self._target, Constants(weights).value, self._whole)
+        lowered = _Lowered(module, self._settings, weights, self._whole)
         self._lowered = [self._lowered[0], lowered]
         return lowered, lowered.bind(args)
 

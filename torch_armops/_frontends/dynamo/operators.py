@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from ... import _torch
 from ..._ops import functional
 from ..._ops.schema import arm
-from ..._rewrite.lowering.layers import Target
+from ..._program.settings import Settings
 from ..._rewrite.nodes import find
 from ...nn._route import why_torch
 from .upsampling import keep_upsampling_whole
@@ -35,7 +35,7 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return output
 
 
-def use_public_operators(module: GraphModule, convolutions: bool, target: Target) -> None:
+def use_public_operators(module: GraphModule, convolutions: bool, settings: Settings) -> None:
     """Ours have gradients, and AOTAutograd leaves them whole where it would take torch's linear apart."""
     if any(
         (getattr(node.target, "__module__", None) or "").startswith(_torch.TRANSFORM_MODULES)
@@ -51,6 +51,6 @@ def use_public_operators(module: GraphModule, convolutions: bool, target: Target
         if node.target is not torch.conv2d:
             node.target = _linear if _example(node.args[1]).dim() == 2 else node.target
         elif all(isinstance(_example(input), Tensor) for input in node.all_input_nodes):
-            options = {"fast_math": target.fast_math, "algorithm": target.algorithm}
+            options = {"fast_math": settings.fast_math, "algorithm": settings.algorithm}
             node.target, node.kwargs = functional.conv2d, {**node.kwargs, **options}
     module.recompile()

@@ -20,7 +20,7 @@ from ..._rewrite.nodes import calls, is_constant, note, value
 from ..._rewrite.passes.layers import Fused, fused_layer
 from ..._rewrite.quantization.arithmetic import Policy, choose_arithmetic
 from ..._rewrite.quantization.corrections import OFFSETS, OffsetMeter
-from ..._rewrite.quantization.sites import ACTIVATION, OUTPUT, Site, choose_sites, expose_sites
+from ..._rewrite.quantization.sites import ACTIVATION, OUTPUT, Site, choose_sites
 from .freeze import traced_and_fused
 from .trace import Trace
 
@@ -132,7 +132,7 @@ class _Calibration:
         self._ranges: dict[str, _RangeMeter] = {}
 
     def add_trace(self, traced: Trace, constants: Constants) -> None:
-        expose_sites(traced.graph, self._policy)
+        self._policy.scheme.expose_sites(traced.graph)
         module, copies = _runnable(traced, constants)
         chosen = choose_sites(traced.graph, choose_arithmetic(traced.graph, self._policy), self._policy)
         sites = {name: (copies[node], i) for name, (node, i) in chosen.items() if i != ACTIVATION}

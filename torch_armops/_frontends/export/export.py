@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.export.graph_signature import InputKind, OutputKind
 
 from ... import _torch
+from ..._program.program import ExactLayout
 from ..._program.structure import Structure, flatten, in_order, unflatten_call
 from ..._rewrite.layouts import pin_traced_layouts
 from ..._rewrite.nodes import SOURCE
@@ -140,11 +141,14 @@ def export(sandbox: Sandbox, inputs: Structure, tensors: Sequence[Tensor], free:
         # Dense and distinct, so that the graph assumes nothing about gaps or aliases.
         stand_ins = [torch.empty_like(tensor) for tensor in tensors]
         program, findings = _export(sandbox, call, stand_ins, free, budget)
-        layouts: list[Any] | None = [(None, None)] * len(tensors) if findings.depends_on_layout else None
+        layouts = [ExactLayout(None, None)] * len(tensors) if findings.depends_on_layout else None
         has_gaps = any(x.stride() != dense.stride() for x, dense in zip(tensors, stand_ins, strict=True))
         if findings.depends_on_offset or (findings.depends_on_layout and has_gaps):
             program, findings = _export(sandbox, call, [same_layout(x) for x in tensors], FreeSizes.NONE, budget)
-            layouts = [(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None) for x in tensors]
+            layouts = [
+                ExactLayout(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None)
+                for x in tensors
+            ]
         if not remove_writes(program.graph):
             program = program.run_decompositions({})
         recurrent.restore_layers(program.graph_module)

@@ -1,38 +1,122 @@
 """From a model to a frozen module, and from a frozen module's origin to another of its programs."""
 
+import abc
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Graph, Node
 
-from ..._ops.encoding import precision_type
+from ..._program.program import Program
+from ..._program.settings import Settings
 from ..._program.steps import Buffer
 from ..._program.structure import Structure
 from ..._rewrite.constants import Constants, MissingWeightError, needed_constants
-from ..._rewrite.encode import encode_body
+from ..._rewrite.context import Boundary, Context
 from ..._rewrite.lineage import OPERAND, Lineage
-from ..._rewrite.lowering.layers import Target
 from ..._rewrite.nodes import Note, find
-from ..._rewrite.passes.folds import Folder
-from ..._rewrite.pipeline import fuse_graph, lower_graph
-from ..._rewrite.precision.lower import lower_precision
+from ..._rewrite.pipeline import fuse_graph, rewrite
 from ..._rewrite.precision.ranges import measure_ranges
 from ..._rewrite.precision.steps import key_of
-from ..._rewrite.quantization.arithmetic import Policy, choose_arithmetic
 from ..._rewrite.quantization.grids import Grid, quantize
-from ..._rewrite.quantization.sites import apply_quantization, expose_sites
-from ..._rewrite.records import LayerRecords, Records, record_operands, widened_tables
-from ..._runtime.frozen import FrozenModule, Origin
+from ..._rewrite.quantization.scheme import Scheme
+from ..._rewrite.records import Record, Records, record_operands, widened_tables
+from ..._runtime.attributes import Attributes
+from ..._runtime.origin import Origin, Parts
 from ..._runtime.state_dicts import CALIBRATION
 from .capture import capture, trace_hollow
 from .comparison import interpret
 from .copies import hollow_copy, plain_attributes
 from .trace import Trace
-from .version1_records import Version1Records
+
+
+class History(NamedTuple):
+    """What a module's first trace did, which every later one must do again."""
+
+    records: Records
+    scheme: Scheme = Scheme()
+
+
+class _TraceContext(Context):
+    """For a graph whose constants are evaluated once, and become a frozen module's buffers."""
+
+    def __init__(self, traced: Trace, constants: Constants) -> None:
+        self.traced, self.constants = traced, constants
+        self.evaluate, self.read = constants.value, constants.read
+        self.float32_reasons: Mapping[str, str] = {}
+
+    def example_size(self, size: Any) -> int:
+        return self.traced.example_size(size)
+
+    def float16_judge(self, graph: Graph) -> Callable[[Node], str]:
+        return lambda node: self.float32_reasons.get(key_of(node), "float32: it did not run on the example")
+
+    def finish(self, graph: Graph) -> Boundary:
+        self.traced.write_inputs_back()
+        self.name_operands([node for node in graph.nodes if OPERAND in node.meta])
+        references = {node: self.reference_to(node) for node in needed_constants(graph)}
+        return Boundary(self.traced.inputs, references, self.traced.interface())
+
+    @abc.abstractmethod
+    def name_operands(self, operands: Sequence[Node]) -> None: ...
+
+    @abc.abstractmethod
+    def reference_to(self, constant: Node) -> Buffer | Tensor: ...
+
+
+class _FirstTrace(_TraceContext):
+    """Makes the buffers, and the records by which later traces find them."""
+
+    def __init__(self, traced: Trace, constants: Constants, example: Sequence[Tensor] = ()) -> None:
+        super().__init__(traced, constants)
+        self._example = example
+        self.buffers: dict[str, Tensor] = {}
+        self.new_records: list[Record] = []
+        self.calibration: list[float] = []
+
+    def before_lowering(self, graph: Graph) -> None:
+        self.calibration = [number for node in find(graph, quantize) for number in Grid.of(node)[:2]]
+
+    def float16_judge(self, graph: Graph) -> Callable[[Node], str]:
+        run = functools.partial(interpret, self.traced, self._example)
+        self.float32_reasons = measure_ranges(graph, run, self.constants.value)
+        return super().float16_judge(graph)
+
+    def name_operands(self, operands: Sequence[Node]) -> None:
+        self.new_records, self.constants.operand_names = record_operands(operands, self.constants.value)
+
+    def reference_to(self, constant: Node) -> Buffer:
+        name = self.constants.name(constant)
+        if name not in self.buffers:
+            self.buffers[name] = self.constants.value(constant)
+        return Buffer(name)
+
+
+class _LaterTrace(_TraceContext):
+    """Finds its constants among the buffers. Any others become part of its program."""
+
+    records: Records
+
+    def __init__(
+        self, traced: Trace, constants: Constants, buffers: Collection[str], origin: Origin, history: History
+    ) -> None:
+        super().__init__(traced, constants)
+        self._buffers, self.float32_reasons = buffers, origin.float32_reasons
+        self.records, self.scheme = history
+
+    def name_operands(self, operands: Sequence[Node]) -> None:
+        for node in operands:
+            lineage, role = node.meta[OPERAND]
+            if name := self.records.buffers(lineage).get(role):
+                self.constants.operand_names[node] = name
+
+    def reference_to(self, constant: Node) -> Buffer | Tensor:
+        name = self.constants.name(constant)
+        return Buffer(name) if name in self._buffers else self.constants.value(constant)
 
 
 def traced_and_fused(
@@ -40,7 +124,7 @@ def traced_and_fused(
 ) -> tuple[Trace, Constants]:
     traced = capture(model, inputs, tensors, fixed_size)
     constants = Constants(traced.weights)
-    fuse_graph(traced.graph, Folder(constants.value), constants.read)
+    fuse_graph(traced.graph, _FirstTrace(traced, constants))
     return traced, constants
 
 
@@ -55,60 +139,14 @@ def copied(traced: Trace) -> Trace:
     return dataclasses.replace(traced, module=module, inputs=[copies[node] for node in traced.inputs])
 
 
-def _quantize(traced: Trace, options: dict[str, Any], records: Records | None = None) -> None:
-    if "skip" in options:
-        policy = Policy.of(options)
-        expose_sites(traced.graph, policy)
-        choices = choose_arithmetic(traced.graph, policy, records)
-        apply_quantization(traced.graph, choices, policy, options["grids"] or {})
-
-
-def _lower(
-    traced: Trace, constants: Constants, options: dict[str, Any], example: Sequence[Tensor] | None = None
-) -> dict[str, Any]:
-    """Returns the options, with what it has found out from the first trace's `example`."""
-    precision = precision_type(options.get("precision"))
-    target = Target(options["fast_math"], traced.example_size, options.get("algorithm"), precision)
-    lower_graph(traced.graph, target, constants.read)
-    if precision == torch.float16 and example is not None:
-        options = options | {
-            "ranges": measure_ranges(traced.graph, functools.partial(interpret, traced, example), constants.value)
-        }
-    unmeasured = "float32: it did not run on the example"
-    lower_precision(traced.graph, target, lambda node: options["ranges"].get(key_of(node), unmeasured))
-    traced.write_inputs_back()
-    return options
-
-
-def _operands(traced: Trace) -> list[torch.fx.Node]:
-    return [node for node in traced.graph.nodes if OPERAND in node.meta]
-
-
-def _records(options: dict[str, Any]) -> Records:
-    return LayerRecords(options["layers"]) if "layers" in options else Version1Records(options["version1_layers"])
-
-
-def _program(traced: Trace, references: Mapping[torch.fx.Node, Any]) -> dict[str, Any]:
-    return traced.interface() | {"body": encode_body(traced.graph, references)}
-
-
 def freeze(
-    model: nn.Module,
-    inputs: Structure,
-    traced: Trace,
-    constants: Constants,
-    options: dict[str, Any],
-    example: Sequence[Tensor] = (),
-) -> FrozenModule:
-    """`options` has `fast_math` and `algorithm`, and for an 8-bit module `grids` and what a `Policy` is made of.
-
-    A `precision` among them needs the `example`.
-    """
-    _quantize(traced, options)
-    grids = [number for node in find(traced.graph, quantize) for number in Grid.of(node)[:2]]
-    options = _lower(traced, constants, options, example)
-    records, constants.operand_names = record_operands(_operands(traced), constants.value)
-    names = {node: constants.name(node) for node in needed_constants(traced.graph)}
+    model: nn.Module, traced: Trace, constants: Constants, settings: Settings, example: Sequence[Tensor] = ()
+) -> Parts:
+    """A `precision` needs the `example`."""
+    context = _FirstTrace(traced, constants, example)
+    program = rewrite(traced.graph, settings, context)
+    if context.calibration:
+        context.buffers[CALIBRATION] = torch.tensor(context.calibration, dtype=torch.float32, device="cpu")
     borrowed = {x.untyped_storage().data_ptr() for x in traced.weights.values() if x.layout == torch.strided}
     copies: dict[int, Tensor] = {}
 
@@ -117,54 +155,35 @@ def freeze(
             return tensor
         return copies.setdefault(id(tensor), tensor.clone())
 
-    buffers = {name: constants.value(node) for name, node in {name: node for node, name in names.items()}.items()}
-    if grids:
-        buffers[CALIBRATION] = torch.tensor(grids, dtype=torch.float32, device="cpu")
-    spares = constants.spares(traced.graph) | traced.read_weights
+    unprepared = constants.unprepared(traced.graph) | traced.read_weights
     try:
-        hollow = None if traced.copies_differ else hollow_copy(model, "meta")
+        weightless = None if traced.copies_differ else hollow_copy(model, "meta")
     except Exception:
-        hollow = None
-    options = options | {"layers": records}
+        weightless = None
     origin = Origin(
-        hollow, {name: owned(tensor) for name, tensor in spares.items()}, options, {"values": plain_attributes(model)}
+        attributes=Attributes(plain_attributes(model)),
+        model=weightless,
+        unprepared={name: owned(tensor) for name, tensor in unprepared.items()},
+        settings=settings,
+        records=context.new_records,
+        float32_reasons=context.float32_reasons,
     )
-    program = _program(traced, {node: Buffer(name) for node, name in names.items()})
-    return FrozenModule([program], {name: owned(tensor) for name, tensor in buffers.items()}, origin)
+    return Parts([program], {name: owned(tensor) for name, tensor in context.buffers.items()}, origin)
 
 
 def trace_again(
-    origin: Origin, buffers: Mapping[str, Tensor], inputs: Structure, tensors: Sequence[Tensor]
-) -> dict[str, Any]:
+    origin: Origin, history: History, buffers: Mapping[str, Tensor], inputs: Structure, tensors: Sequence[Tensor]
+) -> Program:
     """A program for inputs that the others' guards refuse. It shares their prepared weights."""
     with torch.inference_mode(False):
-        model = hollow_copy(origin.model(), "cpu", origin.spares)
-        hollow = {
-            name
-            for name, _ in (
-                *model.named_parameters(remove_duplicate=False),
-                *model.named_buffers(remove_duplicate=False),
-            )
-        }
-        traced = trace_hollow(model, inputs, tensors, origin.options.get("fixed_size", False))
-        real = {name: tensor for name, tensor in traced.weights.items() if name not in hollow}
-        tables = widened_tables(origin.options.get("layers", ()), buffers)
-        constants = Constants({**tables, **real, **origin.spares, **buffers})
-        records = _records(origin.options)
+        model = hollow_copy(origin.model(), "cpu", origin.unprepared)
+        own = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
+        traced = trace_hollow(model, inputs, tensors, origin.settings.fixed_size)
+        real = {name: tensor for name, tensor in traced.weights.items() if name not in own}
+        constants = Constants({**widened_tables(origin.records, buffers), **real, **origin.unprepared, **buffers})
         try:
-            fuse_graph(traced.graph, Folder(constants.value, records), constants.read)
-            _quantize(traced, origin.options, records)
-            _lower(traced, constants, origin.options)
-            for node in _operands(traced):
-                lineage, role = node.meta[OPERAND]
-                if name := records.buffers(lineage).get(role):
-                    constants.operand_names[node] = name
-            names = {node: constants.name(node) for node in needed_constants(traced.graph)}
-            references = {
-                node: Buffer(name) if name in buffers else constants.value(node) for node, name in names.items()
-            }
+            return rewrite(traced.graph, origin.settings, _LaterTrace(traced, constants, buffers, origin, history))
         except MissingWeightError as error:
             raise RuntimeError(
                 f"the model now uses {error} in another way, and only its prepared form was kept"
             ) from None
-    return _program(traced, references)

@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 
 from ... import _torch
 from ..._program.acceptance import Acceptance
+from ..._program.program import ExactLayout, InputType, Interface
 from ..._program.structure import Structure, unordered
 from ..._rewrite.layouts import Runner, memory_order
 from ..._rewrite.nodes import SOURCE, aten, example_size, value
@@ -26,12 +27,12 @@ class Trace:
     outputs: Structure
     updates: bool  # Whether `outputs` is a pair: the model's, and what it does to its arguments, as in updates.py.
     written: list[int]  # The inputs that the model writes to. Their new values are the graph's first results.
-    layouts: list[Any] | None  # As in acceptance.py.
+    layouts: list[ExactLayout] | None
     read_weights: dict[str, Tensor]  # Those whose values the model's Python reads, and so will need again.
     example_shapes: list[torch.Size]
     stored_sizes: bool  # Whether the model's Python keeps a number that follows from the inputs.
     stored_values: list[Place]  # Where such a number is state, and no cache.
-    keywords: list[str] = dataclasses.field(default_factory=list)  # These two are as in acceptance.py.
+    keywords: list[str] = dataclasses.field(default_factory=list)  # These two are as in an Interface.
     identities: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)
     batch_may_be_one: bool = False
     batch_is_one: bool = False  # Traced for a larger batch, but given the strides that the model has for 1.
@@ -43,22 +44,24 @@ class Trace:
     def graph(self) -> Graph:
         return self.module.graph
 
-    def interface(self) -> dict[str, Any]:
-        """All of a program but its body. Read it last: the rewrite may add guards."""
+    def interface(self) -> Interface:
+        """Read it last: the rewrite may add guards."""
         fakes = [value(node) for node in self.inputs]
         # An image's layout cannot show in logits, and tracing again for it would be a waste.
         any_layout = self.layouts is None and self.gives_only_matrices()
-        return {
-            "inputs": unordered(self.call),
-            "keywords": self.keywords,
-            "identities": self.identities,
-            "outputs": self.outputs,
-            "updates": self.updates,
-            "tensors": [(x.dtype, x.dim(), None if any_layout and x.dim() > 2 else memory_order(x)) for x in fakes],
-            "guards": size_guards(fakes, self.batch_may_be_one, self.batch_is_one, self.may_be_one),
-            "layouts": self.layouts,
-            "written": self.written,
-        }
+        return Interface(
+            inputs=unordered(self.call),
+            outputs=self.outputs,
+            tensors=[
+                InputType(x.dtype, x.dim(), None if any_layout and x.dim() > 2 else memory_order(x)) for x in fakes
+            ],
+            guards=size_guards(fakes, self.batch_may_be_one, self.batch_is_one, self.may_be_one),
+            keywords=self.keywords,
+            identities=self.identities,
+            layouts=self.layouts,
+            written=self.written,
+            updates=self.updates,
+        )
 
     def gives_only_matrices(self) -> bool:
         results = [value(node) for node in self.graph.output_node().all_input_nodes]

@@ -1,26 +1,21 @@
 """Makes a graph of a piece, and takes it through the rewrite."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from ... import _torch
-from ..._program.steps import Body, Buffer
-from ..._rewrite.constants import Constants, needed_constants
-from ..._rewrite.encode import encode_body
+from ..._program.settings import Settings
+from ..._program.steps import Body
+from ..._rewrite import pipeline
+from ..._rewrite.context import Boundary
 from ..._rewrite.layouts import dense
-from ..._rewrite.lineage import sources_of
-from ..._rewrite.live_constants import Constant
-from ..._rewrite.lowering.layers import Target
+from ..._rewrite.live_constants import Constant, LiveContext
 from ..._rewrite.nodes import PINNED, SOURCE, aten, find, value
-from ..._rewrite.passes.folds import Folder
-from ..._rewrite.pipeline import fuse_graph, lower_graph
-from ..._rewrite.precision.lower import lower_precision
-from ..._rewrite.precision.weights import judge_weights
 from .hollow import HollowGraph, HollowMode, hollow, of_layout
 from .operations import Number, Operation
 from .pieces import Piece, View
@@ -39,33 +34,30 @@ class Rewritten(NamedTuple):
     fixed: dict[int, int]  # The classes that it has taken to be what they were in the example, and those numbers.
 
 
-def rewrite(piece: Piece, view: View, target: Target, weights: Sequence[Tensor | None] = ()) -> Rewritten:
+def rewrite(piece: Piece, view: View, settings: Settings, weights: Sequence[Tensor | None] = ()) -> Rewritten:
     """Every fold is made, unless the piece's `weights` are given to judge them by."""
     with torch.inference_mode(), _torch.dispatching_to(HollowMode()):
         builder = _Builder(piece, view)
-        graph, placeholders = builder.graph, builder.arguments
-        evaluate: Callable[[Node], Tensor] | None = None
-        if weights:
-            given = zip(placeholders, weights, strict=True)
-            evaluate = Constants({node.meta[SOURCE]: each.detach() for node, each in given if each is not None}).value
-        fuse_graph(graph, Folder(evaluate))
-        lower_graph(graph, target)
-        lower_precision(graph, target, evaluate and judge_weights(evaluate))
-        builder.read_sizes_from_variables()
-    computed = [node for node in needed_constants(graph) if node.op != "placeholder"]
-    # A weight that a step reads as it is stays an input, so that nothing here keeps it alive.
-    as_they_are = set(sources_of(node for node in needed_constants(graph) if node.op == "placeholder"))
-    arguments = [
-        index
-        for index, node in enumerate(placeholders)
-        if node in as_they_are or (SOURCE not in node.meta and node.users)
-    ]
-    variables = {number: node for number, node in builder.variables.items() if node.users}
-    inputs = [*[placeholders[index] for index in arguments], *variables.values()]
-    body = encode_body(graph, {node: Buffer(node.name) for node in computed}, inputs)
+        context = _Context(builder, weights)
+        program = pipeline.rewrite(builder.graph, settings, context)
+    inputs = set(context.inputs)
+    arguments = [index for index, node in enumerate(builder.arguments) if node in inputs]
+    numbers = {node: number for number, node in builder.variables.items()}
+    variables = [numbers[node] for node in context.inputs if node in numbers]
     fixed = {each: int(view.example[view.own_classes == each][0]) for each in builder.fixed}
-    constants = {node.name: Constant(node, placeholders) for node in computed}
-    return Rewritten(body, arguments, list(variables), constants, fixed)
+    return Rewritten(program.body, arguments, variables, context.constants, fixed)
+
+
+class _Context(LiveContext):
+    def __init__(self, builder: "_Builder", weights: Sequence[Tensor | None]) -> None:
+        given = zip(builder.arguments, weights, strict=bool(weights))
+        known = {node.meta[SOURCE]: weight.detach() for node, weight in given if weight is not None}
+        super().__init__(known if weights else None)
+        self._builder = builder
+
+    def finish(self, graph: Graph) -> Boundary:
+        self._builder.read_sizes_from_variables()
+        return super().finish(graph)
 
 
 class _Builder:

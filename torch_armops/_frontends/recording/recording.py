@@ -14,7 +14,7 @@ from ..._native import extension
 from ..._ops import changes
 from ..._ops.strides import lie_alike
 from ..._ops.suppression import nms
-from ..._rewrite.lowering.layers import Target
+from ..._program.settings import Settings
 from . import boxes, foreign
 from .linking import Binding
 from .operations import Work
@@ -32,10 +32,10 @@ Held = tuple[Any, int, Layout | None]  # A pending tensor, its root's place amon
 class Recorder:
     """All that the recordings of one model share."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.memo = extension.Memo()
-        self.translator, self.weights, self.structures = Translator(), Weights(), Structures(target)
+        self.translator, self.weights, self.structures = Translator(), Weights(), Structures(settings)
 
 
 class _Observer(threading.local):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ..._rewrite.lowering.layers import Target
+from ..._program.settings import Settings
 from ..._rewrite.passes.weight_math import UnfaithfulFoldError
 from .graphs import Rewritten, rewrite
 from .linking import Linked
@@ -20,8 +20,8 @@ Part = tuple[Piece, View, Rewritten]
 
 
 class Rewriter:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self._pieces: Recent[Hashable, list[Rewritten]] = Recent(_MAX_OPERATIONS)
         self._layers: Recent[Hashable, tuple[Rewritten, Linked]] = Recent(_MAX_OPERATIONS // 10)
 
@@ -36,7 +36,7 @@ class Rewriter:
     def rewrite(self, piece: Piece, view: View) -> Rewritten:
         rewritten = self.find(piece, view)
         if rewritten is None:
-            rewritten, key = rewrite(piece, view, self.target), (piece.structure, view.key)
+            rewritten, key = rewrite(piece, view, self.settings), (piece.structure, view.key)
             versions = [*(self._pieces.get(key) or ()), rewritten][-_MAX_VERSIONS:]
             self._pieces.add(key, versions, len(piece.operations))
         return rewritten
@@ -51,7 +51,7 @@ class Rewriter:
                 for constant in rewritten.constants.values():
                     constant.current(weights, is_provisional)
         except UnfaithfulFoldError:
-            return piece, view, rewrite(piece, view, self.target, weights)
+            return piece, view, rewrite(piece, view, self.settings, weights)
         return part
 
     def link_layer(self, kind: Hashable, layer: Piece, pattern: Pattern, given: Sequence[Tensor]) -> Linked:
@@ -62,7 +62,7 @@ class Rewriter:
 
         known = self._layers.get(kind)
         if known is None:
-            rewritten = rewrite(layer, view, self.target)
+            rewritten = rewrite(layer, view, self.settings)
             known = self._layers.add(kind, (rewritten, link(rewritten)), 1)
         weights = dict(zip(layer.arguments, given, strict=True))
         *_, faithful = self.for_weights((layer, view, known[0]), weights, is_provisional=True)

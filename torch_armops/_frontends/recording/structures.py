@@ -9,7 +9,7 @@ import time
 import numpy as np
 from torch import Tensor
 
-from ..._rewrite.lowering.layers import Target
+from ..._program.settings import Settings
 from .call_by_call import CallByCall, Schedule
 from .linking import Binding, Linked
 from .operations import Recorded, Work
@@ -76,8 +76,8 @@ class _Structure:
 class Structures:
     """All that one model has recorded. Its threads share it."""
 
-    def __init__(self, target: Target) -> None:
-        self._rewriter = Rewriter(target)
+    def __init__(self, settings: Settings) -> None:
+        self._rewriter = Rewriter(settings)
         self._call_by_call = CallByCall(self._rewriter)
         self._structures: Recent[bytes, _Structure] = Recent(_MAX_CALLS)
         self._unrepaid = 0  # The programs that have hardly run. The more there are, the longer the next must wait.
@@ -88,7 +88,7 @@ class Structures:
         if structure is None:
             tally.never_seen += len(work.forms)
             with _lock:
-                structure = _Structure(work, self._rewriter.target.precision is not None)
+                structure = _Structure(work, self._rewriter.settings.precision is not None)
                 self._structures.add(work.structure, structure, len(work.forms) + 20)
         else:
             tally.seen_before += len(work.forms)
@@ -107,7 +107,7 @@ class Structures:
         return binding
 
     def run_call_by_call(self, work: Work) -> list[Tensor]:
-        structure = self._structures.get(work.structure) or _Structure(work, bool(self._rewriter.target.precision))
+        structure = self._structures.get(work.structure) or _Structure(work, bool(self._rewriter.settings.precision))
         return self._call_by_call.run(structure.schedule, work)
 
     def _rewrite_if_earned(self, structure: _Structure, work: Work, tally: Tally) -> Binding | None:

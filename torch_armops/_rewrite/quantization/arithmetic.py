@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
+from ..._program.settings import QuantizationSettings
 from ..constants import Constants
 from ..lineage import describe, paths_of
 from ..nodes import find, note, value
 from ..passes.layers import Fused, fused_layer, lineage_of
 from ..records import Records
+from .scheme import Scheme
 
 NO_8BIT_KERNEL = "float: 3-D layers have no 8-bit kernel"
 
 # In Node.meta of the linear layer before a recurrence. Errors would add up over the steps, so it has no fixed scale.
 FEEDS_RECURRENCE = "armops_feeds_recurrence"
-
-NEWEST_SCHEME = 2  # A module traces again in the one that it was made in.
 
 _INT32_MAX = 2**31 - 1
 _LEAST_ROOM_FOR_BIAS = 2**24
@@ -36,12 +36,11 @@ class Policy(NamedTuple):
     skip: Sequence[str]  # Paths of modules and of weights.
     dynamic: bool
     exceptions: Mapping[str, Sequence[str]]  # The fields of a Choice, by `weight_key`.
-    # Scheme 1 has no tables, gates, splits or transposed layers in 8 bits, and requantises as the public operators do.
-    scheme: int = NEWEST_SCHEME
+    scheme: Scheme = Scheme()
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Policy":
-        return cls(options["skip"], options["grids"] is None, options.get("exceptions", {}), options.get("scheme", 1))
+    def of(cls, settings: QuantizationSettings, scheme: Scheme) -> "Policy":
+        return cls(settings.skip, settings.calibration is None, settings.exceptions, scheme)
 
     def skips(self, path: str) -> bool:
         return any(f"{path}.".startswith(f"{name}.") for name in self.skip)
@@ -103,7 +102,7 @@ def _choose(layer: Node, policy: Policy) -> Choice:
         return Choice("float", "float: it is not float32")
     if not has_8bit_kernel(layer):
         return Choice("float", NO_8BIT_KERNEL)
-    if policy.scheme == 1 and (geometry := Fused.of(layer).geometry) and geometry.transposed:
+    if not policy.scheme.was_calibrated(layer):
         return Choice("float", "float: it was not calibrated")
     if weight_key(layer) in policy.exceptions:
         return Choice(*policy.exceptions[weight_key(layer)])

@@ -13,13 +13,11 @@ import torch
 from torch.fx import Graph, Node
 
 from ..lowering.pooling import mean_of
-from ..lowering.views import lower_splits
 from ..nodes import aten, calls, emit, is_constant, note, retype, same_shape_and_type, value
 from ..passes.activations import activation_of, is_clamp
 from ..passes.layers import Fused, lineage_of
 from .arithmetic import Choice, Policy, choose_arithmetic
 from .corrections import correct_bias
-from .gates import gate_of
 from .grids import (
     ACTIVATION_INPUTS,
     DYNAMIC,
@@ -32,19 +30,12 @@ from .grids import (
     moves_values,
     quantize,
 )
-from .tables import has_table
 
 OUTPUT = -1  # In place of an argument's position.
 _RESIDUAL = Fused._fields.index("residual")
 ACTIVATION = Fused._fields.index("activation")  # Its inputs are measured for a table, and never rounded.
 
 Site = tuple[Node, int]
-
-
-def expose_sites(graph: Graph, policy: Policy) -> None:
-    """Comes before anything else here. The parts of a split become slices, which 8-bit values can pass through."""
-    if policy.scheme > 1:
-        lower_splits(graph)
 
 
 def _is_sum(node: Node) -> bool:
@@ -56,15 +47,6 @@ def _is_sum(node: Node) -> bool:
 def _is_clamp(node: Node) -> bool:
     activation = activation_of(node)
     return activation is not None and is_clamp(activation)
-
-
-def _takes_table(layer: Node, policy: Policy) -> bool:
-    return policy.scheme > 1 and has_table(Fused.of(layer).activation) and Fused.of(layer).residual is None
-
-
-def _gated_image(node: Node, policy: Policy) -> Node | None:
-    gated = gate_of(node) if policy.scheme > 1 else None
-    return gated.image if gated else None
 
 
 def _numbered(nodes: Iterable[Node], kind: Callable[[Node], str]) -> dict[Node, str]:
@@ -84,9 +66,9 @@ def _written_in_8_bits(graph: Graph, layers: Collection[Node], policy: Policy) -
     for node in graph.nodes:
         inputs = [x for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
         if node in layers:
-            if is_clamp(Fused.of(node).activation) or _takes_table(node, policy):
+            if is_clamp(Fused.of(node).activation) or policy.scheme.takes_table(node):
                 free.add(node)
-        elif _gated_image(node, policy) in free and not policy.skips(note(node).name):
+        elif policy.scheme.gated_image(node) in free and not policy.skips(note(node).name):
             free.add(node)
         elif inputs and free.issuperset(inputs) and not policy.skips(note(node).name):
             keeps_8_bits = moves_values(node) or mean_of(node) or _is_sum(node) or _is_clamp(node)
@@ -134,13 +116,13 @@ def choose_sites(
             # Users with ranges of their own would each make the layer's output be quantised again.
             if node in wanted and node in free and len(users) > 1:
                 positions[node].append(OUTPUT)
-            if node in wanted and _takes_table(node, policy):
+            if node in wanted and policy.scheme.takes_table(node):
                 positions[node].append(ACTIVATION)
         elif node in free and node in wanted:
             positions[node] = [0] if mean_of(node) else [0, 1] if _is_sum(node) else []
-            if image := _gated_image(node, policy):
+            if image := policy.scheme.gated_image(node):
                 positions[node] = [node.args.index(image)]
-            if policy.scheme > 1 and positions[node] and len(users) > 1:
+            if policy.scheme.shares_outputs and positions[node] and len(users) > 1:
                 positions[node].append(OUTPUT)
 
     others = [node for node in reversed(positions) if node not in layers]
@@ -197,7 +179,7 @@ def apply_quantization(
     for node, (arithmetic, reason) in choices.items():
         note(node).reason = reason
         node.meta |= {QUANTIZE_WEIGHT: arithmetic != "float", DYNAMIC: arithmetic == "dynamic"}
-        node.meta[ROUNDS_ONCE] = policy.scheme > 1
+        node.meta[ROUNDS_ONCE] = policy.scheme.rounds_once
         if arithmetic != "float":
             correct_bias(node)
     sites = _calibrated_sites(choose_sites(graph, choices, policy, grids), grids)

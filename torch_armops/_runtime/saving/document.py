@@ -3,7 +3,7 @@
 tensors    entries, as in tensors.py, to which everything else refers by number
 buffers    the module's tensors, by name
 programs   each with its steps (bodies.py), guards (guards.py), structures (structures.py) and other fields.
-           The example's strings are sealed (../sealing.py), and a file marks its classes (../classes.py)
+           The example's strings are sealed (sealing.py), and a file marks its classes (classes.py)
 extras     whatever else the container wants kept, as a literal (literals.py)
 """
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..._program.classes import class_marks
 from ..._program.plain import plain
+from ..._program.program import ExactLayout, InputType, Interface, Program
 from ..._program.sealing import blanked_call, sealed
 from ..._program.steps import Body
 from . import guards, structures
@@ -26,9 +27,19 @@ from .tensors import read_tensors
 
 T = TypeVar("T")
 
+FORMAT_VERSION = 3
+READABLE_VERSIONS = (2, 3)  # Version 3 only added fields that have defaults.
+
+
+def too_new(version: str) -> str:
+    return (
+        f"format version {version}; this torch_armops reads up to {FORMAT_VERSION}. "
+        "Upgrade it, or optimize the original model again"
+    )
+
 
 class Contents(NamedTuple):
-    programs: Sequence[dict[str, Any]]
+    programs: Sequence[Program]
     buffers: dict[str, Tensor]
     extras: dict[str, Any]
 
@@ -44,21 +55,26 @@ def write(contents: Contents, objects: list[Any] | None) -> tuple[dict[str, Any]
     return document, literals.tensors.blocks
 
 
-def _write_program(program: dict[str, Any], literals: LiteralWriter, buffers: Mapping[str, Tensor]) -> dict[str, Any]:
-    if literals.objects is None and plain(program["inputs"]) != program["inputs"]:
+def _write_program(program: Program, literals: LiteralWriter, buffers: Mapping[str, Tensor]) -> dict[str, Any]:
+    body, interface = program
+    if literals.objects is None and plain(interface.inputs) != interface.inputs:
         # Callers may still pass the model's own.
-        program = program | {"takes_any_classes": True, "classes": class_marks(program["inputs"])}
-    _, private = blanked_call(program["inputs"])
-    program = sealed(program)
+        interface = interface._replace(takes_any_classes=True, classes=class_marks(interface.inputs))
+    _, private = blanked_call(interface.inputs)
+    interface = sealed(interface)
     stored: dict[str, Any] = {
-        "body": BodyWriter(literals, buffers, private).write(program["body"]),
-        "guards": [guards.to_tree(guard) for guard in program["guards"]],
-        "inputs": structures.write(program["inputs"], literals),
-        "outputs": structures.write(program["outputs"], literals),
+        "body": BodyWriter(literals, buffers, private).write(body),
+        "guards": [guards.write(guard) for guard in interface.guards],
+        "inputs": structures.write(interface.inputs, literals),
+        "outputs": structures.write(interface.outputs, literals),
     }
     if literals.objects is None:
-        _require_loadable(program["body"])
-    return stored | {name: literals.write(field) for name, field in program.items() if name not in stored}
+        _require_loadable(body)
+    fields = interface._asdict() | {
+        "tensors": [tuple(each) for each in interface.tensors],
+        "layouts": interface.layouts and [tuple(each) for each in interface.layouts],
+    }
+    return stored | {name: literals.write(field) for name, field in fields.items() if name not in stored}
 
 
 def _require_loadable(body: Body) -> None:
@@ -79,19 +95,27 @@ def read(document: dict[str, Any], read_block: Callable[[str], Tensor], objects:
     return Contents(programs, buffers, expect(literals.read(document["extras"]), dict, "the extras"))
 
 
-def _read_program(stored: dict[str, Any], literals: LiteralReader, buffers: Mapping[str, Tensor]) -> dict[str, Any]:
+def _read_program(stored: dict[str, Any], literals: LiteralReader, buffers: Mapping[str, Tensor]) -> Program:
     body = BodyReader(literals, buffers).read(stored["body"])
     if literals.objects is None:  # A pickle can run anything anyway.
         require_types(body)
     inputs, outputs = structures.read(stored["inputs"], literals), structures.read(stored["outputs"], literals)
-    ranks = [expect(tensor[1], int, "an input's rank") for tensor in literals.read(stored["tensors"])]
+    tensors = [InputType(*each) for each in literals.read(stored["tensors"])]
+    ranks = [expect(tensor.rank, int, "an input's rank") for tensor in tensors]
     if not body.inputs == len(ranks) == structures.count_leaves(inputs):
         raise MalformedError(f"a program's steps take {body.inputs} inputs, but it describes another number")
     if len(body.results) < structures.count_leaves(outputs):
         raise MalformedError(f"a program's steps give {len(body.results)} results, but it describes more")
-    conditions = [guards.to_source(guard, ranks) for guard in expect(stored["guards"], list, "the guards")]
-    program = {"body": body, "guards": conditions, "inputs": inputs, "outputs": outputs}
-    return program | {name: literals.read(field) for name, field in stored.items() if name not in program}
+    layouts = literals.read(stored.get("layouts"))
+    fields: dict[str, Any] = {
+        "inputs": inputs,
+        "outputs": outputs,
+        "tensors": tensors,
+        "guards": [guards.read(guard, ranks) for guard in expect(stored["guards"], list, "the guards")],
+        "layouts": layouts and [ExactLayout(*each) for each in layouts],
+    }
+    others = {name: literals.read(stored[name]) for name in Interface._fields if name in stored and name not in fields}
+    return Program(body, Interface(**fields, **others))
 
 
 def on_a_thread_of_its_own(work: Callable[[], T]) -> T:

@@ -1,47 +1,40 @@
-"""`save` and `load`: the stored form in one safetensors file, with the document among its metadata."""
+"""The stored form in one safetensors file, with the document among its metadata."""
 
 import json
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..frozen import FrozenModule, Origin
-from ..tuning import require_flag, tuned
+from ..attributes import Attributes
+from ..origin import Origin, Parts
 from . import document
 from .errors import MalformedError
 from .kept_attributes import kept_attributes
-from .pickles import DOCUMENT_VERSIONS, FORMAT_VERSION
 from .replacing import replacing
 from .tensors import bytes_of
+
+T = TypeVar("T")
 
 _VERSION, _DOCUMENT, _CHECKSUM = "torch_armops.version", "torch_armops.document", "torch_armops.checksum"
 
 
-def save(module: nn.Module, path: str | os.PathLike[str], *, attributes: Iterable[str] = ()) -> None:
-    """Writes a module from `optimize`, `quantize` or `load` to a file that holds no code and opens on any CPU.
-
-    Of the model's attributes it keeps a few harmless ones, such as `names`, and all of those named in `attributes`.
-    A file that is already at `path` must be writable. It keeps its owner and permissions, and if saving fails, its
-    contents.
-    """
-    if not isinstance(module, FrozenModule):
-        raise TypeError(f"module is a {type(module).__name__}; it must be what optimize, quantize or load returned")
+def write(parts: Parts, path: str | os.PathLike[str], attributes: Iterable[str]) -> None:
     target = Path(os.path.realpath(_checked_path(path)))
     if target.exists() and not target.is_file():
         raise ValueError(f"path is {os.fspath(path)!r}, which is a directory or a device; it must name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"path is {os.fspath(path)!r}, but there is no directory {str(target.parent)!r}")
-    extras = {"attributes": kept_attributes(module._origin.attributes, attributes)}
-    contents = document.Contents([program.data for program in module._programs.all], dict(module._buffers), extras)
+    extras = {"attributes": kept_attributes(parts.origin.attributes, attributes)}
+    contents = document.Contents(parts.programs, parts.buffers, extras)
     stored, blocks = document.write(contents, None)
     stored["checksums"] = {key: _block_checksum(block) for key, block in blocks.items()}
     text = json.dumps(stored, separators=(",", ":"), allow_nan=False)
-    metadata = {_VERSION: str(FORMAT_VERSION), _DOCUMENT: text, _CHECKSUM: _checksum(text.encode())}
+    metadata = {_VERSION: str(document.FORMAT_VERSION), _DOCUMENT: text, _CHECKSUM: _checksum(text.encode())}
     with replacing(target) as draft:
         try:
             safetensors.torch.save_file(blocks, draft, metadata)
@@ -49,23 +42,15 @@ def save(module: nn.Module, path: str | os.PathLike[str], *, attributes: Iterabl
             raise OSError(f"could not write {os.fspath(path)!r}: {error}") from error
 
 
-def load(path: str | os.PathLike[str], tune: bool = False) -> nn.Module:
-    """Opens a file from `save`, and prepares its weights for this CPU. Nothing in the file is run as code.
-
-    With `tune`, each convolution's algorithms are timed on this machine, which takes a few seconds.
-    """
-    require_flag(tune)
-    module = _open(_checked_path(path))
-    return document.on_a_thread_of_its_own(lambda: tuned(module)) if tune else module
-
-
-def _open(name: str) -> FrozenModule:
+def read(path: str | os.PathLike[str], build: Callable[[Parts], T]) -> T:
+    """What `build` raises counts as a fault of the file too."""
+    name = _checked_path(path)
     with open(name, "rb") as file:  # Python's errors for a missing or unreadable file are the clearest.
         is_archive = file.read(4) == b"PK\x03\x04"
     if is_archive:
         raise ValueError(f"{name!r} is a zip archive, not a file from armops.save; try torch.load or torch.export.load")
     try:
-        return document.on_a_thread_of_its_own(lambda: _read(name))
+        return document.on_a_thread_of_its_own(lambda: build(_read(name)))
     except safetensors.SafetensorError as error:
         raise ValueError(f"{name!r} is truncated, damaged or not a file from armops.save: {error}") from None
     except MalformedError as error:
@@ -76,7 +61,7 @@ def _open(name: str) -> FrozenModule:
         ) from error
 
 
-def _read(name: str) -> FrozenModule:
+def _read(name: str) -> Parts:
     # A mapped file could change under the module, and would count twice towards its memory.
     with safetensors.safe_open(name, "pt", backend="pread") as file:
         stored = _checked_document(file.metadata() or {})
@@ -90,19 +75,14 @@ def _read(name: str) -> FrozenModule:
         if set(file.keys()) != set(stored["checksums"]):
             raise MalformedError("its tensors are not those that were saved, so the file is damaged")
         contents = document.read(stored, read_block, None)
-    return FrozenModule(
-        contents.programs, contents.buffers, Origin(None, {}, {}, {"values": contents.extras["attributes"]})
-    )
+    return Parts(contents.programs, contents.buffers, Origin(Attributes(contents.extras["attributes"])))
 
 
 def _checked_document(metadata: dict[str, str]) -> Any:
     if not metadata.keys() >= {_VERSION, _DOCUMENT, _CHECKSUM}:
         raise MalformedError("it holds tensors but no program, so it is damaged or not a file from armops.save")
-    if metadata[_VERSION] not in map(str, DOCUMENT_VERSIONS):
-        raise MalformedError(
-            f"it has format version {metadata[_VERSION][:20]}; this torch_armops reads up to {FORMAT_VERSION}. "
-            "Upgrade it, or optimize the original model again"
-        )
+    if metadata[_VERSION] not in map(str, document.READABLE_VERSIONS):
+        raise MalformedError(f"it has {document.too_new(metadata[_VERSION][:20])}")
     if _checksum(metadata[_DOCUMENT].encode()) != metadata[_CHECKSUM]:
         raise MalformedError("the checksum of its program does not match, so the file is damaged")
     return json.loads(metadata[_DOCUMENT])

@@ -6,6 +6,7 @@ that trusts an index, a size or a mode, or leaves memory unwritten, needs a line
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ import torch
 from ... import _torch
 from ..._native import extension
 from ..._program.steps import find_operator, operator_name
-from .. import norms
 from . import checked
 
 _ATEN = """
@@ -91,8 +91,6 @@ _FUNCTIONS: dict[str, Any] = {
     "scalar.round": round,
     "control.cond": torch.ops.higher_order.cond,
     "control.while_loop": torch.ops.higher_order.while_loop,
-    "norms.group_norm": norms.group_norm,
-    "norms.vector_norm": norms.vector_norm,
     "checked.batch_norm": checked.batch_norm,
     "checked.batch_norm_by_batch": checked.batch_norm_by_batch,
     "checked.embedding_bag": checked.embedding_bag,
@@ -107,6 +105,12 @@ _STAND_INS = {
     "aten.lstm.input": "checked.lstm",
 }
 STANDS_IN_FOR = {stored: name for name, stored in _STAND_INS.items()}  # Whose schema its arguments follow.
+
+
+def allow(stored: str, function: Callable[..., Any]) -> None:
+    """Lists a function that only older files call."""
+    _FUNCTIONS[stored] = function
+    _STORED_NAMES[operator_name(function)] = stored
 
 
 def stored_name(name: str) -> str | None:

@@ -10,12 +10,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from ..._rewrite.constants import buffer_name, recipe
-from ..._rewrite.lineage import Fold, Lineage
-from ..._rewrite.nodes import arguments, value
-from ..._rewrite.quantization.grids import is_quantized_weight, stored_weight
+from .._frontends.export.freeze import History
+from .._rewrite.constants import buffer_name, recipe
+from .._rewrite.lineage import Fold, Lineage
+from .._rewrite.nodes import arguments, value
+from .._rewrite.passes.layers import Fused
+from .._rewrite.quantization.grids import is_quantized_weight, stored_weight
+from .._rewrite.quantization.scheme import Scheme
+from .._runtime.origin import Origin
 
 # How a note names each kind of fold.
 _NOTES = {
@@ -94,7 +98,7 @@ def _holds(layer: dict[str, Any], lineage: Lineage) -> bool:
 
 
 class Version1Records:
-    """The `Records` of the layers that _runtime's version1.py lists."""
+    """The `Records` of the layers that version1.py lists."""
 
     def __init__(self, layers: Sequence[dict[str, Any]]) -> None:
         self._layers = layers
@@ -117,6 +121,30 @@ class Version1Records:
             if layer["arithmetic"] == lineage.arithmetic and _holds(layer, lineage):
                 return dict(layer["buffers"])
         return {}
+
+
+class Version1Scheme(Scheme):
+    """It had no tables, gates, splits or transposed layers in 8 bits."""
+
+    rounds_once = shares_outputs = False
+
+    def expose_sites(self, graph: Graph) -> None:
+        pass
+
+    def was_calibrated(self, layer: Node) -> bool:
+        geometry = Fused.of(layer).geometry
+        return geometry is None or not geometry.transposed
+
+    def takes_table(self, layer: Node) -> bool:
+        return False
+
+    def gated_image(self, node: Node) -> Node | None:
+        return None
+
+
+def older_history(origin: Origin) -> History | None:
+    """For a module that version 1 made, however often it has been saved since."""
+    return None if origin.older is None else History(Version1Records(origin.older), Version1Scheme())
 
 
 def _same_settings(layer: dict[str, Any], lineage: Lineage) -> bool:

@@ -1,4 +1,4 @@
-"""The norms that programs saved by version 1 call by name: rename none. Lowering no longer emits them."""
+"""The norms that programs saved by version 1 call by name. Pickles of those name this file too."""
 
 from collections.abc import Sequence
 

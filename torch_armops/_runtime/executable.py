@@ -1,11 +1,4 @@
-"""A rewritten graph as plain data, and the two ways to run it.
-
-A program is a dict:
-    inputs, outputs   structures, as in structure.py
-    tensors           for each input tensor, (dtype, number of dimensions, memory order or None for any)
-    guards            Python conditions on `shapes`, the input tensors' shapes, that the steps rely on
-    body              a Body, as in steps.py
-"""
+"""A program that is ready to run: in stretches, or an operator call for each step."""
 
 import operator
 from collections.abc import Mapping
@@ -15,19 +8,19 @@ from torch import Tensor
 
 from .. import _torch
 from .._program.acceptance import Acceptance
+from .._program.program import Program
 from .._program.structure import unflatten
 from .runner import Bound, Runner
 from .straight_line import as_it_is, compile_body
 
 
-class Program:
-    def __init__(self, data: dict[str, Any]) -> None:
-        self.data = data
-        self.outputs = data["outputs"]
-        self.acceptance = Acceptance(data)
+class Executable:
+    def __init__(self, program: Program) -> None:
+        self.program, self.body, self.interface = program, program.body, program.interface
+        self.acceptance = Acceptance(program.interface)
         # An operator call for each step, which is what torch can trace, export and transform.
-        self.traceable = compile_body(data["body"], as_it_is)
-        self.runner = Runner(data["body"])
+        self.traceable = compile_body(program.body, as_it_is)
+        self.runner = Runner(program.body)
         self._binding: tuple[list[Tensor], Bound] | None = None
 
     def bound(self, buffers: Mapping[str, Tensor]) -> Bound:
@@ -45,5 +38,5 @@ class Program:
 
     def package(self, results: list[Any]) -> Any:
         sealed = self.acceptance.sealed
-        outputs = sealed.outputs if sealed else self.outputs
+        outputs = sealed.outputs if sealed else self.interface.outputs
         return results[0] if outputs is None else unflatten(outputs, iter(results))

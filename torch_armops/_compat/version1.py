@@ -9,14 +9,22 @@ from typing import Any
 
 import torch
 
+from .._program.program import InputType, Interface, Program
 from .._program.steps import Body, Buffer, Callee, Note, Step, Value
 from . import norms
+from .version1_guards import parse_guard
 
 
-def program(data: dict[str, Any]) -> dict[str, Any]:
+def program(data: dict[str, Any]) -> Program:
     body = _body(data["body"])
-    written = [step.args[0].index for step in body.steps if step.operator == "aten.copy_.default"]
-    return data | {"body": body, "written": written}
+    interface = Interface(
+        inputs=data["inputs"],
+        outputs=data["outputs"],
+        tensors=[InputType(*each) for each in data["tensors"]],
+        guards=[parse_guard(source) for source in data["guards"]],
+        written=[step.args[0].index for step in body.steps if step.operator == "aten.copy_.default"],
+    )
+    return Program(body, interface)
 
 
 # For each layer's operator, its arithmetic and the position of each operand.

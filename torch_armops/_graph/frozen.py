@@ -1,3 +1,0 @@
-from .._runtime.saving.pickles import load
-
-__all__ = ["load"]
