@@ -187,3 +187,8 @@ def test_version_1_export_of_a_chain():
 def test_old_pickle_opens_before_the_package_is_imported():
     opening = "import pickle, sys; pickle.loads(b'ctorch_armops.' + sys.argv[1].encode() + b'\\nload\\n.')"
     subprocess.run([sys.executable, "-c", opening, "_graph.frozen"], check=True)
+
+
+def test_unpickled_weights_can_be_written_in_an_accelerated_call(call_by_call):
+    """torch's batch norm asks to write to its weights when its input is strided, and these have no allocator."""
+    assert_as_the_model(armops.accelerate(more("model")), 2e-5)

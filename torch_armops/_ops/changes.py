@@ -110,16 +110,20 @@ def _watch_anew(weight: Tensor) -> tuple[Tensor, State]:
     is_still_shared = not watched.can_be_marked or not holders.is_alone(weight)
     if copy is not None and is_still_shared and extension.same_bytes(copy, weight):
         return watch(copy)
+    can_move = False
     if watched.can_be_marked and not holders.may_be_exported(weight):
         try:
             _torch.lazy_clone(weight)
         except RuntimeError:  # torch does not own the memory.
             watched.can_be_marked = False
         else:
-            watched.copies = {}
-            watched.state = marked[address] = State(address)
-            return weight, watched.state
-    if not watched.can_be_marked and holders.is_mapped_checkpoint(weight):
+            # A storage from `torch.load` has no allocator, so torch would crash in parting it from a lazy copy.
+            if weight.untyped_storage().resizable():
+                watched.copies = {}
+                watched.state = marked[address] = State(address)
+                return weight, watched.state
+            can_move = holders.is_alone(weight)
+    if can_move or (not watched.can_be_marked and holders.is_mapped_checkpoint(weight)):
         with torch.inference_mode(weight.is_inference()):
             weight.data = copy_with_strides(weight)
         return _watch_anew(weight)
