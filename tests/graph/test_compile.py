@@ -1,6 +1,7 @@
 """The "armops" backend, and our modules under plain torch.compile."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -28,8 +29,8 @@ def rows_run(compiled, *args):
     """What `explain` would say about the backend's graphs, with "inductor" for each compiled part."""
     rows = []
 
-    def run(call):
-        results, steps = time_steps(call.runner, call.bound, call.inputs)
+    def run(binding, *inputs):
+        results, steps = time_steps(binding.lowered.runner, vars(binding)["run"], inputs)
         for step in steps:
             rows.append(row_of(step))
             if step.step.operator.endswith("runner:call"):
@@ -37,7 +38,10 @@ def rows_run(compiled, *args):
         return results
 
     with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graphs.observer, "run", run)
+        timed = property(
+            lambda binding: functools.partial(run, binding), lambda binding, x: vars(binding).update(run=x)
+        )
+        patch.setattr(graphs._Binding, "run", timed, raising=False)
         compiled(*args)
     return rows
 
