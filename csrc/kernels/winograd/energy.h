@@ -24,11 +24,8 @@ class Energy {
 
   ARMOPS_INLINE float total() const {
     if constexpr (kIsHalf) {
-      V peak = lanes_;
-      ARMOPS_UNROLL for (int lanes = kLanesOf<V>; lanes > 1; lanes /= 2) {
-        peak = maximum(zip<0>(peak, peak), zip<1>(peak, peak));
-      }
-      return float(peak[0]) * float(peak[0]);
+      const float peak = vmaxvq_f16(lanes_);  // Only NEON has half-precision vectors.
+      return peak * peak;
     } else {
       return sum_lanes(lanes_);
     }

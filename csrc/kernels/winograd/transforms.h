@@ -89,7 +89,8 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
   constexpr int kRows = Axes == 2 ? Side : 1;
   constexpr bool kIsEdge = Part != Extent::kWhole;
   const WinogradInputArgs args = shared;
-  Energy<V> total, anchors[Axes == 2 ? Along::kCount : 1][Along::kCount];
+  // The other pixels have two sums, so that neither waits long for itself.
+  Energy<V> others[2], anchors[Axes == 2 ? Along::kCount : 1][Along::kCount];
   for (Index channel = channels.begin; channel < channels.end; channel += kLanesOf<V>) {
     const Index lanes = Part == Extent::kRemainder ? length(channels) : kLanesOf<V>;
     V across[kRows][Side];
@@ -104,12 +105,10 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
         }
         row += args.row_stride;
         const int anchor_row = Axes == 2 ? Along::number_of(y) : 0;
-        Energy<V> others;  // One for each row, so that the sums do not wait for one another.
         ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
           const int anchor_column = Along::number_of(x);
-          (anchor_row < 0 || anchor_column < 0 ? others : anchors[anchor_row][anchor_column]).add(pixels[x]);
+          (anchor_row < 0 || anchor_column < 0 ? others[x % 2] : anchors[anchor_row][anchor_column]).add(pixels[x]);
         }
-        total.add(others);
       }
       transform_inputs(pixels, across[y]);
     }
@@ -122,6 +121,8 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
       ARMOPS_UNROLL for (const V& point : points) store_and_advance(transformed, args.point_stride, point);
     }
   }
+  Energy<V> total = others[0];
+  total.add(others[1]);
   float least = kInfinity;
   ARMOPS_UNROLL for (const auto& row : anchors) {
     ARMOPS_UNROLL for (const Energy<V>& anchor : row) {
