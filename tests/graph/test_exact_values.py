@@ -176,6 +176,13 @@ def test_nearest_follows_each_calls_layout(wrap):
     torch.compiler.reset()
     stock, x = nn.Sequential(nn.ReLU(), nn.Upsample(scale_factor=2.02)).eval(), torch.randn(1, 8, 40, 40)
     fast = wrap(copy.deepcopy(stock))
-    for layout in (torch.channels_last, torch.contiguous_format) * 2:
+    for layout in (torch.channels_last, torch.contiguous_format) * 4:
         image = x.contiguous(memory_format=layout)
         assert torch.equal(fast(image), stock(image))
+
+
+def test_an_accelerated_model_picks_stocks_pixels_in_bfloat16():
+    stock = nn.Sequential(nn.PReLU(), nn.Upsample(scale_factor=(1.1, 1.7))).eval().bfloat16()
+    fast, x = armops.accelerate(copy.deepcopy(stock)), torch.randn(1, 4, 7, 9).bfloat16()
+    for _ in range(4):  # The first calls are recorded, and later ones replayed.
+        assert torch.equal(fast(x), stock(x))
