@@ -186,3 +186,16 @@ def test_an_accelerated_model_picks_stocks_pixels_in_bfloat16():
     fast, x = armops.accelerate(copy.deepcopy(stock)), torch.randn(1, 4, 7, 9).bfloat16()
     for _ in range(4):  # The first calls are recorded, and later ones replayed.
         assert torch.equal(fast(x), stock(x))
+
+
+@torch.no_grad()
+def test_nearest_picks_stocks_pixels_under_the_backend_in_8_bits_and_behind_a_matrix():
+    torch.compiler.reset()
+    x = torch.randn(1, 8, 40, 40)
+    image = x.contiguous(memory_format=torch.channels_last)
+    narrow = nn.Sequential(nn.ReLU(), nn.Upsample(scale_factor=(1.1, 1.7))).eval()
+    assert torch.equal(torch.compile(narrow, backend="armops")(x.bfloat16()), narrow(x.bfloat16()))
+    flat = nn.Sequential(nn.ReLU(), nn.Upsample(scale_factor=2.02), nn.Flatten()).eval()
+    assert torch.equal(armops.optimize(flat, (x,))(image), flat(image))
+    layers = nn.Sequential(nn.Conv2d(8, 16, 1), nn.Upsample(scale_factor=2.02), nn.Conv2d(16, 16, 1)).eval()
+    torch.testing.assert_close(armops.quantize(layers, [(image,)])(image), layers(image), rtol=0, atol=0.1)

@@ -1,5 +1,6 @@
 """Files that an earlier build saved on x86 give the same results here, on every instruction set."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -192,3 +193,11 @@ def test_old_pickle_opens_before_the_package_is_imported():
 def test_unpickled_weights_can_be_written_in_an_accelerated_call(call_by_call):
     """torch's batch norm asks to write to its weights when its input is strided, and these have no allocator."""
     assert_as_the_model(armops.accelerate(more("model")), 2e-5)
+
+
+def test_version_2_state_dict_of_a_filter_whose_fold_is_no_longer_made():
+    box_filter = runpy.run_path(str(VERSION_2.parent / "make_box_filter.py"))["BoxFilter"]
+    fast = armops.optimize(box_filter().eval(), (ones := torch.ones(1, 1, 16, 16),))
+    with pytest.warns(UserWarning, match="fold that is no longer made"):
+        fast.load_state_dict(torch.load(VERSION_2 / "box_filter_state_dict.pt"))
+    assert (fast(ones) == 1).all()

@@ -21,6 +21,7 @@ def upgrade_state_dict(state_dict: dict[str, Any], prefix: str, buffers: Mapping
     """Gives it today's keys, in place. Raises unless its values are the module's."""
     given = {key.removeprefix(prefix): tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
     unprepared, records = origin.unprepared, origin.records
+    _adopt_folded_weights(state_dict, prefix, given, buffers, records)
     _adopt_recurrent_weights(state_dict, prefix, given, buffers, unprepared, records)
     if not given or not all(map(_VERSION_1_NAME.fullmatch, given)):
         return
@@ -40,6 +41,33 @@ def upgrade_state_dict(state_dict: dict[str, Any], prefix: str, buffers: Mapping
     if seen:  # What is left are constants that version 1 had folded, and today's module has not.
         seen |= {name for name in buffers if name == CALIBRATION or _VERSION_1_NAME.fullmatch(name)}
     state_dict.update({prefix + name: buffers[name] for name in seen})
+
+
+def _adopt_folded_weights(
+    state_dict: dict[str, Any],
+    prefix: str,
+    given: dict[str, Tensor],
+    buffers: Mapping[str, Tensor],
+    records: Sequence[Any],
+) -> None:
+    """Up to 0.2.0 constants were folded into exact filters too. Takes those layers out of `given`."""
+    for record in records:
+        weight = record["buffers"].get("weight", "")
+        if record["refused"] is None or weight not in given or given[weight].dtype != torch.uint8:
+            continue
+        bias = weight.removesuffix("weight") + "bias"
+        theirs, ours = [plain_taps(each[weight])[0].flatten(1).double() for each in (given, buffers)]
+        same_bias = bias in buffers and same_values(given[bias], buffers[bias]) if bias in given else True
+        if theirs.shape != ours.shape or (same_bias and torch.equal(theirs, ours)):
+            continue
+        lengths = theirs.norm(dim=1) * ours.norm(dim=1)
+        if not torch.allclose((theirs * ours).sum(1).abs(), lengths, ROUNDING):  # A fold scales whole channels.
+            continue
+        _unchecked(prefix + weight, [record])
+        for name in {weight, bias} & given.keys():
+            del state_dict[prefix + name], given[name]
+        own = [name for name in buffers if name in (weight, bias) or _VERSION_1_NAME.fullmatch(name)]
+        state_dict.update({prefix + name: buffers[name] for name in own if name not in given})
 
 
 def _adopt_recurrent_weights(

@@ -192,8 +192,8 @@ class FrozenModule(nn.Module):
         return super()._apply(fn, recurse)  # type: ignore[no-any-return]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        require_same_weights(state_dict, prefix, self._buffers)
         self._services.upgrade_state_dict(state_dict, prefix, self._buffers, self._origin)
+        require_same_weights(state_dict, prefix, self._buffers)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModule":

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Graph
 
+from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.schema import arm
 from ..._ops.strides import suggest_memory_format
 from ..._rewrite.lowering import resize
@@ -37,7 +38,7 @@ def _interpolate(
     given = scale_factor if size is None else size
     numbers = list(given) if isinstance(given, Sequence) else [given] * rank
     is_plain = all(isinstance(each, (int, float) if size is None else (int, torch.SymInt)) for each in numbers)
-    is_covered = mode in _MODES and not antialias and input.dtype == torch.float32 and not input.requires_grad
+    is_covered = mode in _MODES and not antialias and input.dtype in FLOAT_TYPES and not input.requires_grad
     if not (is_plain and is_covered):
         return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     sizes, scales = ([0] * rank, [float(each) for each in numbers]) if size is None else (numbers, [0.0] * rank)

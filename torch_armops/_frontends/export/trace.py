@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ... import _torch
+from ..._ops.schema import arm
 from ..._program.acceptance import Acceptance
 from ..._program.program import ExactLayout, InputType, Interface
 from ..._program.structure import Structure, unordered
 from ..._rewrite.layouts import Runner, memory_order
-from ..._rewrite.nodes import SOURCE, aten, example_size, value
+from ..._rewrite.nodes import SOURCE, arguments, aten, example_size, find, value
 from .guards import size_guards, size_symbols
 from .objects import Place
 
@@ -48,7 +49,7 @@ class Trace:
         """Read it last: the rewrite may add guards."""
         fakes = [value(node) for node in self.inputs]
         # An image's layout cannot show in logits, and tracing again for it would be a waste.
-        any_layout = self.layouts is None and self.gives_only_matrices()
+        any_layout = self.layouts is None and self.gives_only_matrices() and not self.picks_pixels_by_layout()
         return Interface(
             inputs=unordered(self.call),
             outputs=self.outputs,
@@ -66,6 +67,11 @@ class Trace:
     def gives_only_matrices(self) -> bool:
         results = [value(node) for node in self.graph.output_node().all_input_nodes]
         return all(result.dim() <= 2 for result in results if isinstance(result, Tensor))
+
+    def picks_pixels_by_layout(self) -> bool:
+        """torch's `nearest` does, where a fractional scale leaves a size as it was or doubles it."""
+        scales = [scale for node in find(self.graph, arm._resize.default) for scale in arguments(node)["scales"]]
+        return any(1 < scale < 1.5 or 2 < scale < 2.5 for scale in scales)
 
     def accepts(self, tensors: Sequence[Tensor]) -> bool:
         return Acceptance(self.interface()).accepts(self.call, tensors)

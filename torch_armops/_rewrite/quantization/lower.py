@@ -15,6 +15,7 @@ from ..._ops.encoding import DTYPE_CODES
 from ..._ops.schema import arm
 from ..lowering.layers import Target, operand, prepared_convolution
 from ..lowering.pooling import mean_of, overhangs
+from ..lowering.resize import WAS_CHANNELS_LAST
 from ..nodes import (
     arguments,
     aten,
@@ -101,6 +102,7 @@ def _move(before: Node, mover: Node, inputs: Any, dtype: torch.dtype) -> Node:
         inputs = retype(emit(before, aten.view.dtype, inputs, torch.uint8, like=inputs), torch.uint8)
     moved = emit(before, mover.target, inputs, *mover.args[1:], like=mover)  # type: ignore[arg-type]
     moved.kwargs = mover.kwargs
+    moved.meta[WAS_CHANNELS_LAST] = mover.meta.get(WAS_CHANNELS_LAST, False)
     note(moved).name = note(mover).name
     if as_unsigned:
         moved = emit(before, aten.view.dtype, retype(moved, torch.uint8), dtype, like=mover)
