@@ -70,7 +70,7 @@ def _resident_bytes() -> int:
 
 @torch.inference_mode()
 def memory_over_changing_calls(calls: int = 10_000) -> Figures:
-    """Every call has new sizes. Most have one of a few structures, so that recording goes on, and the rest a new one."""
+    """Each has new sizes. Most have one of a few structures, so that recording goes on, and the rest a new one."""
     draws, model = random.Random(0), armops.accelerate(_Wandering(128, 6).eval())
     resident = {}
     for call in range(1, calls + 1):

@@ -13,7 +13,7 @@ from .._ops.kept_plans import Call, run_if_kept
 from .._ops.schema import arm
 from . import _route
 from ._options import ConvolutionOptions
-from ._route import is_compiling
+from ._route import current_recording, is_compiling
 
 
 def _describe(
@@ -54,8 +54,13 @@ class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         output: Tensor
         if not is_compiling() and self.padding_mode == "zeros":
-            output = run_if_kept(weight, _settings(self, self.padding), input, bias)
-            if output is not None:
+            recording = current_recording()
+            if recording is None:
+                output = run_if_kept(weight, _settings(self, self.padding), input, bias)
+                if output is not None:
+                    return output
+            elif not _route.has_own_options(self, recording):
+                output = recording.conv2d(input, weight, bias, self.stride, self.padding, self.dilation, self.groups)
                 return output
         plain = _route.is_plain_inference(input, weight, bias)
         if not plain and (recording := _route.recording_that_would_override(self)):

@@ -9,7 +9,7 @@ from .._ops.autocast import lowered
 from .._ops.kept_plans import run_if_kept
 from .._ops.schema import arm
 from . import _route
-from ._route import is_compiling
+from ._route import current_recording, is_compiling
 
 
 class Linear(torch.nn.Linear):
@@ -55,12 +55,13 @@ class Linear(torch.nn.Linear):
         fast_math = bool(self.fast_math)
         output: Tensor
         if not is_compiling():
-            output = run_if_kept(weight, fast_math, input, bias)
+            recording = current_recording()
+            output = recording.linear(input, weight, bias) if recording else run_if_kept(weight, fast_math, input, bias)
             if output is not None:
                 return output
         if _route.is_plain_inference(input, weight, bias):
             return live.linear_live(input, weight, bias, fast_math)
-        if _route.is_recorded() or _route.why_torch(input, weight):
+        if _route.why_torch(input, weight):
             return F.linear(input, weight, bias)
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):

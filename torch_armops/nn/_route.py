@@ -10,7 +10,7 @@ from .. import _torch
 from .._native import extension
 from .._ops.encoding import FLOAT_TYPES
 
-is_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
+is_compiling, current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
 
 
 @_torch.run_while_tracing
@@ -21,18 +21,18 @@ def _is_exporting() -> bool:
 
 def is_recorded() -> bool:
     """Whether `accelerate` is recording the call. It records torch's layers, and runs them on our kernels itself."""
-    return not is_compiling() and _current_recording() is not None
+    return not is_compiling() and current_recording() is not None
 
 
 def recording_that_would_override(layer: Any) -> Any:
     """The recording in progress, if the convolution has other options than its model."""
-    recording = None if is_compiling() else _current_recording()
-    if recording is None:
-        return None
+    recording = None if is_compiling() else current_recording()
+    return recording if recording is not None and has_own_options(layer, recording) else None
+
+
+def has_own_options(layer: Any, recording: Any) -> bool:
     settings = recording.recorder.settings
-    return (
-        recording if layer.algorithm not in (None, settings.algorithm) or settings.fast_math > layer.fast_math else None
-    )
+    return bool(layer.algorithm not in (None, settings.algorithm) or settings.fast_math > layer.fast_math)
 
 
 OWN_OPTIONS = "a layer has options of its own"
@@ -49,7 +49,7 @@ def is_plain_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bo
     return (
         not is_compiling()
         and type(input) is Tensor
-        and _current_recording() is None
+        and current_recording() is None
         and type(weight) is Parameter
         and input.dtype is weight.dtype
         and input.dtype in FLOAT_TYPES

@@ -48,6 +48,9 @@ observer = _Observer()
 
 
 class Recording(extension.Recording):  # type: ignore[name-defined,misc]
+    # For our modules, which so skip torch's parser.
+    conv2d, linear = (staticmethod(extension.Shortcut(each)) for each in (torch.conv2d, torch.nn.functional.linear))
+
     def __new__(cls, recorder: Recorder, refuse: Callable[[str], None]) -> "Recording":
         made: Recording = super().__new__(cls, recorder.memo, recorder.weights.known, _torch.function_modes())
         return made
