@@ -9,6 +9,7 @@ import pickle
 import pickletools
 import re
 import threading
+import typing
 import weakref
 
 import pytest
@@ -347,6 +348,17 @@ def test_a_frozen_module_inside_runs_as_it_does_alone(x):
     model = armops.accelerate(Net(lambda m, x: m.frozen(m.conv(x)), conv=conv(), frozen=frozen))
     assert_matches(model, lambda x: frozen(model.conv(x)), x)
     assert operators_run(model, x).count("arm::_stretch") == 2
+
+
+def test_forward_can_be_inspected_as_a_method():
+    class Annotated(nn.Sequential):
+        def forward(self, x: "torch.Tensor", scale: float = 2.0, *, flag=False):
+            return super().forward(x)
+
+    fast, stock = pair(Annotated(conv()))
+    assert fast.forward.__self__ is fast and fast.forward.__func__ is Annotated.forward
+    for read in (inspect.getfullargspec, inspect.signature, typing.get_type_hints, lambda f: f.__qualname__):
+        assert read(fast.forward) == read(stock.forward)
 
 
 def test_restore(x):

@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 import torch_armops as armops
+from torch_armops._ops import changes
 
 pytestmark = pytest.mark.usefixtures("either_pace")
 
@@ -111,6 +112,40 @@ def test_an_older_array_writes_in_mid_call(target):
     torch.testing.assert_close(*map(results, accelerated_pair(net(forward))))
 
 
+@torch.no_grad()
+def test_an_unseen_write_is_noticed_in_a_warm_up_on_zeros():
+    fast, stock = accelerated_pair(net(lambda m, x: (m.layer(x), in_a_script(x))[0]))
+    for x in (torch.zeros(4, 6), torch.randn(4, 6)):
+        torch.testing.assert_close(fast(x.clone()), stock(x.clone()))
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize(
+    "grow", [Tensor.resize_, torch.ops.aten.resize_.default, lambda x, sizes: torch.zeros(sizes, out=x)]
+)
+@torch.no_grad()
+def test_a_buffer_grows_inside(grow):
+    def forward(m, x):
+        before = m.layer(x) * m.scale[0]
+        grow(m.scale, [2 * len(m.scale)]).fill_(len(m.scale))
+        return before, m.layer(x) * m.scale[-1]
+
+    model = net(forward)
+    model.register_buffer("scale", torch.ones(1))
+    fast, stock = accelerated_pair(model)
+    for x in torch.randn(3, 4, 6):
+        torch.testing.assert_close(fast(x), stock(x))
+
+
+@torch.no_grad()
+def test_a_weight_takes_the_memory_that_another_gave_up(monkeypatch):
+    """As when blocks are offloaded in turn. The allocator decides on that, so here two storages report one address."""
+    first, second = torch.ones(4), torch.zeros(4)
+    monkeypatch.setattr(changes, "_storage_address", lambda _: 1)
+    state = changes.watch(first)[1]
+    assert changes.watch(second)[1] is not state and state.has_ended
+
+
 # Aliases
 
 
@@ -173,6 +208,23 @@ def test_a_result_may_be_written_to_with_gradients():
     model = armops.accelerate(net(lambda m, x: (y := m.conv(x), y[0])).requires_grad_(False))
     for result in model(torch.randn(2, 4, 5, 5))[::-1]:
         assert result.add_(torch.ones((), requires_grad=True)).requires_grad
+
+
+@torch.no_grad()
+def test_a_detached_result_is_no_view():
+    model = armops.accelerate(net(lambda m, x: (y := m.layer(x), y.detach(), m.layer(x).flatten().detach())))
+    attached, *detached = model(torch.randn(4, 6))
+    attached.requires_grad_()
+    assert not any(each.requires_grad or each.detach_().requires_grad for each in detached)
+
+
+def test_a_subclass_gives_its_own_sizes():
+    class Packed(Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return 7 if function is Tensor.numel else super().__torch_function__(function, types, args, kwargs)
+
+    assert_like_stock(lambda m, x: m.layer(x) * torch.ones(3).as_subclass(Packed).numel())
 
 
 def test_attributes_and_weak_references_stay_with_their_tensor():

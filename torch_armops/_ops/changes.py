@@ -81,6 +81,12 @@ def forget(weight: Tensor) -> None:
         _watched.pop(weight.untyped_storage(), _Watched()).end()
 
 
+def unmark(tensor: Tensor) -> None:
+    """Before its storage is resized. torch 2.13 and 2.14 fail every write to one that was marked at that time."""
+    if _is_marked(tensor):
+        tensor.data_ptr()
+
+
 def lazy_copy(weight: Tensor) -> Tensor:
     """Of a marked weight. It has the same state, and keeps the values if the weight is written to."""
     with _lock:
@@ -120,6 +126,8 @@ def _watch_anew(weight: Tensor) -> tuple[Tensor, State]:
             # A storage from `torch.load` has no allocator, so torch would crash in parting it from a lazy copy.
             if weight.untyped_storage().resizable():
                 watched.copies = {}
+                if previous := marked.get(address):  # Its storage lives, but was resized and gave this memory up.
+                    previous.end()
                 watched.state = marked[address] = State(address)
                 return weight, watched.state
             can_move = holders.is_alone(weight)

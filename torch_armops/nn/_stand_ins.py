@@ -5,6 +5,12 @@ from typing import Any
 
 from torch import nn
 
+# Libraries read these of a method, to choose what to pass it or to wrap it. torch.export reads `__code__`.
+_OF_THE_METHOD = {
+    *("__self__", "__func__", "__qualname__", "__code__", "__globals__"),
+    *("__annotations__", "__defaults__", "__kwdefaults__"),
+}
+
 
 class StandIn:
     """`module.name`. `displaced` is what the instance itself had under that name, if anything."""
@@ -28,10 +34,10 @@ class StandIn:
     def __name__(self) -> str:
         return self.name
 
-    @property
-    def __code__(self) -> Any:
-        """torch.export reads it."""
-        return self.__wrapped__.__code__
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_THE_METHOD:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.__wrapped__, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For one that the program has stored somewhere. A module's own are left out of its pickle."""

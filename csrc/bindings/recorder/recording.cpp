@@ -53,6 +53,19 @@ bool array_may_share(PyObject* tensor) {
   return !call_method(call_method(tensor, kStorage).get(), kResizable).is_true();
 }
 
+bool has_pending(PyObject* arguments) {
+  for (Py_ssize_t i = 0; i < PyTuple_Size(arguments); ++i) {
+    if (has_type(PyTuple_GetItem(arguments, i), hooks.pending_type)) return true;
+  }
+  return false;
+}
+
+bool has_out(PyObject* keywords) {
+  static PyObject* const kOut = interned("out");
+  PyObject* out = keywords ? PyDict_GetItem(keywords, kOut) : nullptr;
+  return out && out != Py_None;
+}
+
 bool is_interfered_with() {
   for (Py_ssize_t i = 0; i < PyTuple_Size(hooks.interferences); ++i) {
     if (PyObject_IsTrue(call(PyTuple_GetItem(hooks.interferences, i)).get())) return true;
@@ -135,14 +148,17 @@ Object Recording::handle(PyObject* function, PyObject* arguments, PyObject* keyw
   const Index traits = traits_of(function);
   if (traits & kMetadata) {
     ++calls_seen;
-    const WithoutOverrides quiet;
+    // A pending tensor's override would flush. Another subclass's may have sizes of its own to give.
+    std::optional<WithoutOverrides> quiet;
+    if (has_pending(arguments)) quiet.emplace();
     return Object::from(PyObject_Call(function, arguments, keywords));
   }
   Decision decision = decide(function, traits, arguments, keywords, 0);
   if (decision.result) return std::move(decision.result);
-  if (decision.verdict == Verdict::kRunOnStandIns || traits & kReplaced) {
+  const bool is_replaced = traits & kReplaced || has_out(keywords);
+  if (decision.verdict == Verdict::kRunOnStandIns || is_replaced) {
     const Object given = keywords ? Object::borrow(keywords) : Object::from(PyDict_New());
-    return call_method(owner_, traits & kReplaced ? kReplacement : kOnStandIns, function, arguments, given);
+    return call_method(owner_, is_replaced ? kReplacement : kOnStandIns, function, arguments, given);
   }
   return Object::from(PyObject_Call(function, arguments, keywords));
 }

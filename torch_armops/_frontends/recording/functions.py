@@ -21,7 +21,7 @@ class Trait(enum.IntFlag):
     STARTS = 4  # It may be worth recording even if no operand is pending or a weight.
     MAY_WRITE = 8  # Or hand out memory.
     UNKNOWN = 16  # It may touch tensors that it is not given.
-    REPLACED = 32  # We have a kernel for it, but its result's size depends on data.
+    REPLACED = 32  # It is not recorded, and `Recording.run_replacement` runs it.
 
 
 _TRAIT_BITS = 8
@@ -69,6 +69,10 @@ def name_of(function: Any) -> str:
     return name
 
 
+def is_resize(function: Any) -> bool:
+    return name_of(function).partition(".")[0] in ("resize_", "resize_as_")
+
+
 def traits_of(function: Callable[..., Any]) -> int:
     """Its `Trait`s, and above them a number that is its own."""
     found = _classify(function)
@@ -91,6 +95,8 @@ def _classify(function: Any) -> Trait:
         return Trait.UNKNOWN
     if name in _METADATA:
         return Trait.METADATA
+    if is_resize(function):
+        return Trait.MAY_WRITE | Trait.REPLACED
     found = Trait(0) if _only_reads(function, name) else Trait.MAY_WRITE
     spellings = _spellings(name)
     if spellings & _TRANSLATABLE or name in FACTORIES:

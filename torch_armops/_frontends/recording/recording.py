@@ -1,5 +1,6 @@
 """The torch function mode of one accelerated call. The extension records, and calls these methods for all else."""
 
+import collections
 import contextlib
 import sys
 import threading
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ... import _torch
 from ..._native import extension
@@ -15,7 +16,7 @@ from ..._ops import changes
 from ..._ops.strides import lie_alike
 from ..._ops.suppression import nms
 from ..._program.settings import Settings
-from . import boxes, foreign
+from . import boxes, foreign, functions
 from .linking import Binding
 from .operations import Work
 from .pacing import Tally
@@ -61,7 +62,8 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
         self._observe = observer.run
         self._thread = threading.get_ident()
         self._sentry: Callable[..., None] | None = None
-        self._copies: list[tuple[Tensor, Tensor]] | None = None  # What was given, and what is read in its place.
+        # What was given, its version then, and what is read in its place.
+        self._copies: list[tuple[Tensor, int, Tensor]] | None = None
 
     # Starting and ending
 
@@ -145,13 +147,19 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
             if read is tensor:
                 read = changes.lazy_copy(tensor)
             if tensor.untyped_storage().resizable():  # The others are protected on every call.
-                self._copies.append((tensor, read))
+                self._copies.append((tensor, _torch.version_of(tensor), read))
         return read
 
     def run_on_stand_ins(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         return function(*with_stand_ins(args), **{name: with_stand_ins(each) for name, each in kwargs.items()})
 
     def run_replacement(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """For `nms`, and for a call that may resize a tensor."""
+        if "out" in kwargs or functions.is_resize(function):
+            for tensor in _torch.pytree.tree_leaves(kwargs.get("out", args[:1])):
+                if type(tensor) in (Tensor, nn.Parameter) and _torch.has_own_storage(tensor):
+                    changes.unmark(tensor)
+            return function(*args, **kwargs)
         if kwargs or not boxes.is_ours(args) or _is_interfered_with():
             return function(*args, **kwargs)
         self.tally.seconds += boxes.SECONDS_A_PAIR * len(args[0]) ** 2
@@ -178,7 +186,7 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
             results = binding.bound(*binding.arguments(work.inputs, work.numbers))
         _fill(held, self._as_stock_gives(results, roots))
         if self._copies:
-            if not all(extension.same_bytes(given, read) for given, read in self._copies):
+            if any(_was_written(*each) for each in self._copies):
                 self._refuse("something that torch does not see, such as TorchScript, writes to a tensor that it reads")
             self._copies.clear()
 
@@ -203,14 +211,23 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
         return tensors
 
 
+def _was_written(given: Tensor, version: int, copy: Tensor) -> bool:
+    """A write may leave the values as they were, above all in a warm-up on zeros."""
+    return _torch.version_of(given) != version or not extension.same_bytes(given, copy)
+
+
 def _fill(held: list[Held], roots: list[Tensor]) -> None:
+    holders = collections.Counter(place for _, place, _ in held)
     for pending, place, view in held:
+        root = roots[place]
         if view is None:
-            give_values(pending, roots[place])
+            give_values(pending, root)
             roots[place] = pending
-        else:
-            with torch.enable_grad():  # A view that is made without gradients could not be written to with them.
-                give_values(pending, roots[place].as_strided(view.sizes, view.strides, view.offset))
+            continue
+        with torch.enable_grad():  # A view that is made without gradients could not be written to with them.
+            tensor = root.as_strided(view.sizes, view.strides, view.offset)
+        # It may have come from `detach`, whose result is no view to autograd.
+        give_values(pending, tensor.detach() if holders[place] == 1 or view == Layout.of(root) else tensor)
 
 
 def _is_interfered_with() -> bool:
