@@ -11,8 +11,9 @@ from graph_helpers import Net, assert_matches, conv, error, norm, optimized, sum
 from torch import nn
 
 import torch_armops as armops
+from torch_armops._rewrite import patterns
 from torch_armops._rewrite.lineage import Fold
-from torch_armops._rewrite.nodes import aten, calls
+from torch_armops._rewrite.nodes import aten
 from torch_armops._rewrite.passes import fusions, layers, weight_math
 from torch_armops._rewrite.passes.folds import Folded
 
@@ -70,15 +71,13 @@ def test_calls_of_a_shared_weight_keep_their_own_folds():
     assert sum(buffer.dtype == torch.uint8 for buffer in fast.buffers()) == 4
 
 
-def negation(tail):
-    if not calls(tail.user, aten.neg.default) or not tail.is_affine:
-        return False
+@patterns.rule("neg", patterns.call(aten.neg.default, patterns.tensor("output")))
+def negation(match, tail):
+    tail.require_affine()
     folded = Folded(tail.layer, tail.user)
     folded.scale(folded.per_channel(-1.0))
-    if not tail.folder.fold(folded, Fold("negate", (), changes_weight=True)):
-        return False
+    fusions._fold(tail.folder, folded, Fold("negate", (), changes_weight=True))
     tail.absorb("neg")
-    return True
 
 
 def test_a_new_fusion_leaves_an_old_module_alone(monkeypatch):
@@ -88,10 +87,11 @@ def test_a_new_fusion_leaves_an_old_module_alone(monkeypatch):
     assert summary(optimized(model, x), x)[0] == "conv2d+batch_norm+neg"
     assert_matches(old, model, x)
     assert summary(old, x)[:2] == ["conv2d+batch_norm", "neg"]
+    assert armops.explain(old, x)[0].not_fused == ("neg: the weights were prepared without it",)
 
 
 @pytest.mark.parametrize(("quantizes", "tolerance"), [(False, 2e-5), (True, 4e-2)])
-def test_a_layer_that_torch_ran_is_prepared_from_the_spares(quantizes, tolerance, monkeypatch):
+def test_a_layer_that_torch_ran_is_prepared_from_what_was_kept(quantizes, tolerance, monkeypatch):
     def function(m, x):
         return m.linear(m.norm(m.conv(x[..., : int(x.shape[3])])).mean((2, 3)))
 

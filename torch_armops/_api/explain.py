@@ -51,6 +51,7 @@ class Row:
     reason: str = ""
     in_bands: bool = False  # It took turns with its neighbours, a few rows at a time.
     tuning: str = ""  # What `tune=True` found, if the layer had several algorithms to time.
+    not_fused: tuple[str, ...] = ()  # Each names a fusion that was possible here by its form, and why it was refused.
 
 
 class Explanation(list[Row]):
@@ -62,7 +63,9 @@ class Explanation(list[Row]):
         for row in self:
             kind = ("x".join(map(str, row.shape)), str(row.dtype or "").removeprefix("torch."))
             how = (row.algorithm + ", in bands" * row.in_bands, "+".join(row.fused), row.isa)
-            why = row.reason or (row.tuning and f"tuned: {row.tuning}")
+            refusals = [f"not fused, {refusal}" for refusal in row.not_fused]
+            remarks = [row.reason or (row.tuning and f"tuned: {row.tuning}"), *refusals]
+            why = "; ".join(filter(None, remarks))
             table.append((row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", why))
         table.append(("total", *[""] * 6, f"{sum(row.seconds for row in self) * 1e3:.3f}", "", ""))
         return _as_text(table)
@@ -185,6 +188,7 @@ def row_of(timed: TimedStep, path: str = "") -> Row:
     operator = note.kind or find_operator(step.operator).__name__.partition(".")[0]
     name = ".".join(filter(None, (path, note.name)))
     row = Row(name, operator, timed.shape, timed.dtype, fused=note.fused, seconds=timed.seconds, reason=note.reason)
+    row.not_fused = note.not_fused
     if timed.tasks is None:
         row.reason = note.reason or "we have no operator for it"
         if step.operator.startswith("arm."):

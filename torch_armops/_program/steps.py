@@ -43,6 +43,7 @@ class Note(NamedTuple):
     kind: str = ""
     fused: tuple[str, ...] = ()
     reason: str = ""
+    not_fused: tuple[str, ...] = ()  # Each names a fusion whose formula matched, and says why it was refused.
 
 
 class Step(NamedTuple):

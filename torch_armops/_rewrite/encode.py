@@ -51,7 +51,8 @@ def encode_body(graph: Graph, constants: Mapping[Node, Any], inputs: Sequence[No
         args, kwargs = encode(_without_defaults(node)), {key: encode(item) for key, item in node.kwargs.items()}
         references[node] = Value(len(inputs) + len(steps))
         said = note(node)
-        remarks = Note(said.name, said.kind, tuple(said.fused), said.reason)
+        not_fused = tuple(f"{name}: {reason}" for name, reason in said.refusals.items())
+        remarks = Note(said.name, said.kind, tuple(said.fused), said.reason, not_fused)
         tuned_for = next((input.meta[TUNED_FOR] for input in node.all_input_nodes if TUNED_FOR in input.meta), ())
         steps.append(Step(operator_name(node.target), args, kwargs, remarks, tuned_for))
 

@@ -30,6 +30,7 @@ class Note:
     kind: str = ""  # What the model called, where the operator's name would mislead.
     fused: list[str] = dataclasses.field(default_factory=list)
     reason: str = ""
+    refusals: dict[str, str] = dataclasses.field(default_factory=dict)  # By each rule that matched, why it refused.
 
 
 def note(node: Node) -> Note:
@@ -66,6 +67,12 @@ def first_input(node: Node) -> Node:
 
 def only_user(node: Node) -> Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def only_reader(node: Node) -> Node | None:
+    """The one user of its values. Others may read its sizes."""
+    readers = [user for user in node.users if not calls(user, aten.sym_size.int)]
+    return readers[0] if len(readers) == 1 else None
 
 
 def is_view(node: Node) -> bool:

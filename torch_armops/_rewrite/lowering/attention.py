@@ -13,10 +13,25 @@ from torch.fx import Graph, Node
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..layouts import dense, sees_strides
-from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, is_view, note, replace, value
+from ..nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_constant,
+    is_view,
+    note,
+    only_reader,
+    replace,
+    value,
+)
+from ..patterns import Match, anything, apply_first, call, require, require_none, rule, tensor, through
 from . import softmax
 from .coverage import why_not
-from .matching import changes_nothing, first_result, is_like, only_reader, same_sizes, source_of, transposed
+from .matching import changes_nothing, first_result, is_like, same_sizes, source_of, transposed
 
 _OPERATORS = (aten.scaled_dot_product_attention.default, aten._scaled_dot_product_flash_attention_for_cpu.default)
 _MULTIPLY, _DIVIDE = (aten.mul.Tensor, aten.mul.Scalar), (aten.div.Tensor, aten.div.Scalar)
@@ -25,11 +40,11 @@ _LEAST_FACTOR, _GREATEST_FACTOR = 1e-4, 1e4
 
 
 @shaped_by(arm._attention.default)
-def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
-    query, key, values = (call[name].shape for name in ("query", "key", "value"))
+def _shape(given: Arguments) -> tuple[list[int], torch.dtype]:
+    query, key, values = (given[name].shape for name in ("query", "key", "value"))
     batch = torch.broadcast_shapes(query[:-3], key[:-3], values[:-3])
     heads = next((shape[-3] for shape in (query, key, values) if shape[-3] != 1), 1)
-    return [*batch, heads, query[-2], values[-1]], call["query"].dtype
+    return [*batch, heads, query[-2], values[-1]], given["query"].dtype
 
 
 @dataclasses.dataclass
@@ -55,8 +70,7 @@ def lower(graph: Graph) -> None:
             pins |= set(map(_pin_behind, node.all_input_nodes)) if sees_strides(node) else set()
             note(node).reason = _lower_operator(node, arguments(node))
     for node in find(graph, arm._matmul.default):
-        if attention := _spelt_attention(node):
-            _replace(node, attention)
+        apply_first([_decomposed_attention], node, node, node)
     graph.eliminate_dead_code()
     # torch's kernel needed eager's strides, and ours does not.
     pins -= {_pin_behind(operand) for node in filter(sees_strides, graph.nodes) for operand in node.all_input_nodes}
@@ -71,20 +85,20 @@ def _pin_behind(node: Node) -> Node | None:
     return node if calls(node, dense) else None
 
 
-def _lower_operator(node: Node, call: Arguments) -> str:
+def _lower_operator(node: Node, given: Arguments) -> str:
     """Returns the reason that the node was left alone, if it was."""
-    query, mask, scale, output = call["query"], call["attn_mask"], call["scale"], first_result(node)
+    query, mask, scale, output = given["query"], given["attn_mask"], given["scale"], first_result(node)
     if output is None:
         return "its statistics are used too"
-    if reason := why_not(output, query, call["key"], call["value"]):
+    if reason := why_not(output, query, given["key"], given["value"]):
         return reason
     if mask is not None and (reason := why_not(mask, types=(torch.float32, torch.bool))):
         return reason
-    if call["dropout_p"] != 0:
+    if given["dropout_p"] != 0:
         return "it has dropout"
-    if isinstance(scale, Node) or isinstance(call["is_causal"], Node) or not math.isfinite(scale or 0):
+    if isinstance(scale, Node) or isinstance(given["is_causal"], Node) or not math.isfinite(scale or 0):
         return "its scale, or whether it is causal, depends on the input"
-    attention = _Attention(query, call["key"], call["value"], mask, causal=call["is_causal"])
+    attention = _Attention(query, given["key"], given["value"], mask, causal=given["is_causal"])
     attention.scale, attention.scales_by_depth = (1.0, True) if scale is None else (float(scale), False)
     _replace(output, attention)
     return ""
@@ -133,75 +147,70 @@ def _unrepeated(heads: Node, query: Node) -> Node:
     return source if same_sizes([*own[:-3], *own[-2:]], [*shape[:-3], *shape[-2:]]) else heads
 
 
-def _private_source(node: Any) -> Node | None:
-    """Where its values come from, if nothing else reads them on the way."""
-    while isinstance(node, Node) and only_reader(node) is not None:
-        if not changes_nothing(node):
-            return node
-        node = first_input(node)
-    return None
+def _scales(node: Node) -> bool:
+    """Whether it multiplies or divides its first operand by a plain number."""
+    is_scaling = calls(node, *_MULTIPLY, *_DIVIDE) and isinstance(node.args[1], (int, float))
+    return is_scaling and is_like(node.args[0], node)
 
 
-def _factor(node: Node | None) -> float | None:
-    """If the node multiplies or divides its first operand by a plain number."""
-    if node is None or not calls(node, *_MULTIPLY, *_DIVIDE) or not is_like(node.args[0], node):
+def _factor(scaling: Node) -> float | None:
+    """None if it must stay where it is."""
+    number: Any = scaling.args[1]
+    if not _LEAST_FACTOR <= abs(number) <= _GREATEST_FACTOR:
         return None
-    number = node.args[1]
-    if not isinstance(number, (int, float)) or not _LEAST_FACTOR <= abs(number) <= _GREATEST_FACTOR:
-        return None
-    return number if calls(node, *_MULTIPLY) else 1 / number
-
-
-def _masking(node: Node) -> list[tuple[Any, dict[str, Any]]]:
-    """Each way to read the node as some scores and the arguments of a mask."""
-    args: Any = node.args
-    if calls(node, aten.add.Tensor) and len(args) == 2 and not node.kwargs:
-        pairs = [pair for pair in (args, args[::-1]) if isinstance(pair[1], Node) and pair[0] is not pair[1]]
-        return [(scores, {"mask": mask}) for scores, mask in pairs if not why_not(mask)]
-    if calls(node, aten.masked_fill.Scalar):
-        scores, mask, fill, true_hides = args[0], args[1], args[2], True
-    elif calls(node, aten.where.ScalarOther):
-        scores, mask, fill, true_hides = args[1], args[0], args[2], False
-    else:
-        return []
-    if not isinstance(fill, (int, float)) or math.isnan(fill) or why_not(mask, types=(torch.bool,)):
-        return []
-    return [(scores, {"mask": mask, "fill": float(fill), "true_hides": true_hides})]
-
-
-def _spelt_attention(output: Node) -> _Attention | None:
-    last = arguments(output)
-    weights = _private_source(last["a"])
-    if weights is None or not calls(weights, arm._softmax.default) or value(last["b"]).dim() < 2:
-        return None
-    call, rank = arguments(weights), value(weights).dim()
-    if last["c"] or last["alpha"] != 1 or last["activation"] or last["b"] is last["a"]:
-        return None
-    masked = _private_source(call["input"])
-    if masked is None or rank < 2 or call["dim"] != rank - 1 or call["mode"] == softmax.LOG:
-        return None
-    for unmasked, masking in _masking(masked) or [(masked, {})]:
-        scores, scale = _private_source(unmasked) if is_like(unmasked, masked) else None, 1.0
-        while scores is not None and (factor := _factor(scores)):
-            scores, scale = _private_source(scores.args[0]), scale * factor
-        if scores is None or not calls(scores, arm._matmul.default):
-            continue
-        first = arguments(scores)
-        if first["c"] is not None and first["beta"] != 0:
-            if masking or first["beta"] != 1 or scale != 1:
-                continue
-            masking = {"mask": first["c"]}
-        if first["activation"] or not math.isfinite(first["alpha"]):
-            continue
-        if min(value(first["a"]).dim(), value(first["b"]).dim()) < 2:
-            continue
-        (query, query_scale), (key, key_scale) = _unscaled(first["a"]), _unscaled(first["b"])
-        scale *= first["alpha"] * query_scale * key_scale
-        is_safe = call["mode"] == softmax.SAFE
-        return _Attention(query, transposed(output, key), last["b"], scale=scale, zeroes_masked_rows=is_safe, **masking)
-    return None
+    return float(number if calls(scaling, *_MULTIPLY) else 1 / number)
 
 
 def _unscaled(node: Node) -> tuple[Node, float]:
-    factor = _factor(node)
+    factor = _factor(node) if _scales(node) else None
     return (source_of(first_input(node)), factor) if factor else (node, 1.0)
+
+
+_PRODUCT = call(arm._matmul.default, tensor("query"), tensor("key"), ...).named("product")
+_SCORES = through(lambda node: changes_nothing(node) or _scales(node), _PRODUCT, "scalings").named("scores")
+_MASK, _FILL = tensor("mask"), anything("fill")
+_MASKED_SCORES = (
+    (_SCORES + _MASK)
+    | call(aten.masked_fill.Scalar, _SCORES, _MASK, _FILL)
+    | call(aten.where.ScalarOther, _MASK, _SCORES, _FILL)
+    | _SCORES
+).named("masked")
+_WEIGHTS = call(arm._softmax.default, through(changes_nothing, _MASKED_SCORES, "before"), ...).named("softmax")
+_ATTENTION = call(arm._matmul.default, through(changes_nothing, _WEIGHTS, "after"), tensor("value"), ...)
+
+
+@rule("attention", _ATTENTION)
+def _decomposed_attention(match: Match, output: Node) -> None:
+    first, weights, last = arguments(match("product")), arguments(match("softmax")), arguments(output)
+    is_private = all(map(only_reader, match.nodes[1:])) and not {match("mask"), match("value")} & set(match.nodes)
+    require(is_private, "its scores or weights are used elsewhere too")
+    require(all(value(match(name)).dim() >= 2 for name in ("query", "key", "value")), "an operand is a vector")
+    require(weights["dim"] == value(match("softmax")).dim() - 1, "its softmax is not over the keys")
+    require(weights["mode"] != softmax.LOG, "its softmax is a logarithm")
+    require(last["c"] is None and last["alpha"] == 1, "its last product is scaled or added to")
+    require(not first["activation"] and not last["activation"], "an activation follows one of its products")
+    require(is_like(match("scores"), match("masked")), "its mask changes the scores' shape or type")
+    factors = [_factor(node) for node in match("scalings") if _scales(node)]
+    require(None not in factors and math.isfinite(first["alpha"]), "its scale is too large or too small to move")
+    scale, masking = math.prod(filter(None, factors)), _masking(match)
+    if first["c"] is not None and first["beta"] != 0:
+        require(not masking and first["beta"] == 1 and scale == 1, "it has two masks, or scales its mask")
+        masking = {"mask": first["c"]}
+    (query, query_scale), (key, key_scale) = _unscaled(match("query")), _unscaled(match("key"))
+    attention = _Attention(query, transposed(output, key), match("value"), **masking)
+    attention.scale = float(scale * (first["alpha"] * query_scale * key_scale))
+    attention.zeroes_masked_rows = weights["mode"] == softmax.SAFE
+    _replace(output, attention)
+
+
+def _masking(match: Match) -> dict[str, Any]:
+    """The arguments that say how the scores are masked."""
+    mask, fill = match("mask"), match("fill")
+    if mask is None:
+        return {}
+    if fill is None:
+        require_none(why_not(mask))
+        return {"mask": mask}
+    require(isinstance(fill, (int, float)) and not math.isnan(fill), "its masked scores are computed, or NaN")
+    require_none(why_not(mask, types=(torch.bool,)))
+    return {"mask": mask, "fill": float(fill), "true_hides": calls(match("masked"), aten.masked_fill.Scalar)}

@@ -1,91 +1,104 @@
-"""Recognises layer and RMS norms that are written out in arithmetic."""
+"""Layer and RMS norms that a model writes out in arithmetic."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from ..nodes import arguments, aten, calls, first_input, value
-from .matching import is_like, only_reader, other_operand, same_sizes
+from ..._ops.schema import arm
+from ..nodes import arguments, aten, emit, find, is_constant, note, only_reader, replace, value
+from ..patterns import Match, Pattern, apply_first, call, number, require, require_none, rule, tensor
+from .coverage import why_not
+from .matching import is_like, permuted, same_sizes
 
-_ADD = (aten.add.Tensor, aten.add.Scalar)
-ROOTS = (aten.mul.Tensor, aten.div.Tensor)
+_X = tensor("x")
 
 
-class SpeltNorm(NamedTuple):
-    input: Node
-    dims: list[int]  # In order.
-    centres: bool
-    eps: float
+def _mean(of: Pattern, name: str) -> Pattern:
+    return call(aten.mean.dim, of, ..., keepdim=True, dtype=None).named(name)
+
+
+def _square(of: Pattern) -> Pattern:
+    return (of**2) | call(aten.square.default, of) | (of.named("root") * tensor("root"))
+
+
+def _normalised(scaled: Pattern, spread: Pattern) -> Pattern:
+    scaled, padded = scaled.named("scaled"), spread + number("eps")
+    return (scaled * call(aten.rsqrt.default, padded)) | (scaled / call(aten.sqrt.default, padded))
+
+
+_VARIANCE = call((aten.var.correction, aten.var.dim), _X, ..., keepdim=True).named("variance")
+_LAYER_NORM = _normalised(_X - _mean(_X, "mean"), _mean(_square(_X - _mean(_X, "centre")), "spread") | _VARIANCE)
+_RMS_NORM = _normalised(_X, _mean(_square(_X), "spread"))
+_WEIGHTED, _SHIFTED = _X * tensor("operand"), _X + tensor("operand")
+
+
+class _Norm(NamedTuple):
     output: Node
     weight: Node | None = None  # These two broadcast to the input.
     bias: Node | None = None
 
 
-def spelt_norm(node: Node) -> SpeltNorm | None:
-    """If the node is x * rsqrt(spread + eps) or x / sqrt(spread + eps), with the weight and bias that follow it."""
-    root = aten.rsqrt.default if calls(node, aten.mul.Tensor) else aten.sqrt.default
-    orders: Any = (node.args, node.args[::-1]) if calls(node, aten.mul.Tensor) else (node.args,)
-    for scaled, factor in orders:
-        if not calls(factor, root) or not is_like(scaled, node):
+def lower(graph: Graph) -> None:
+    for node in find(graph, aten.mul.Tensor, aten.div.Tensor):
+        if not is_constant(node):
+            apply_first((_layer_norm, _rms_norm), node, node, node)
+
+
+@rule("layer_norm", _LAYER_NORM)
+def _layer_norm(match: Match, normalised: Node) -> None:
+    if match("variance"):
+        given = arguments(match("variance"))
+        require(given.get("correction", given.get("unbiased")) == 0, "its variance is the unbiased one")
+    _replace_with_norm(match, normalised, centres=True)
+
+
+@rule("rms_norm", _RMS_NORM)
+def _rms_norm(match: Match, normalised: Node) -> None:
+    _replace_with_norm(match, normalised, centres=False)
+
+
+def _replace_with_norm(match: Match, normalised: Node, centres: bool) -> None:
+    x, eps, shape = match("x"), match("eps"), value(match("x")).shape
+    dims, *others = [_dims_of(match(name)) for name in ("mean", "centre", "spread", "variance") if match(name)]
+    require(dims, "it names no dimensions")
+    require(all(other == dims for other in others), "its mean and its variance are over different dimensions")
+    require(is_like(match("scaled"), normalised), "it changes its input's shape or type")
+    require(eps >= 0, "its eps is negative")
+    output, weight, bias = _with_affine(_Norm(normalised), dims)
+    require_none(why_not(output, *filter(None, (x, weight, bias))))
+
+    def without_ones(operand: Node) -> Node:
+        sizes = _broadcast_sizes(operand, len(shape))
+        return emit(output, aten.reshape.default, operand, [sizes[dim] for dim in dims])
+
+    order = [dim for dim in range(len(shape)) if dim not in dims] + dims
+    input = permuted(output, x, order)
+    affine = [operand and without_ones(operand) for operand in (weight, bias)]
+    node = emit(output, arm._layer_norm.default, input, len(dims), centres, None, *affine, float(eps), like=input)
+    note(node).kind = "layer_norm" if centres else "rms_norm"
+    replace(output, permuted(output, node, [order.index(dim) for dim in range(len(order))]))
+
+
+def _dims_of(reduction: Node) -> list[int]:
+    rank = value(reduction).dim()
+    return sorted(dim % rank for dim in arguments(reduction)["dim"] or ()) if rank else []
+
+
+def _broadcast_sizes(operand: Node, rank: int) -> list[int]:
+    return [1] * (rank - value(operand).dim()) + list(value(operand).shape)
+
+
+def _with_affine(norm: _Norm, dims: list[int]) -> _Norm:
+    """Takes in a weight and a bias that follow, if they vary along just those dimensions."""
+    output: Tensor = value(norm.output)
+    wanted = [size if dim in dims else 1 for dim, size in enumerate(output.shape)]
+    for field, pattern in (("weight", _WEIGHTED), ("bias", _SHIFTED)):
+        match = next(pattern.matches(only_reader(norm.output), x=norm.output), None)
+        if match is None or match("operand") is norm.output:
             continue
-        padded = first_input(factor)
-        if not calls(padded, *_ADD) or not isinstance(padded.args[0], Node):
-            continue
-        spread = first_input(padded)
-        eps = other_operand(padded, spread)
-        if isinstance(eps, (int, float)) and eps >= 0 and (found := _normalised(scaled, spread)):
-            return _with_affine(SpeltNorm(*found, float(eps), node))
-    return None
-
-
-def _reduced_dims(node: object, target: object) -> list[int] | None:
-    if not isinstance(node, Node) or not calls(node, target):
-        return None
-    call, rank = arguments(node), value(node).dim()
-    if not call["keepdim"] or not call["dim"] or call.get("dtype") is not None or rank == 0:
-        return None
-    return sorted(dim % rank for dim in call["dim"])
-
-
-def _centred(node: Node, dims: list[int]) -> Node | None:
-    """x, if the node is x - mean(x)."""
-    if not calls(node, aten.sub.Tensor) or node.kwargs or len(node.args) != 2:
-        return None
-    x, mean = node.args
-    is_mean = isinstance(mean, Node) and _reduced_dims(mean, aten.mean.dim) == dims and mean.args[0] is x
-    return first_input(node) if is_mean else None
-
-
-def _squared(node: Node) -> Node | None:
-    is_power = calls(node, aten.pow.Tensor_Scalar) and node.args[1] == 2
-    is_product = calls(node, aten.mul.Tensor) and node.args[0] is node.args[1]
-    return first_input(node) if is_power or is_product or calls(node, aten.square.default) else None
-
-
-def _normalised(scaled: Node, spread: Node) -> tuple[Node, list[int], bool] | None:
-    if dims := _reduced_dims(spread, aten.mean.dim):
-        squared, input = _squared(first_input(spread)), _centred(scaled, dims)
-        if squared is not None and input is not None and _centred(squared, dims) is input:
-            return input, dims, True
-        return (scaled, dims, False) if squared is scaled else None
-    if dims := _reduced_dims(spread, aten.var.correction) or _reduced_dims(spread, aten.var.dim):
-        call = arguments(spread)
-        if call.get("correction", call.get("unbiased")) == 0 and _centred(scaled, dims) is call["self"]:
-            return first_input(spread), dims, True
-    return None
-
-
-def _with_affine(norm: SpeltNorm) -> SpeltNorm:
-    shape = value(norm.output).shape
-    wanted = [size if dim in norm.dims else 1 for dim, size in enumerate(shape)]
-    for field, target in (("weight", aten.mul.Tensor), ("bias", aten.add.Tensor)):
-        user = only_reader(norm.output)
-        operand = other_operand(user, norm.output) if user is not None and calls(user, target) else None
-        if user is None or not isinstance(operand, Node) or not isinstance(value(operand), Tensor):
-            continue
-        sizes = [1] * (len(shape) - value(operand).dim()) + list(value(operand).shape)
+        sizes = _broadcast_sizes(match("operand"), output.dim())
         is_fixed = all(isinstance(size, int) for size in sizes)
-        if is_fixed and same_sizes(sizes, wanted) and value(operand).dtype == value(norm.output).dtype:
-            norm = norm._replace(output=user, **{field: operand})  # type: ignore[arg-type]
+        if is_fixed and same_sizes(sizes, wanted) and value(match("operand")).dtype == output.dtype:
+            norm = norm._replace(output=match.nodes[0], **{field: match("operand")})
     return norm

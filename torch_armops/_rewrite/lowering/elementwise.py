@@ -173,6 +173,7 @@ def lower(graph: Graph) -> None:
         chains[node] = Chain(earlier.start, earlier.steps + chain.steps)
         own = note(node)
         own.name, own.kind, own.fused = first.name, first.kind, [*first.fused, own.kind, *own.fused]
+        own.refusals |= first.refusals
     for node, chain in chains.items():
         _emit(node, chain)
     graph.eliminate_dead_code()

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._ops import activations
-from ..nodes import arguments, aten, calls, emit, first_input, note, replace, statically_known_true, value
+from ..nodes import arguments, aten, calls, emit, first_input, note, only_reader, replace, statically_known_true, value
 from ..passes.activations import activation_of
 
 _KEEP_VALUES = (aten.reshape.default, aten.expand.default, aten.contiguous.default, aten.clone.default)
@@ -25,12 +25,6 @@ def is_like(a: object, b: Node) -> bool:
         return False
     x, y = value(a), value(b)
     return (x.dtype, x.device, x.layout) == (y.dtype, y.device, y.layout) and same_sizes(x.shape, y.shape)
-
-
-def only_reader(node: Node) -> Node | None:
-    """The one user of its values. Others may read its sizes."""
-    readers = [user for user in node.users if not calls(user, aten.sym_size.int)]
-    return readers[0] if len(readers) == 1 else None
 
 
 def changes_nothing(node: Node) -> bool:

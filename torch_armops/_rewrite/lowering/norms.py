@@ -7,16 +7,27 @@ from torch.fx import Graph, Node
 
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
-from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
+from ..nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    find,
+    first_input,
+    is_constant,
+    note,
+    only_reader,
+    replace,
+    value,
+)
+from . import decomposed_norms
 from .coverage import why_not
-from .decomposed_norms import ROOTS, SpeltNorm, spelt_norm
 from .matching import (
     first_result,
     fuse_activation,
     is_like,
-    only_reader,
     other_operand,
-    permuted,
     same_sizes,
     skip_reshapes_back,
     update_arguments,
@@ -36,11 +47,9 @@ def lower(graph: Graph) -> None:
     for node in find(graph, *_LAYER_NORMS, *_GROUP_NORMS, aten._native_batch_norm_legit.no_stats):
         if not is_constant(node):
             note(node).reason = _lower_operator(node, arguments(node))
-    for node in find(graph, *ROOTS):
-        if not is_constant(node) and (norm := spelt_norm(node)):
-            note(node).reason = _lower_spelt(norm)
+    decomposed_norms.lower(graph)
     for node in find(graph, aten.linalg_vector_norm.default):
-        _spell_vector_norm(node)
+        _decompose_vector_norm(node)
     graph.eliminate_dead_code()
     for node in find(graph, arm._layer_norm.default, arm._group_norm.default):
         _fuse_addend(node)
@@ -98,27 +107,7 @@ def _lower_batch_of_one(output: Node, input: Node, affine: list[Any], eps: float
     skip_reshapes_back(output, norm)
 
 
-def _lower_spelt(norm: SpeltNorm) -> str:
-    output, shape = norm.output, value(norm.input).shape
-    if reason := why_not(output, *filter(None, (norm.input, norm.weight, norm.bias))):
-        return reason
-    order = [dim for dim in range(len(shape)) if dim not in norm.dims] + norm.dims
-    input = permuted(output, norm.input, order)
-
-    def without_ones(operand: Node) -> Node:
-        sizes = [1] * (len(shape) - value(operand).dim()) + list(value(operand).shape)
-        return emit(output, aten.reshape.default, operand, [sizes[dim] for dim in norm.dims])
-
-    affine = [operand and without_ones(operand) for operand in (norm.weight, norm.bias)]
-    node = emit(
-        output, arm._layer_norm.default, input, len(norm.dims), norm.centres, None, *affine, norm.eps, like=input
-    )
-    note(node).kind = "layer_norm" if norm.centres else "rms_norm"
-    replace(output, permuted(output, node, [order.index(dim) for dim in range(len(order))]))
-    return ""
-
-
-def _spell_vector_norm(node: Node) -> None:
+def _decompose_vector_norm(node: Node) -> None:
     """Over the pixels of a channels-last image, torch's is not vectorised, and takes five times as long as this."""
     call, input = arguments(node), first_input(node)
     is_over_pixels = value(input).dim() == 4 and len(call["dim"] or ()) == 2

@@ -1,13 +1,14 @@
-"""Folds a layer's neighbours into it. A new fusion is one function here, listed in `_BEFORE` or `_AFTER`.
+"""Folds a layer's neighbours into it. A new fusion is one rule here, listed in `_BEFORE` or `_AFTER`.
 
 The graph is functional, so no fusion has to look for in-place writes. One that changes the weight or the bias goes
-through `Folder.fold`, which may refuse it.
+through `_fold`, which may refuse it.
 """
 
+import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -27,19 +28,37 @@ from ..nodes import (
     is_constant,
     is_float_image,
     note,
+    only_reader,
     only_user,
     replace,
     same_shape_and_type,
     statically_known_true,
     value,
 )
+from ..patterns import (
+    Match,
+    RefusalError,
+    Rule,
+    anything,
+    apply_first,
+    call,
+    constant,
+    number,
+    require,
+    rule,
+    tensor,
+    through,
+)
 from ..quantization.grids import dequantize, is_quantized_weight, quantize
 from . import weight_math
-from .activations import activation_of
+from .activations import ACTIVATION_OPERATORS, activation_of
 from .folds import Folded, Folder, flush_denormals, per_channel
 from .layers import ACTIVATION_CALL, Fused, fused_layer, reshaped_to_rows, update
 
 _BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+_OUTPUT = tensor("output")  # The layer's, in the patterns of what follows it.
+_QUANTIZED = "the weights are already 8-bit"
+_TAKEN = "the layer has already taken in a sum or an activation"
 _ARITHMETIC: dict[Any, str] = {
     aten.mul.Tensor: "multiply",
     aten.div.Tensor: "divide",
@@ -51,7 +70,7 @@ _PICKS = (aten.slice.Tensor, aten.narrow.default, aten.select.int, aten.index.Te
 
 def fuse(graph: Graph, folder: Folder) -> None:
     for layer in find(graph, fused_layer):
-        while any(fusion(layer, folder) for fusion in _BEFORE):
+        while apply_first(_BEFORE, Fused.of(layer).input, _Head(layer, folder), layer):
             pass
         _fuse_tail(layer, folder)
     for norm in filter(_is_pre_activation, find(graph, _BATCH_NORM)):
@@ -65,16 +84,34 @@ def fuse(graph: Graph, folder: Folder) -> None:
 def fuse_into_float_layers(graph: Graph) -> None:
     """What 8-bit layers cannot take in, so it waits until those are lowered."""
     for layer in find(graph, fused_layer):
-        _gate(layer)
-        while (tail := _tail(layer, Folder())) and any(fusion(tail) for fusion in _AFTER_FLOAT):
-            pass
+        apply_first(_BEFORE_FLOAT, Fused.of(layer).input, _Head(layer, Folder()), layer)
+        _apply_to_tail(_AFTER_FLOAT, layer, Folder())
     graph.eliminate_dead_code()
 
 
 def _fuse_tail(layer: Node, folder: Folder) -> None:
-    while (tail := _tail(layer, folder)) and any(fusion(tail) for fusion in _AFTER):
-        pass
+    _apply_to_tail(_AFTER, layer, folder)
     flush_denormals(layer)
+    if _is_affine(Fused.of(layer)) and only_reader(layer) is None:
+        for each, user in itertools.product((_batch_norm, _activation), layer.users):
+            if any(each.pattern.matches(user, output=layer)):
+                note(layer).refusals[each.name] = "the layer's output is used elsewhere too"
+
+
+def _apply_to_tail(rules: Sequence[Rule["_Tail"]], layer: Node, folder: Folder) -> None:
+    while (tail := _tail(layer, folder)) and apply_first(rules, tail.user, tail, layer, output=tail.output):
+        for each in _AFTER:  # What they refused was this same user.
+            note(layer).refusals.pop(each.name, None)
+
+
+def _is_affine(fused: Fused) -> bool:
+    return fused.residual is None and not fused.activation.code
+
+
+def _fold(folder: Folder, folded: Folded, fold: Fold) -> None:
+    is_settled = folder.is_settled(folded.layer)
+    reason = "the weights were prepared without it" if is_settled else "folding it would change the results"
+    require(folder.fold(folded, fold), reason)
 
 
 def _normalised(norm: Node) -> Node | None:
@@ -106,56 +143,58 @@ def _identity_before(norm: Node) -> Node:
     return layer
 
 
-def _zero_padding(layer: Node, folder: Folder) -> bool:
-    fused = Fused.of(layer)
-    if fused.geometry is None or fused.geometry.transposed:
-        return False
-    # Zero stays zero through quantisation, and a 1-D layer's input has gained a height.
-    between, pad = [], fused.input
-    while calls(pad, quantize, dequantize) or (calls(pad, aten.unsqueeze.default) and pad.args[1] == 2):
-        between.append(pad)
-        pad = first_input(pad)
-    if not calls(pad, aten.pad.default, aten.constant_pad_nd.default):
-        return False
-    call = arguments(pad)
-    axes = fused.geometry.rank - sum(calls(node, aten.unsqueeze.default) for node in between)
-    sides = list(call["pad"])
-    if call.get("mode", "constant") != "constant" or call["value"] or not value(pad).is_floating_point():
-        return False
-    if not all(isinstance(side, int) and side >= 0 for side in sides) or any(sides[2 * axes :]):
-        return False
-    input = call["self"]
-    for node in reversed(between):
-        input = emit(layer, node.target, input, *node.args[1:])  # type: ignore[arg-type]
-    padding = list(fused.geometry.padding)
+class _Head(NamedTuple):
+    """A layer, for the rules that match its input."""
+
+    layer: Node
+    folder: Folder
+
+
+def _keeps_zeros(node: Node) -> bool:
+    """Zero stays zero through quantisation, and a 1-D layer's input has gained a height."""
+    return calls(node, quantize, dequantize) or (calls(node, aten.unsqueeze.default) and node.args[1] == 2)
+
+
+_PAD = call((aten.pad.default, aten.constant_pad_nd.default), ...).named("pad")
+
+
+@rule("pad", through(_keeps_zeros, _PAD, "between"))
+def _zero_padding(match: Match, head: _Head) -> None:
+    layer, geometry, given = head.layer, Fused.of(head.layer).geometry, arguments(match("pad"))
+    if geometry is None or geometry.transposed:
+        raise RefusalError("the layer is linear or transposed")
+    axes = geometry.rank - sum(calls(node, aten.unsqueeze.default) for node in match("between"))
+    sides = list(given["pad"])
+    require(given.get("mode", "constant") == "constant" and not given["value"], "it does not pad with zeros")
+    require(value(match("pad")).is_floating_point(), "it pads 8-bit values")
+    require(all(isinstance(side, int) and side >= 0 for side in sides), "it crops, or depends on the input's size")
+    require(not any(sides[2 * axes :]), "it pads the channels or the batch")
+    input = given["self"]
+    for node in reversed(match("between")):
+        input = emit(layer, node.target, input, *node.args[1:])
+    padding = list(geometry.padding)
     for index, side in enumerate(sides[: 2 * axes]):  # torch lists the last dimension first.
         padding[-2 * (index // 2 + 1) + index % 2] += side
-    update(layer, input=input, geometry=fused.geometry._replace(padding=tuple(padding)))
+    update(layer, input=input, geometry=geometry._replace(padding=tuple(padding)))
     note(layer).fused += ["pad"] if any(sides) else []
-    return True
 
 
-def _input_scale(layer: Node, folder: Folder) -> bool:
-    fused = Fused.of(layer)
-    if not calls(fused.input, aten.mul.Tensor, aten.div.Tensor) or is_quantized_weight(fused.weight):
-        return False
-    input, factor = first_input(fused.input), fused.input.args[1]
-    if not isinstance(factor, (int, float)) or not 1e-4 < abs(factor) < 1e4:
-        return False
-    # Half-precision weights have too little range to spare.
-    if value(input).element_size() != 4 or not same_shape_and_type(input, fused.input):
-        return False
-    factor = factor if calls(fused.input, aten.mul.Tensor) else 1 / factor
+@rule("input scale", call((aten.mul.Tensor, aten.div.Tensor), tensor("input"), number("factor")).named("scaled"))
+def _input_scale(match: Match, head: _Head) -> None:
+    layer, input, factor = head.layer, match("input"), match("factor")
+    require(not is_quantized_weight(Fused.of(layer).weight), _QUANTIZED)
+    require(1e-4 < abs(factor) < 1e4, "its factor is too large or too small to move")
+    require(value(input).element_size() == 4, "only float32 weights have range to spare")
+    require(same_shape_and_type(input, match("scaled")), "it changes its input's type")
+    factor = factor if calls(match("scaled"), aten.mul.Tensor) else 1 / factor
     folded = Folded(layer, layer)
     if factor != 1:
         vector = folded.per_channel(factor)
         folded.keep_exact(vector, scales=True)
         folded.scale_input(vector)
-    if not folder.fold(folded, Fold("input_scale", (factor,), changes_weight=factor != 1)):
-        return False
+    _fold(head.folder, folded, Fold("input_scale", (factor,), changes_weight=factor != 1))
     update(layer, input=input)
     note(layer).fused.append("scale")
-    return True
 
 
 class _Tail(NamedTuple):
@@ -175,16 +214,11 @@ class _Tail(NamedTuple):
     def fused(self) -> Fused:
         return Fused.of(self.layer)
 
-    @property
-    def is_affine(self) -> bool:
-        return self.fused.residual is None and not self.fused.activation.code
+    def require_affine(self) -> None:
+        require(_is_affine(self.fused), _TAKEN)
 
-    def other_operand(self) -> Any:
-        """What the user combines with the output, or None if it has no such operand or broadcasts the output."""
-        others = [operand for operand in self.user.args[:2] if operand is not self.output]
-        if len(others) != 1 or self.user.kwargs.get("alpha", 1) != 1:
-            return None
-        return others[0] if same_shape_and_type(self.user, self.output) else None
+    def require_same_shape(self) -> None:
+        require(same_shape_and_type(self.user, self.output), "it changes the output's shape or type")
 
     def absorb(self, name: str, result: Node | None = None) -> None:
         """Removes the user. The layer moves to its place, where all of the user's operands exist."""
@@ -199,21 +233,15 @@ class _Tail(NamedTuple):
 def _tail(layer: Node, folder: Folder) -> _Tail | None:
     views: list[Node] = []
     channel_dim: int | None = 1 if Fused.of(layer).geometry else value(layer).dim() - 1
-    user = _only_reader(layer)
+    user = only_reader(layer)
     while user is not None and calls(user, aten.permute.default, aten.squeeze.dim, aten.reshape.default):
         channel_dim = None if channel_dim is None else _dim_after(user, channel_dim)
         views.append(user)
-        user = _only_reader(user)
+        user = only_reader(user)
     # Fusing moves the layer to the user's place, which must not pass anything that reads its size.
     if user is None or any(other < user and other not in views for node in (layer, *views) for other in node.users):
         return None
     return _Tail(layer, views, channel_dim, user, folder)
-
-
-def _only_reader(node: Node) -> Node | None:
-    """The one user of the node's values. No fusion changes its size."""
-    readers = [user for user in node.users if not calls(user, aten.sym_size.int)]
-    return readers[0] if len(readers) == 1 else None
 
 
 def _dim_after(view: Node, dim: int) -> int | None:
@@ -232,42 +260,42 @@ def _dim_after(view: Node, dim: int) -> int | None:
     return None
 
 
-def _batch_norm(tail: _Tail) -> bool:
+@rule("batch_norm", call(_BATCH_NORM, _OUTPUT, ...))
+def _batch_norm(match: Match, tail: _Tail) -> None:
     result = _normalised(tail.user)
-    if result is None or not tail.is_affine or is_quantized_weight(tail.fused.weight):
-        return False
+    if result is None:
+        raise RefusalError("its statistics are computed, or are used elsewhere")
+    tail.require_affine()
+    require(not is_quantized_weight(tail.fused.weight), _QUANTIZED)
     # One channel could be any of the dimensions of size 1.
     has_one_channel = value(tail.fused.weight).shape[0] == 1 and statically_known_true(value(result).shape[1] == 1)
-    if tail.channel_dim != 1 and not has_one_channel:
-        return False
-    call, folded = arguments(tail.user), Folded(tail.layer, tail.user)
-    operands = tuple(call[name] for name in ("running_mean", "running_var", "weight", "bias", "eps"))
+    require(tail.channel_dim == 1 or has_one_channel, "its channels are not the layer's")
+    given, folded = arguments(tail.user), Folded(tail.layer, tail.user)
+    operands = tuple(given[name] for name in ("running_mean", "running_var", "weight", "bias", "eps"))
     mean, variance, gamma, beta, eps = operands
     folded.shift(mean, -1.0)
     folded.scale(emit(tail.user, weight_math.batch_norm_scale, gamma, variance, eps))
     if beta is not None:
         folded.shift(beta)
-    if not tail.folder.fold(folded, Fold("batch_norm", operands, changes_weight=True)):
-        return False
+    _fold(tail.folder, folded, Fold("batch_norm", operands, changes_weight=True))
     tail.absorb("batch_norm", result)
-    return True
 
 
-def _varies_by_channel_alone(constant: object, tail: _Tail) -> bool:
-    if not isinstance(constant, Node):
-        return isinstance(constant, (int, float)) and math.isfinite(constant)
-    if not is_constant(constant) or not isinstance(value(constant), Tensor):
+def _varies_by_channel_alone(operand: object, tail: _Tail) -> bool:
+    if not isinstance(operand, Node):
+        return isinstance(operand, (int, float)) and math.isfinite(operand)
+    if not is_constant(operand) or not isinstance(value(operand), Tensor):
         return False
-    first_dim = value(tail.output).dim() - value(constant).dim()
-    return all(size == 1 or dim == tail.channel_dim for dim, size in enumerate(value(constant).shape, first_dim))
+    first_dim = value(tail.output).dim() - value(operand).dim()
+    return all(size == 1 or dim == tail.channel_dim for dim, size in enumerate(value(operand).shape, first_dim))
 
 
-def _is_one_position(constant: object, tail: _Tail) -> bool:
+def _is_one_position(operand: object, tail: _Tail) -> bool:
     """Whether it may be a position table cut to length 1, which at any other length could not be folded."""
     shape = value(tail.output).shape
     if not any(isinstance(size, int) and size == 1 for dim, size in enumerate(shape) if dim != tail.channel_dim):
         return False
-    pending = [constant] if isinstance(constant, Node) else []
+    pending = [operand] if isinstance(operand, Node) else []
     seen: set[Node] = set()
     while pending:
         node = pending.pop()
@@ -278,58 +306,70 @@ def _is_one_position(constant: object, tail: _Tail) -> bool:
     return False
 
 
-def _constant_scale_or_shift(tail: _Tail) -> bool:
-    """Layer scales, separate biases, and batch norms that are written out by hand."""
-    scales = calls(tail.user, aten.mul.Tensor, aten.div.Tensor)
-    if not (scales or calls(tail.user, aten.add.Tensor, aten.sub.Tensor)) or not tail.is_affine:
-        return False
-    inverse = calls(tail.user, aten.div.Tensor, aten.sub.Tensor)
-    if (inverse and tail.user.args[0] is not tail.output) or (scales and is_quantized_weight(tail.fused.weight)):
-        return False
-    if scales and value(tail.layer).dtype == torch.float16:  # Scaled weights could leave its narrow range.
-        return False
-    constant = tail.other_operand()
-    if not _varies_by_channel_alone(constant, tail):
-        return False
-    if _is_one_position(constant, tail) and not tail.folder.is_settled(tail.layer):
-        return False
+def _require_channel_constant(operand: Any, tail: _Tail) -> None:
+    tail.require_same_shape()
+    require(_varies_by_channel_alone(operand, tail), "it is not one finite number for each channel")
+    is_table = _is_one_position(operand, tail) and not tail.folder.is_settled(tail.layer)
+    require(not is_table, "it may be a table of positions, cut to one")
+
+
+@rule("scale", call((aten.mul.Tensor, aten.div.Tensor), _OUTPUT, constant("factor")))
+def _scale(match: Match, tail: _Tail) -> None:
+    """With `_shift`: layer scales, separate biases, and batch norms that are written out by hand."""
+    factor = match("factor")
+    tail.require_affine()
+    require(not is_quantized_weight(tail.fused.weight), _QUANTIZED)
+    require(value(tail.layer).dtype != torch.float16, "scaled weights could leave float16's range")
+    _require_channel_constant(factor, tail)
     folded = Folded(tail.layer, tail.user)
-    vector = folded.per_channel(constant)
-    changes_weight = scales and (isinstance(constant, Node) or constant != 1)
+    changes_weight = isinstance(factor, Node) or factor != 1
     if changes_weight:
-        factors = emit(tail.user, aten.reciprocal.default, vector) if inverse else vector
+        factors = folded.per_channel(factor)
+        if calls(tail.user, aten.div.Tensor):
+            factors = emit(tail.user, aten.reciprocal.default, factors)
         folded.keep_exact(factors, scales=True)
         folded.scale(factors)
-    elif not scales:
-        folded.keep_exact(vector, scales=False)
-        folded.shift(vector, -1.0 if inverse else 1.0)
-    if not tail.folder.fold(folded, Fold(_ARITHMETIC[tail.user.target], (constant,), changes_weight)):
-        return False
-    tail.absorb("scale" if scales else "shift")
-    return True
+    _fold(tail.folder, folded, Fold(_ARITHMETIC[tail.user.target], (factor,), changes_weight))
+    tail.absorb("scale")
 
 
-def _residual(tail: _Tail) -> bool:
-    return tail.is_affine and _take_sum(tail)
+@rule("shift", call((aten.add.Tensor, aten.sub.Tensor), _OUTPUT, constant("term")))
+def _shift(match: Match, tail: _Tail) -> None:
+    tail.require_affine()
+    _require_channel_constant(match("term"), tail)
+    folded = Folded(tail.layer, tail.user)
+    terms = folded.per_channel(match("term"))
+    folded.keep_exact(terms, scales=False)
+    folded.shift(terms, -1.0 if calls(tail.user, aten.sub.Tensor) else 1.0)
+    _fold(tail.folder, folded, Fold(_ARITHMETIC[tail.user.target], (match("term"),), changes_weight=False))
+    tail.absorb("shift")
 
 
-def _residual_after_activation(tail: _Tail) -> bool:
-    if tail.fused.geometry is None or tail.fused.residual is not None or tail.is_affine or not _take_sum(tail):
-        return False
+@rule("add", _OUTPUT + tensor("residual"))
+def _residual(match: Match, tail: _Tail) -> None:
+    tail.require_affine()
+    _take_sum(match("residual"), tail)
+
+
+@rule("add", _OUTPUT + tensor("residual"))
+def _residual_after_activation(match: Match, tail: _Tail) -> None:
+    require(tail.fused.residual is None, "the layer has already taken in a sum")
+    # Without an activation, `_residual` has had its turn.
+    require(tail.fused.activation.code, note(tail.layer).refusals.get("add", "the sum was not next to the layer"))
+    require(tail.fused.geometry, "a linear layer can only add before its activation")
+    _take_sum(match("residual"), tail)
     update(tail.layer, residual_last=True)
-    return True
 
 
-def _take_sum(tail: _Tail) -> bool:
-    if not calls(tail.user, aten.add.Tensor) or (tail.fused.geometry and tail.fused.geometry.transposed):
-        return False
-    residual = tail.other_operand()
-    if not isinstance(residual, Node) or not same_shape_and_type(residual, tail.output):
-        return False
+def _take_sum(residual: Node, tail: _Tail) -> None:
+    require(not (tail.fused.geometry and tail.fused.geometry.transposed), "the layer is transposed")
+    require(residual is not tail.output, "it adds the output to itself")
+    tail.require_same_shape()
+    require(same_shape_and_type(residual, tail.output), "the other operand has another shape or type")
     # Undoing a reshape takes the layer's output shape before it has run. Only a linear layer's is that of its input.
     reshapes = [view for view in tail.views if calls(view, aten.reshape.default)]
-    if reshapes and (tail.fused.geometry or reshapes != tail.views[: len(reshapes)]):
-        return False
+    can_be_undone = not tail.fused.geometry and reshapes == tail.views[: len(reshapes)]
+    require(not reshapes or can_be_undone, "a reshape comes between")
     tail.absorb("add")
     for view in reversed(tail.views[len(reshapes) :]):
         rank = value(first_input(view)).dim()
@@ -342,29 +382,29 @@ def _take_sum(tail: _Tail) -> bool:
     if reshapes:
         residual = reshaped_to_rows(tail.layer, residual, tail.fused.input, like=tail.layer)
     update(tail.layer, residual=residual)
-    return True
 
 
-def _activation(tail: _Tail) -> bool:
+@rule("activation", call(ACTIVATION_OPERATORS, _OUTPUT, ...))
+def _activation(match: Match, tail: _Tail) -> None:
     activation = activation_of(tail.user)
-    if activation is None or tail.fused.activation.code:
-        return False
+    if activation is None:
+        raise RefusalError("our kernels do not take its arguments")
+    require(not tail.fused.activation.code, "the layer already has one")
     tail.layer.meta[ACTIVATION_CALL] = tail.user.target, tail.user.args[1:], dict(tail.user.kwargs)
     tail.absorb(activations.NAMES[activation.code])
     update(tail.layer, activation=activation)
-    return True
 
 
-def _prelu(tail: _Tail) -> bool:
-    if not calls(tail.user, aten.prelu.default) or tail.fused.geometry is None or tail.fused.activation.code:
-        return False
-    slopes = arguments(tail.user)["weight"]
-    if not is_constant(slopes) or (tail.channel_dim != 1 and value(slopes).numel() != 1):
-        return False
+@rule("prelu", call(aten.prelu.default, _OUTPUT, tensor("slopes")))
+def _prelu(match: Match, tail: _Tail) -> None:
+    slopes = match("slopes")
+    require(tail.fused.geometry, "the layer is linear")
+    require(not tail.fused.activation.code, "the layer already has an activation")
+    require(is_constant(slopes), "its slopes are computed")
+    require(tail.channel_dim == 1 or value(slopes).numel() == 1, "its channels are not the layer's")
     slopes = emit(tail.user, aten.contiguous.default, per_channel(tail.user, slopes, tail.fused.weight))
     tail.absorb("prelu")
     update(tail.layer, activation=activations.parse("leaky_relu"), slopes=slopes)
-    return True
 
 
 class GatedImage(NamedTuple):
@@ -372,31 +412,51 @@ class GatedImage(NamedTuple):
     gate: Node  # A factor for each channel of each image, as a squeeze-excite gives.
 
 
+def _is_one_pixel(gate: object) -> bool:
+    if not isinstance(gate, Node) or not isinstance(value(gate), Tensor):
+        return False
+    return is_float_image(gate) and all(statically_known_true(size == 1) for size in value(gate).shape[2:])
+
+
+def _expands(node: Node) -> bool:
+    return calls(node, aten.expand.default, aten.expand_as.default)
+
+
+_GATE = through(_expands, anything("gate").where(_is_one_pixel), "expands")
+_GATED = (tensor("image") * _GATE).named("product")
+
+
+def _gated_image(match: Match) -> GatedImage:
+    image, gate, product = match("image"), match("gate"), match("product")
+    require(len(product.all_input_nodes) == 2 and value(product).dim() == 4, "it is not an image times its gate")
+    sizes = zip(value(gate).shape[:2], value(product).shape[:2], strict=True)
+    require(all(statically_known_true(a == b) for a, b in sizes), "it is shared among images or channels")
+    require(same_shape_and_type(image, product), "it changes the image's shape or type")
+    return GatedImage(image, gate)
+
+
 def gated_images(product: Node) -> Iterator[GatedImage]:
     """Each way to read the node as such a product."""
-    if not calls(product, aten.mul.Tensor) or len(product.all_input_nodes) != 2:
-        return
-    for image, gate in itertools.permutations(product.all_input_nodes):
-        if calls(gate, aten.expand.default, aten.expand_as.default):
-            gate = first_input(gate)
-        if not isinstance(value(gate), Tensor) or not is_float_image(gate) or value(product).dim() != 4:
-            continue
-        sizes = zip(value(gate).shape, (*value(product).shape[:2], 1, 1), strict=True)
-        if all(statically_known_true(size == wanted) for size, wanted in sizes) and same_shape_and_type(image, product):
-            yield GatedImage(image, gate)
+    for match in _GATED.matches(product):
+        with contextlib.suppress(RefusalError):
+            yield _gated_image(match)
 
 
-def _gate(layer: Node) -> None:
-    """A gate before a 1x1 layer."""
-    fused = Fused.of(layer)
-    geometry, product = fused.geometry, fused.input
-    if geometry is None or geometry.transposed or geometry.weight_shape[2:] != (1, 1) or geometry.groups != 1:
-        return
-    if not any(geometry.padding) and _only_reader(product) is layer and (gated := next(gated_images(product), None)):
-        update(layer, input=gated.image, gate=gated.gate)
-        note(layer).fused.insert(0, "gate")
+@rule("gate", _GATED)
+def _gate(match: Match, head: _Head) -> None:
+    geometry = Fused.of(head.layer).geometry
+    is_pointwise = (
+        geometry and geometry.weight_shape[2:] == (1, 1) and not (geometry.transposed or any(geometry.padding))
+    )
+    require(geometry and is_pointwise and geometry.groups == 1, "the layer is not a plain 1x1 convolution")
+    require(only_reader(match("product")) is head.layer, "the gated image is used elsewhere too")
+    gated = _gated_image(match)
+    update(head.layer, input=gated.image, gate=gated.gate)
+    note(head.layer).fused.insert(0, "gate")
 
 
 _BEFORE = (_zero_padding, _input_scale)
-_AFTER = (_batch_norm, _constant_scale_or_shift, _residual, _activation)
+_AFTER = (_batch_norm, _scale, _shift, _residual, _activation)
+# 8-bit layers cannot have these.
+_BEFORE_FLOAT = (_gate,)
 _AFTER_FLOAT = (_prelu, _residual_after_activation)

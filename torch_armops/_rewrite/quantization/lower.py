@@ -278,7 +278,7 @@ def _layer(
         **(table._asdict() if table else {}),
     )
     note(result).kind, note(result).fused = note(node).kind, list(note(node).fused)
-    note(result).reason = note(node).reason
+    note(result).reason, note(result).refusals = note(node).reason, note(node).refusals
     if geometry is None:
         result = reshaped_to_rows(node, retype(result, output.dtype), input.node, like=node)
     return retype(result, output.dtype)

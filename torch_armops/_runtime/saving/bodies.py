@@ -47,7 +47,7 @@ class BodyWriter:
                 "use torch.save or torch.export for this module, or optimize the model without that part"
             )
         if note := {field: said for field, said in step.note._asdict().items() if said}:
-            stored["note"] = note | ({"fused": list(step.note.fused)} if step.note.fused else {})
+            stored["note"] = {field: list(said) if isinstance(said, tuple) else said for field, said in note.items()}
         if step.tuned_for:
             stored["tuned_for"] = list(step.tuned_for)
         return stored
@@ -144,6 +144,6 @@ class BodyReader:
 
 def _note(stored: Any) -> Note:
     note = Note(**expect(stored, dict, "a note"))
-    for text in (note.name, note.kind, note.reason, *note.fused):
+    for text in (note.name, note.kind, note.reason, *note.fused, *note.not_fused):
         expect(text, str, "part of a note")
-    return note._replace(fused=tuple(note.fused))
+    return note._replace(fused=tuple(note.fused), not_fused=tuple(note.not_fused))
