@@ -198,7 +198,7 @@ def test_calls_that_never_repeat_stop_being_recorded():
 @pytest.mark.usefixtures("either_pace")
 @torch.no_grad()
 def test_what_is_kept_is_bounded(monkeypatch):
-    for module, name, limit in [(structures, "_MAX_CALLS", 200), (rewriter, "_MAX_OPERATIONS", 50)]:
+    for module, name, limit in [(structures, "_MAX_NEW", 4), (rewriter, "_MAX_OPERATIONS", 50)]:
         monkeypatch.setattr(module, name, limit)
 
     def forward(m, x, choices):

@@ -5,9 +5,9 @@
 namespace armops::recorder {
 namespace {
 
-// Each takes under a kilobyte. A transformer needs about 40 translations for each size of its input.
-constexpr size_t kMaxTranslations = 12'000;
-constexpr Index kMaxUnusedTensors = 12'000;
+// Each takes under a kilobyte. A transformer needs about 25 translations for each size of its input.
+constexpr size_t kMaxTranslations = 8'000;
+constexpr Index kMaxUnusedTensors = 8'000;
 
 std::string bytes_of(const Object& object) {
   char* bytes;

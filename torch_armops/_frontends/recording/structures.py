@@ -21,7 +21,8 @@ from .variables import Pattern
 
 logger = logging.getLogger("torch_armops")
 
-_MAX_CALLS = 60_000  # In all of a model's structures.
+_MAX_CALLS = 30_000  # In all of a model's structures that have come again.
+_MAX_NEW, _MAX_DIGESTS = 16, 4096  # Of those seen once, the last few are kept whole, and of the rest a digest.
 _MAX_PROGRAMS, _MAX_BINDINGS = 4, 256  # For one structure, and for one program.
 
 # Estimates, on the scale of `Work.seconds`. They count work, so that every run rewrites at the same call.
@@ -80,16 +81,16 @@ class Structures:
         self._rewriter = Rewriter(settings)
         self._call_by_call = CallByCall(self._rewriter)
         self._structures: Recent[bytes, _Structure] = Recent(_MAX_CALLS)
+        self._new: Recent[bytes, _Structure] = Recent(_MAX_NEW)
+        self._digests: Recent[int, bool] = Recent(_MAX_DIGESTS)
         self._unrepaid = 0  # The programs that have hardly run. The more there are, the longer the next must wait.
 
     def binding_for(self, work: Work, tally: Tally) -> Binding | None:
         """None if it must run call by call."""
         structure = self._structures.get(work.structure)
         if structure is None:
-            tally.never_seen += len(work.forms)
             with _lock:
-                structure = _Structure(work, self._rewriter.settings.precision is not None)
-                self._structures.add(work.structure, structure, len(work.forms) + 20)
+                structure = self._meet(work, tally)
         else:
             tally.seen_before += len(work.forms)
         for program in structure.programs:
@@ -106,8 +107,21 @@ class Structures:
                 return self._bind(structure, program, work)
         return binding
 
+    def _find(self, work: Work) -> _Structure:
+        known = self._structures.get(work.structure) or self._new.get(work.structure)
+        return known or _Structure(work, self._rewriter.settings.precision is not None)
+
+    def _meet(self, work: Work, tally: Tally) -> _Structure:
+        structure, digest = self._find(work), hash(work.structure)
+        if self._digests.get(digest):
+            tally.seen_before += len(work.forms)
+            return self._structures.add(work.structure, structure, len(work.forms) + 20)
+        tally.never_seen += len(work.forms)
+        self._digests.add(digest, True, 1)
+        return self._new.add(work.structure, structure, 1)
+
     def run_call_by_call(self, work: Work) -> list[Tensor]:
-        structure = self._structures.get(work.structure) or _Structure(work, bool(self._rewriter.settings.precision))
+        structure = self._find(work)
         return self._call_by_call.run(structure.schedule, work)
 
     def _rewrite_if_earned(self, structure: _Structure, work: Work, tally: Tally) -> Binding | None:
