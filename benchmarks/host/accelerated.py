@@ -1,6 +1,7 @@
 """What `accelerate` costs beside `optimize` once it is warm, and beside stock where it cannot gain."""
 
 import copy
+import ctypes
 import itertools
 import random
 from functools import partial
@@ -65,6 +66,7 @@ def time_thankless(name: str, seconds: float) -> Figures:
 
 
 def _resident_bytes() -> int:
+    ctypes.CDLL(None).malloc_trim(0)  # Tensors of changing sizes leave free pages scattered through the heap.
     return 1024 * int(next(line for line in Path("/proc/self/status").open() if line.startswith("VmRSS")).split()[1])
 
 

@@ -1,6 +1,7 @@
 """`accelerate`: the model stays itself, follows every change, and runs fused wherever it can."""
 
 import copy
+import ctypes
 import gc
 import inspect
 import io
@@ -189,6 +190,21 @@ def test_a_replaced_buffer_is_noticed():
             model.mask = None  # The next mask may get this one's address.
             model.mask = torch.ones(3072).index_fill_(0, torch.tensor(unit), 0)
             assert not model(x)[:, unit].any(), f"unit {unit} is not switched off"
+
+
+@torch.no_grad()
+def test_a_small_buffer_may_be_resized_and_written_through_a_pointer(x):
+    stock = Net(lambda m, x: m.conv(x) * m.gains.sum(), conv=conv())
+    stock.register_buffer("gains", torch.ones(2))
+    fast = armops.accelerate(copy.deepcopy(stock))
+    for size in (3, 900):
+        assert_matches(fast, stock, x)
+        pointers = [model.gains.resize_(size).fill_(1).data_ptr() for model in (fast, stock)]
+        for value in (2, 3):
+            assert_matches(fast, stock, x)
+            for pointer in pointers:
+                ctypes.c_float.from_address(pointer).value = value
+    assert_matches(fast, stock, x)
 
 
 def test_weights_made_in_inference_mode(x):

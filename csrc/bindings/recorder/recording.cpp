@@ -102,8 +102,12 @@ class Recording::Lock {
   Recording& recording_;
 };
 
-Recording::Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights, Index modes_below)
-    : owner_(owner), memo_(std::move(memo)), weights_(std::move(weights)), modes_below_(modes_below) {
+Recording::Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights, Object copies, Index modes_below)
+    : owner_(owner),
+      memo_(std::move(memo)),
+      weights_(std::move(weights)),
+      copies_(std::move(copies)),
+      modes_below_(modes_below) {
   recordings.push_back(this);
 }
 
@@ -286,6 +290,21 @@ Object Recording::record(const std::shared_ptr<Translation>& translation) {
   return translation->packing == Packing::kList ? list : Object::from(PyList_AsTuple(list.get()));
 }
 
+// The tensor to read for it, or none if the owner must look.
+Object Recording::unchanged_weight(const Operand& weight) const {
+  const Object address = address_of(weight.place.storage);
+  if (PyObject* copies = PyDict_GetItem(copies_.get(), address.get())) {
+    for (Py_ssize_t i = 0; i < PyList_Size(copies); ++i) {
+      if (have_same_bytes(place(PyList_GetItem(copies, i)), weight.place))
+        return Object::borrow(PyList_GetItem(copies, i));
+    }
+    return {};
+  }
+  const bool is_marked = !is_watchful && PyDict_Contains(hooks.marked, address.get()) == 1 &&
+                         call(hooks.is_marked, weight.object).is_true();
+  return is_marked ? Object::borrow(weight.object) : Object();
+}
+
 Index Recording::input_for(const Operand& operand, bool is_weight) {
   static PyObject* const kProtect = interned("protect");
   if (const Index known = input_numbers_.find(operand.object); known != Numbering::kNone) {
@@ -295,16 +314,16 @@ Index Recording::input_for(const Operand& operand, bool is_weight) {
     if (is_current && input.is_weight == is_weight) return known;
   }
   const Object given = Object::borrow(operand.object);
-  Object read = given;
-  bool is_safe = !is_watchful && is_weight && contains(hooks.marked, operand.place.storage) &&
-                 call(hooks.is_marked, given).is_true();
-  if (!is_safe) {
+  Object read = is_weight ? unchanged_weight(operand) : Object();
+  Placed placed = operand.place;
+  if (!read) {
     const WithoutOverrides quiet;
-    is_safe = !is_watchful && !is_weight && !array_may_share(operand.object);
-    if (!is_safe) read = call_method(owner_, kProtect, given, is_weight ? Py_True : Py_False);
+    const bool is_safe = !is_watchful && !is_weight && !array_may_share(operand.object);
+    read = is_safe ? given : call_method(owner_, kProtect, given, is_weight ? Py_True : Py_False);
+    if (!is_safe) placed = place(operand.object);  // Protecting a weight may move it.
   }
-  const Placed placed = is_safe ? operand.place : place(operand.object);  // Protecting a weight may move it.
-  if (is_weight) append(weight_addresses_, is_safe ? placed.tensor.data : place(read.get()).tensor.data);
+  if (is_weight)
+    append(weight_addresses_, read.get() == operand.object ? placed.tensor.data : place(read.get()).tensor.data);
   if (operand.kind == Kind::kPlain)
     input_bytes_ += lesser(element_count(placed.tensor.sizes) * placed.element_bytes, placed.storage_bytes);
   inputs_.push_back({given, read, is_weight, placed.storage, placed.storage_bytes});

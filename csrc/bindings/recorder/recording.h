@@ -21,9 +21,9 @@ class Recording final : Known {
   // Something that the recorder cannot see may write to an operand, so each goes through the owner's `protect`.
   bool is_watchful = false;
 
-  // `owner` is the Python object that holds this, whose methods do all that is rare. `weights` has the addresses of the
-  // model's storages and the ids of its tensors. `modes_below` torch function modes were there before the owner.
-  Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights, Index modes_below);
+  // `owner` is the Python object that holds this, whose methods do all that is rare. `weights` and `copies` are
+  // those of weights.py. `modes_below` torch function modes were there before the owner.
+  Recording(PyObject* owner, std::shared_ptr<Memo> memo, Object weights, Object copies, Index modes_below);
   ~Recording();
 
   // Records the call, or else runs it. `keywords` may be null.
@@ -70,6 +70,7 @@ class Recording final : Known {
   Object property_of(PyObject* tensor, PyObject* name) const;
   bool can_record(const Translation& translation) const;
   Object record(const std::shared_ptr<Translation>& translation);
+  Object unchanged_weight(const Operand& weight) const;
   Index input_for(const Operand& operand, bool is_weight);
   bool must_flush_for(Index traits) const;
   void run(PyObject* cause);
@@ -77,7 +78,7 @@ class Recording final : Known {
 
   PyObject* const owner_;
   const std::shared_ptr<Memo> memo_;
-  const Object weights_;
+  const Object weights_, copies_;
   const Index modes_below_;
 
   // Held while recording and flushing, which may both release the GIL, but not while the model's own calls run.

@@ -59,10 +59,11 @@ using RecordingHolder = Holder<Recording>;
 
 PyObject* new_recording(PyTypeObject* type, PyObject* args, PyObject*) {
   return RecordingHolder::create(type, [&](PyObject* self) {
-    PyObject *memo, *weights;
+    PyObject *memo, *weights, *copies;
     long long modes_below;
-    checked(PyArg_ParseTuple(args, "O!O!L", memo_type, &memo, &PyDict_Type, &weights, &modes_below));
-    return new Recording(self, MemoHolder::of(memo), Object::borrow(weights), modes_below);
+    checked(PyArg_ParseTuple(args, "O!O!O!L", memo_type, &memo, &PyDict_Type, &weights, &PyDict_Type, &copies,
+                             &modes_below));
+    return new Recording(self, MemoHolder::of(memo), Object::borrow(weights), Object::borrow(copies), modes_below);
   });
 }
 

@@ -53,7 +53,8 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
     conv2d, linear = (staticmethod(extension.Shortcut(each)) for each in (torch.conv2d, torch.nn.functional.linear))
 
     def __new__(cls, recorder: Recorder, refuse: Callable[[str], None]) -> "Recording":
-        made: Recording = super().__new__(cls, recorder.memo, recorder.weights.known, _torch.function_modes())
+        weights = recorder.weights
+        made: Recording = super().__new__(cls, recorder.memo, weights.known, weights.copies, _torch.function_modes())
         return made
 
     def __init__(self, recorder: Recorder, refuse: Callable[[str], None]) -> None:
@@ -146,6 +147,8 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
         if self._copies is not None:
             if read is tensor:
                 read = changes.lazy_copy(tensor)
+            elif is_weight:  # It is compared with that copy on every call.
+                return read
             if tensor.untyped_storage().resizable():  # The others are protected on every call.
                 self._copies.append((tensor, _torch.version_of(tensor), read))
         return read
