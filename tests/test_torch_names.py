@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from torch_armops import _torch
+from torch_armops._torch import workarounds
 
 aten = torch.ops.aten
 
@@ -547,7 +548,7 @@ def test_names_used_inside_an_export():
             assert isinstance(_torch.traced_root(), nn.Module)
             with _torch.outside_tracing():
                 assert torch.ones(3).sum().item() == 3
-            _torch.answer_first(_torch.fake_mode_of([x]), answer)
+            workarounds.answer_first(_torch.fake_mode_of([x]), answer)
             with _torch.decomposing({aten.cos.default: torch.sin}):
                 y = x.cos()
             assert y.shape == (7,)
@@ -573,7 +574,7 @@ def test_without_memory_formats():
         graph = make_fx(torch.sin, tracing_mode="fake")(torch.ones(3)).graph
         return graph.find_nodes(op="call_function", target=aten.sin.default)[0].meta["tensor_meta"].memory_format
 
-    with _torch.without_memory_formats():
+    with workarounds.without_memory_formats():
         assert noted_format() is None
     assert noted_format() == torch.contiguous_format
 
@@ -585,7 +586,7 @@ def test_wrap_reasoning():
         return lambda *args, **kwargs: called.add(function.__name__) or function(*args, **kwargs)
 
     def read(x):
-        _torch.wrap_reasoning(_torch.fake_mode_of([x]), wrap)
+        workarounds.wrap_reasoning(_torch.fake_mode_of([x]), wrap)
         assert x.shape[0] // 2 > 2
 
     traced_sizes(read, torch.ones(9))

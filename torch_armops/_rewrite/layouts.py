@@ -62,7 +62,7 @@ def memory_order(tensor: Tensor) -> list[int]:
     return list(order_of(sizes, strides))
 
 
-class Runner(Interpreter):
+class GraphInterpreter(Interpreter):
     """Runs a graph on real tensors, whose strides may not allow a view that the fake ones did."""
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -70,7 +70,7 @@ class Runner(Interpreter):
         return (aten.reshape.default if is_view else target)(*args, **kwargs)
 
 
-class OrderRecorder(Runner):
+class OrderRecorder(GraphInterpreter):
     """Runs a graph, and leaves each result's memory order on its node for `pin_strides`."""
 
     def run_node(self, n: Node) -> Any:

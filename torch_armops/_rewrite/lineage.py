@@ -51,21 +51,21 @@ def detached(constant: Any) -> Any:
 
 def describe(constant: Any) -> str:
     """A weight's path, a literal, or an expression of those. It says which values are meant, but not their shape."""
-    spelt: dict[Node, str] = {}
+    texts: dict[Node, str] = {}
 
-    def spell(node: Node) -> str:
-        if node not in spelt:
+    def text_of(node: Node) -> str:
+        if node not in texts:
             if SOURCE in node.meta:
                 return str(node.meta[SOURCE])
-            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), spell)
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), text_of)
             name = getattr(node.target, "__name__", "").removesuffix(".default")
             text = f"{name}({', '.join([*map(str, args), *[f'{key}={each}' for key, each in kwargs.items()]])})"
-            spelt[node] = text if len(text) <= _LONGEST_DESCRIPTION else hashlib.sha256(text.encode()).hexdigest()
-        return spelt[node]
+            texts[node] = text if len(text) <= _LONGEST_DESCRIPTION else hashlib.sha256(text.encode()).hexdigest()
+        return texts[node]
 
     while calls(constant, *_RESHAPES):
         constant = first_input(constant)
-    return spell(constant) if isinstance(constant, Node) else repr(constant)
+    return text_of(constant) if isinstance(constant, Node) else repr(constant)
 
 
 class Fold(NamedTuple):

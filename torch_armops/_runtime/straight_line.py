@@ -21,10 +21,10 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
         names[f"k{len(names)}"] = thing
         return f"k{len(names) - 1}"
 
-    def spell(argument: Any) -> str:
+    def source_of(argument: Any) -> str:
         if isinstance(argument, list):
             # A tuple of numbers is built once, when the function is compiled.
-            items = "".join(f"{spell(item)}, " for item in argument)
+            items = "".join(f"{source_of(item)}, " for item in argument)
             return f"({items})" if all(isinstance(item, (int, float)) for item in argument) else f"[{items}]"
         if isinstance(argument, Value):
             return f"v{argument.index}"
@@ -44,12 +44,15 @@ def compile_body(body: Body, wrap: Callable[[Any, int], Any]) -> Callable[..., A
         dying.setdefault(i, []).append(f"v{index}")
     lines = [f"def run(buffers, {', '.join(f'v{index}' for index in range(inputs))}):"]
     for i, step in enumerate(steps):
-        spelt = [*map(spell, step.args), *[f"{key}={spell(argument)}" for key, argument in step.kwargs.items()]]
+        sources = [
+            *map(source_of, step.args),
+            *[f"{key}={source_of(argument)}" for key, argument in step.kwargs.items()],
+        ]
         function = wrap(step.stand_in or find_operator(step.operator), i)
-        lines.append(f"v{inputs + i} = {name(function)}({', '.join(spelt)})")
+        lines.append(f"v{inputs + i} = {name(function)}({', '.join(sources)})")
         if i in dying:  # Freed memory is reused while it is still in the cache.
             lines.append(f"del {', '.join(dying[i])}")
-    lines.append(f"return [{', '.join(map(spell, results))}]")
+    lines.append(f"return [{', '.join(map(source_of, results))}]")
     exec(compile("\n    ".join(lines), "<torch_armops program>", "exec"), names)
     run: Callable[..., Any] = names["run"]
     return run

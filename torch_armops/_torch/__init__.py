@@ -1,18 +1,16 @@
 """Every private name of torch's that we use. tests/test_torch_names.py checks that each still means what it did.
 
 Functions import Dynamo, Inductor and SymPy themselves, since those take longer to load than this whole package.
+What changes torch's behaviour is in workarounds.py.
 """
 
 import contextlib
 import functools
 import importlib
-import operator
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, _prims_common, nn
@@ -279,10 +277,6 @@ EXPORT_LOGGERS = (
 
 PRINTED_SQRT = "torch._sym_sqrt"  # How `python_printer` spells a square root. Older versions write math.sqrt.
 
-if torch.__version__ < "2.13":
-    # Later versions do this. The original also tests the remainder, which ties a pooling to odd or even sizes.
-    importlib.import_module("torch._meta_registrations").div_rtn = operator.floordiv  # type: ignore[attr-defined]
-
 
 def symbolic_shapes() -> Any:
     return importlib.import_module("torch.fx.experimental.symbolic_shapes")
@@ -328,37 +322,6 @@ def fake_view(base: Tensor, sizes: Sequence[Any], strides: Sequence[Any]) -> Ten
     with in_kernel_invocation_manager(base.fake_mode), base.fake_mode.shape_env.suppress_guards():
         meta = torch.ops.aten.as_strided.default(base, sizes, strides)
     return FakeTensor(base.fake_mode, meta, base.fake_device)
-
-
-@contextlib.contextmanager
-def without_memory_formats() -> Iterator[None]:
-    """Keeps this thread's traces from noting each node's memory format, which can be a third of their time."""
-    from torch.fx.experimental import proxy_tensor
-
-    tracer, describe = threading.get_ident(), proxy_tensor._extract_tensor_metadata
-
-    def describe_quickly(tensor: Tensor, include_contiguity: bool = True) -> Any:
-        return describe(tensor, include_contiguity and threading.get_ident() != tracer)
-
-    with mock.patch.object(proxy_tensor, "_extract_tensor_metadata", describe_quickly):
-        yield
-
-
-def answer_first(fake_mode: Any, answer: Callable[..., Any]) -> None:
-    """Has this one fake mode ask `answer(operator, args, kwargs)` for a result, and work it out if that gives None."""
-    work_out = fake_mode.dispatch
-
-    def dispatch(op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = answer(op, args, kwargs or {})
-        return work_out(op, types, args, kwargs or {}) if result is None else result
-
-    fake_mode.dispatch = dispatch
-
-
-def wrap_reasoning(fake_mode: Any, wrap: Callable[[Any], Any]) -> None:
-    """Wraps the functions with which this one fake mode simplifies and compares symbolic sizes."""
-    shape_env = fake_mode.shape_env
-    shape_env.simplify, shape_env.evaluate_expr = wrap(shape_env.simplify), wrap(shape_env.evaluate_expr)
 
 
 @contextlib.contextmanager

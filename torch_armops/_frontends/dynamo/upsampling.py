@@ -1,4 +1,4 @@
-"""AOTAutograd would take upsampling apart into dozens of gathers, so ours goes into Dynamo's graph before it runs."""
+"""Puts our upsampling into Dynamo's graph. Up to torch 2.14 at least, AOTAutograd would take it apart into gathers."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -72,7 +72,7 @@ def _is_plain(tensor: Any) -> bool:
     return extent > 0 and (1 not in sizes or order == sorted(order))
 
 
-def _spelt(size: int | torch.SymInt) -> Any:
+def _as_literal(size: int | torch.SymInt) -> Any:
     return _torch.expression_of(size) if isinstance(size, torch.SymInt) else size
 
 
@@ -85,7 +85,7 @@ def _fits_into(other: Any, tensor: Tensor) -> bool:
     if other.dim() > tensor.dim() or (1 in map(example_size, tensor.shape) and not _is_contiguous(other)):
         return False
     pairs = zip(reversed(other.shape), reversed(tensor.shape), strict=False)
-    return all(_spelt(a) in (1, _spelt(b)) for a, b in pairs)
+    return all(_as_literal(a) in (1, _as_literal(b)) for a, b in pairs)
 
 
 def _is_contiguous(tensor: Tensor) -> bool:
@@ -110,8 +110,8 @@ def _contiguous(like: Tensor, sizes: Sequence[Any]) -> Tensor:
 
 def _all_fit(tensors: Sequence[Tensor | None], like: Tensor, sizes: Sequence[Any]) -> bool:
     """Whether those that are given have these sizes, and the type and device of `like`."""
-    wanted = like.dtype, like.device, [*map(_spelt, sizes)]
-    return all(x is None or (x.dtype, x.device, [*map(_spelt, x.shape)]) == wanted for x in tensors)
+    wanted = like.dtype, like.device, [*map(_as_literal, sizes)]
+    return all(x is None or (x.dtype, x.device, [*map(_as_literal, x.shape)]) == wanted for x in tensors)
 
 
 def _batch_norm(image: Tensor, *others: Any) -> Any:
@@ -133,7 +133,7 @@ def _instance_norm(image: Tensor, weight: Any, bias: Any, training: bool, *_: An
 
 def _layer_norm(input: Tensor, normalised: Sequence[Any], weight: Any, bias: Any, _: float) -> Any:
     kept = input.dim() - len(normalised)
-    if not 0 <= kept < input.dim() or [*map(_spelt, input.shape[kept:])] != [*map(_spelt, normalised)]:
+    if not 0 <= kept < input.dim() or [*map(_as_literal, input.shape[kept:])] != [*map(_as_literal, normalised)]:
         return None
     if input.dtype != torch.float32 or 0 in map(example_size, input.shape):
         return None
@@ -174,24 +174,24 @@ def _transpose(tensor: Tensor, a: int, b: int) -> Tensor | None:
 
 
 def _same_product(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return bool(sympy.expand(math.prod(map(_spelt, a)) - math.prod(map(_spelt, b))) == 0)
+    return bool(sympy.expand(math.prod(map(_as_literal, a)) - math.prod(map(_as_literal, b))) == 0)
 
 
 def _view(tensor: Tensor, given: Sequence[Any]) -> Tensor | None:
     if not given or not tensor.dim() or not _have_examples(given) or 0 in map(example_size, (*given, *tensor.shape)):
         return None
-    sizes, spelt = list(given), [*map(_spelt, given)]
-    if spelt.count(-1) == 1:
-        sizes[spelt.index(-1)] = math.prod(tensor.shape) // math.prod(x for x in given if _spelt(x) != -1)
-    old = [(size, stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if _spelt(size) != 1]
-    new = [size for size in sizes if _spelt(size) != 1]
+    sizes, literals = list(given), [*map(_as_literal, given)]
+    if literals.count(-1) == 1:
+        sizes[literals.index(-1)] = math.prod(tensor.shape) // math.prod(x for x in given if _as_literal(x) != -1)
+    old = [(size, stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if _as_literal(size) != 1]
+    new = [size for size in sizes if _as_literal(size) != 1]
     # The stride of a last dimension of 1 has a say in torch's choice of the others.
     if min(map(example_size, [*new, *[size for size, _ in old], sizes[-1], tensor.shape[-1]])) < 2:
         return None
     strides = _strides_of_view(old, new)
     if strides is None:
         return None
-    for dim in reversed([dim for dim, size in enumerate(sizes) if _spelt(size) == 1]):
+    for dim in reversed([dim for dim, size in enumerate(sizes) if _as_literal(size) == 1]):
         inner = len(sizes) - dim - 1
         strides.insert(-inner, strides[-inner] * sizes[-inner])
     return _torch.fake_view(tensor, sizes, strides)
@@ -240,7 +240,7 @@ def _convolution(
     numbers = [*weight.shape, *stride, *padding, *dilation, groups]
     if not all(type(n) is int for n in numbers) or len(numbers) != 4 * image.dim() - 5 or not _is_contiguous(weight):
         return None
-    if weight.dtype != image.dtype or _spelt(image.shape[1]) != weight.shape[1] * groups:
+    if weight.dtype != image.dtype or _as_literal(image.shape[1]) != weight.shape[1] * groups:
         return None
     sizes = [image.shape[0], weight.shape[0]]
     for size, kernel, step, pad, gap in zip(image.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True):

@@ -48,22 +48,26 @@ def freezing(activity: str) -> Iterator[None]:
 
 
 def capture(
-    model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False, is_hollow: bool = False
+    model: nn.Module,
+    inputs: Structure,
+    tensors: Sequence[Tensor],
+    fixed_size: bool = False,
+    is_weightless: bool = False,
 ) -> Trace:
-    """The graph of a model, which is left as it was. For a hollow copy, a batch of 1 stays fixed."""
+    """The graph of a model, which is left as it was. For a weightless copy, a batch of 1 stays fixed."""
     if any(nn.parameter.is_lazy(weight) for _, weight in named_weights(model)):
         raise RuntimeError("the model has a lazy layer that is not initialised yet; call the model once first")
     with forks.tracing, plain_inference():
         sandbox = Sandbox(model)
         try:
             try:
-                traced = _Capture(sandbox, model, inputs, fixed_size, is_hollow).trace(tensors)
+                traced = _Capture(sandbox, model, inputs, fixed_size, is_weightless).trace(tensors)
             except (_DiffersError, _CopyFailsError):
                 if sandbox.model is model:
                     raise
                 # A library's code, which is not searched, may know the original by another name.
                 sandbox = Sandbox(model, copies=False)
-                traced = _Capture(sandbox, model, inputs, fixed_size, is_hollow).trace(tensors)
+                traced = _Capture(sandbox, model, inputs, fixed_size, is_weightless).trace(tensors)
                 traced.copies_differ = True
         except _DiffersError as error:
             raise RuntimeError(
@@ -76,7 +80,7 @@ def capture(
             cause = error.__cause__ if isinstance(error, CannotFreezeError) else error
             raise explained(error, sandbox, inputs, list(tensors)) from cause
     require_separate(tensors, traced.written)
-    if traced.sizes_blew_up and not is_hollow:
+    if traced.sizes_blew_up and not is_weightless:
         warnings.warn(
             "the model's arithmetic on sizes is too involved to trace symbolically, so it was traced for the "
             f"example's, {[list(tensor.shape) for tensor in tensors]}. Other image sizes will be traced when they "
@@ -86,10 +90,10 @@ def capture(
     return traced
 
 
-def trace_hollow(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False) -> Trace:
+def trace_weightless(model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False) -> Trace:
     """The graph of a copy with made-up weights, which is checked against that copy."""
     with progress("tracing the model again"):
-        return capture(model, inputs, tensors, fixed_size, is_hollow=True)
+        return capture(model, inputs, tensors, fixed_size, is_weightless=True)
 
 
 @dataclasses.dataclass
@@ -98,7 +102,7 @@ class _Capture:
     original: nn.Module
     inputs: Structure
     fixed_size: bool
-    is_hollow: bool
+    is_weightless: bool
 
     def trace(self, tensors: Sequence[Tensor]) -> Trace:
         """A tensor that is passed twice is traced as two if the model cannot tell, so that the graph takes two."""
@@ -130,7 +134,7 @@ class _Capture:
                     f"the model branches on a random draw, which a graph cannot.\n{WAYS_OUT}"
                 ) from None
             raise
-        if not (self.fixed_size or self.is_hollow):
+        if not (self.fixed_size or self.is_weightless):
             traced = self._with_any_length(reference, traced, tensors)
         may_keep_sizes = (behaviour.has_cache or traced.stored_sizes) and not self.fixed_size
         if may_keep_sizes and remembers_sizes(self.sandbox, traced, tensors):
@@ -158,12 +162,12 @@ class _Capture:
     def _reference(self, behaviour: Behaviour) -> Sandbox:
         """What the graph is compared with. That is the user's own model, if what a call does to it can be undone."""
         can_undo = not behaviour.changes_state or (is_alone() and not self.sandbox.overwritten)
-        if self.is_hollow or self.sandbox.model is self.original or not can_undo:
+        if self.is_weightless or self.sandbox.model is self.original or not can_undo:
             return self.sandbox
         return Sandbox(self.original, copies=False)
 
     def _checked_trace(self, reference: Sandbox, behaviour: Behaviour, tensors: Sequence[Tensor]) -> Trace:
-        frees_batch = tensors and tensors[0].dim() > 1 and not (self.fixed_size or self.is_hollow)
+        frees_batch = tensors and tensors[0].dim() > 1 and not (self.fixed_size or self.is_weightless)
         batch = tensors[0].shape[0] if frees_batch else 0
         # Export fixes every size of 1, so such a batch is first traced as 2.
         examples = [_with_batch(tensors, 1, 2), tensors] if batch == 1 else [tensors]

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from ... import _torch
 from ..._ops.schema import Operator, bind
 from ..._program.structure import Structure, flatten, unflatten
-from ..._rewrite.layouts import Runner
+from ..._rewrite.layouts import GraphInterpreter
 from ..._rewrite.nodes import is_random
 from .encoders import dropping_padding
 from .export import call_flat, plain_inference, same_layout
@@ -162,7 +162,7 @@ def run_graph(traced: Trace, tensors: Sequence[Tensor], seed: int = 0, precise: 
     return _run(call, traced, tensors, seed, precise)
 
 
-def interpret(traced: Trace, tensors: Sequence[Tensor], interpreter: type[Runner]) -> list[Any]:
+def interpret(traced: Trace, tensors: Sequence[Tensor], interpreter: type[GraphInterpreter]) -> list[Any]:
     """Runs the graph with that, and returns all of its results."""
     return _run(lambda copies: (traced.run(copies, interpreter), None), traced, tensors, 0, False).results
 

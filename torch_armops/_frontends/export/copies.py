@@ -19,7 +19,7 @@ from ... import _torch
 from ...nn._stand_ins import remove_stand_ins
 from .objects import COLLECTIONS, is_standard, parts_of, reachable
 
-_HOLLOW = "armops_hollow"  # An attribute of the tensors that hold no values.
+_WEIGHTLESS = "armops_weightless"  # An attribute of the tensors that hold no values.
 _LARGEST_BORROWED_COPY = 65_536  # Elements. A larger tensor that only a hook refers to is shared.
 _POOL_SLACK = 16_384  # Elements by which made-up weights are staggered, so that they differ.
 _SMALL = 256  # Elements. An attribute with more is features or a table, and not a setting such as a detector's strides.
@@ -82,7 +82,7 @@ def _shared_weights(model: nn.Module) -> dict[int, Tensor]:
     return {id(tensor): shared(tensor) for _, tensor in named_weights(model)}
 
 
-def hollow_copy(model: nn.Module, device: str, known: Mapping[str, Tensor] | None = None) -> nn.Module:
+def weightless_copy(model: nn.Module, device: str, known: Mapping[str, Tensor] | None = None) -> nn.Module:
     """A copy without the weights' values, except those in `known`. On the CPU the others hold made-up ones."""
     filler = _Filler()
 
@@ -96,20 +96,20 @@ def hollow_copy(model: nn.Module, device: str, known: Mapping[str, Tensor] | Non
             data = filler.like(tensor)
         weight = nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
         if kept is None and device != "meta":
-            setattr(weight, _HOLLOW, True)
+            setattr(weight, _WEIGHTLESS, True)
         return weight
 
     replacements: dict[int, Tensor] = {}
     for name, tensor in named_weights(model):
         if id(tensor) not in replacements or name in (known or {}):
             replacements[id(tensor)] = stand_in(name, tensor)
-    hollow = _copy(model, replacements)
+    weightless = _copy(model, replacements)
     # Such a copy is pickled, which torch's parametrised classes and the hooks that come with them would prevent.
-    for module in hollow.modules():
+    for module in weightless.modules():
         _torch.forget_hooks_that_calls_ignore(module)
         if parametrize.is_parametrized(module):
             module.__class__ = _parametrized(type(module).__bases__[0], list(module.parametrizations))  # type: ignore[arg-type]
-    return hollow
+    return weightless
 
 
 class _Filler:
@@ -134,8 +134,8 @@ class _Filler:
         return torch.from_dlpack(pool[next(self._starts) :][:span]).as_strided(weight.shape, weight.stride())
 
 
-def is_hollow(tensor: Tensor) -> bool:
-    return hasattr(tensor, _HOLLOW)
+def is_weightless(tensor: Tensor) -> bool:
+    return hasattr(tensor, _WEIGHTLESS)
 
 
 def _parametrized(base: type, names: list[str]) -> type:

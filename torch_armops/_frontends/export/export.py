@@ -16,6 +16,7 @@ from ..._program.structure import Structure, flatten, in_order, unflatten_call
 from ..._rewrite.layouts import pin_traced_layouts
 from ..._rewrite.nodes import SOURCE
 from ..._runtime.updates import ArgumentWatch
+from ..._torch import workarounds
 from . import recurrent
 from .calls import first_places
 from .copies import named_weights
@@ -137,7 +138,13 @@ def _is_a_record(number: Any, before: Any) -> bool:
 def export(sandbox: Sandbox, inputs: Structure, tensors: Sequence[Tensor], free: FreeSizes) -> Trace:
     """Raises what torch.export raises."""
     model, call = sandbox.model, _Call(inputs, first_places(tensors))
-    with quiet(*_torch.EXPORT_LOGGERS), plain_inference(), never_rewinding(), Budget() as budget:
+    with (
+        quiet(*_torch.EXPORT_LOGGERS),
+        plain_inference(),
+        never_rewinding(),
+        workarounds.pooling_any_size(),
+        Budget() as budget,
+    ):
         # Dense and distinct, so that the graph assumes nothing about gaps or aliases.
         stand_ins = [torch.empty_like(tensor) for tensor in tensors]
         program, findings = _export(sandbox, call, stand_ins, free, budget)
@@ -189,7 +196,7 @@ def _export(
     dims = [range(x.dim() if free is FreeSizes.ALL else min(x.dim(), 1)) for x in tensors]
     sizes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in dims)
     findings = _Findings()
-    with sandbox.undoing() as start, _torch.without_memory_formats(), dropping_padding():
+    with sandbox.undoing() as start, workarounds.without_memory_formats(), dropping_padding():
         try:
             program = torch.export.export(
                 _Flat(sandbox, call, findings, budget, start),

@@ -28,9 +28,9 @@ from ..._rewrite.records import Record, Records, record_operands, widened_tables
 from ..._runtime.attributes import Attributes
 from ..._runtime.origin import Origin, Parts
 from ..._runtime.state_dicts import CALIBRATION
-from .capture import capture, trace_hollow
+from .capture import capture, trace_weightless
 from .comparison import interpret
-from .copies import hollow_copy, plain_attributes
+from .copies import plain_attributes, weightless_copy
 from .trace import Trace
 
 
@@ -157,7 +157,7 @@ def freeze(
 
     unprepared = constants.unprepared(traced.graph) | traced.read_weights
     try:
-        weightless = None if traced.copies_differ else hollow_copy(model, "meta")
+        weightless = None if traced.copies_differ else weightless_copy(model, "meta")
     except Exception:
         weightless = None
     origin = Origin(
@@ -176,9 +176,9 @@ def trace_again(
 ) -> Program:
     """A program for inputs that the others' guards refuse. It shares their prepared weights."""
     with torch.inference_mode(False):
-        model = hollow_copy(origin.model(), "cpu", origin.unprepared)
+        model = weightless_copy(origin.model(), "cpu", origin.unprepared)
         own = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
-        traced = trace_hollow(model, inputs, tensors, origin.settings.fixed_size)
+        traced = trace_weightless(model, inputs, tensors, origin.settings.fixed_size)
         real = {name: tensor for name, tensor in traced.weights.items() if name not in own}
         constants = Constants({**widened_tables(origin.records, buffers), **real, **origin.unprepared, **buffers})
         try:

@@ -1,6 +1,6 @@
 """Makes an exported graph functional without tracing it a second time, which takes three times as long as the first.
 
-The result is spelt as `run_decompositions({})` would spell it, and that still serves the graphs that this cannot.
+The result is what `run_decompositions({})` would give, and that still serves the graphs that this cannot.
 """
 
 import functools
@@ -27,7 +27,7 @@ def _batch_norm(
     eps: float,
     _: bool,
 ) -> Any:
-    """torch's own definition takes another path for an empty batch, on which nothing could be folded."""
+    """Up to 2.14 at least, torch's own takes another path for an empty batch, on which nothing could be folded."""
     if training or mean is None or variance is None:
         return NotImplemented
     return aten._native_batch_norm_legit_no_training.default(input, weight, bias, mean, variance, momentum, eps)[0]

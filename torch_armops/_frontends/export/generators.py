@@ -42,7 +42,7 @@ class _Unsettable:
 def never_rewinding() -> Iterator[list[str]]:
     """Ignores this thread's attempts to set torch's global generator, and lists those that are not torch's own.
 
-    torch's tracers put it back as they found it, so other threads would repeat their draws.
+    Up to 2.14 at least, torch's tracers put it back as they found it, so other threads would repeat their draws.
     """
     attempts: list[str] = []
     with mock.patch.object(torch.random, "default_generator", _Unsettable(attempts)):

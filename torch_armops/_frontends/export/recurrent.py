@@ -1,7 +1,7 @@
 """Keeps the length of a sequence free while tracing.
 
-torch finds a recurrent layer's fake results by running every step, which is slow and fixes their number. So a trace
-records a stand-in, whose results follow from the shapes, and the layer then takes its place again.
+Up to 2.14 at least, torch finds a recurrent layer's fake results by running every step, which is slow and fixes their
+number. So a trace records a stand-in, whose results follow from the shapes, and the layer then takes its place again.
 """
 
 import functools

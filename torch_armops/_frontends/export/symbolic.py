@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +11,16 @@ import torch
 from torch import Tensor
 
 from ... import _torch
+from ..._torch import workarounds
 from .answers import quick_answer
 
 # Terms in one size. Convolutions leave under 10 and a U-Net's crops under 100. TensorFlow-style padding multiplies them
 # by five at each stride, and SymPy's time grows faster still.
 MAX_TERMS = 150
-# The time for reasoning, in the units of `_unit`. Tracing an operator at a fixed size takes about 5.
-_BASE_UNITS = 1500
-_UNITS_FOR_AN_OPERATOR = 10
+# The terms in all the distinct expressions that a trace may reason about. A term takes a server about 0.5 ms.
+# A CNN needs under 7 for each operator, MobileViT 27, and Swin 370.
+_BASE_TERMS = 4000
+_TERMS_FOR_AN_OPERATOR = 25
 
 
 class SizesTooComplexError(BaseException):
@@ -27,52 +28,50 @@ class SizesTooComplexError(BaseException):
 
 
 class Budget:
-    """As a context, stops a trace that spends too long reasoning about sizes, as Swin's windows make it do."""
+    """As a context, stops a trace that reasons too much about sizes, as Swin's windows make it do.
+
+    It counts work and not time, so that the same call gives the same module on any machine.
+    """
 
     def __init__(self) -> None:
-        self._spent, self._start, self._allowed = 0.0, 0.0, _BASE_UNITS * _unit()
-        self._is_timing = False
+        self._left: float = _BASE_TERMS
+        self._asked: set[tuple[Any, Any]] = set()
+        self._is_reasoning = False
 
     def __enter__(self) -> "Budget":
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._allowed = math.inf  # The rewrite goes on using the same sizes.
+        self._left = math.inf  # The rewrite goes on using the same sizes.
 
     def add_operator(self) -> None:
-        self._allowed += _UNITS_FOR_AN_OPERATOR * _unit()
+        self._left += _TERMS_FOR_AN_OPERATOR
 
-    def timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            outermost = not self._is_timing
-            if outermost:
-                self._is_timing, self._start = True, time.thread_time()
+    def counted(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` takes an expression, and remembers its answers. What it asks in turn is part of its own cost."""
+
+        def call(expression: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._is_reasoning:
+                return function(expression, *args, **kwargs)
+            if (function, expression) not in self._asked:
+                self._asked.add((function, expression))
+                self._left -= sum(1 for _ in sympy.preorder_traversal(expression))
+            if self._left < 0:
+                raise SizesTooComplexError
+            self._is_reasoning = True
             try:
-                if self._spent + time.thread_time() - self._start > self._allowed:
-                    raise SizesTooComplexError
-                return function(*args, **kwargs)
+                return function(expression, *args, **kwargs)
             finally:
-                if outermost:
-                    self._is_timing, self._spent = False, self._spent + time.thread_time() - self._start
+                self._is_reasoning = False
 
         return call
-
-
-@functools.cache
-def _unit() -> float:
-    """The time of a fixed piece of Python, about a millisecond on a server, so that a slow CPU is given longer."""
-    rounds, start = 0, time.thread_time()
-    while time.thread_time() - start < 0.02:
-        rounds += 1
-        sorted(str(number) for number in range(10_000))
-    return (time.thread_time() - start) / rounds
 
 
 def speed_up(tensors: Sequence[Tensor], budget: Budget) -> None:
     """Takes the fake inputs of a trace that has just begun. It lasts as long as their fake mode does."""
     if any(isinstance(size, torch.SymInt) for tensor in tensors for size in tensor.shape):
-        _torch.answer_first(_torch.fake_mode_of(tensors), quick_answer)
-        _torch.wrap_reasoning(_torch.fake_mode_of(tensors), budget.timed)
+        workarounds.answer_first(_torch.fake_mode_of(tensors), quick_answer)
+        workarounds.wrap_reasoning(_torch.fake_mode_of(tensors), budget.counted)
 
 
 def require_simple(sizes: Any) -> None:

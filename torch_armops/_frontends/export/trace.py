@@ -13,7 +13,7 @@ from ..._ops.schema import arm
 from ..._program.acceptance import Acceptance
 from ..._program.program import ExactLayout, InputType, Interface
 from ..._program.structure import Structure, unordered
-from ..._rewrite.layouts import Runner, memory_order
+from ..._rewrite.layouts import GraphInterpreter, memory_order
 from ..._rewrite.nodes import SOURCE, arguments, aten, example_size, find, value
 from .guards import size_guards, size_symbols
 from .objects import Place
@@ -91,7 +91,7 @@ class Trace:
         )
         return int(known) if known.is_number else example_size(size)
 
-    def run(self, tensors: Sequence[Tensor], interpreter: type[Runner] = Runner) -> Sequence[Any]:
+    def run(self, tensors: Sequence[Tensor], interpreter: type[GraphInterpreter] = GraphInterpreter) -> Sequence[Any]:
         given = dict(zip(self.inputs, tensors, strict=True))
         placeholders = self.graph.find_nodes(op="placeholder")
         args = [given[node] if node in given else self.weights[node.meta[SOURCE]] for node in placeholders]

@@ -13,7 +13,7 @@ from ... import _torch
 from ..._ops.schema import Operator
 from ..._rewrite.nodes import aten, calls, is_pure
 from .boxes import is_nms_of_ours, traced_nms
-from .copies import is_hollow, named_weights
+from .copies import is_weightless, named_weights
 from .symbolic import Budget, require_simple
 
 _READ_LAYOUT = {
@@ -86,7 +86,7 @@ class WeightReader:
                     values[node] = self._weights.get(node, sources.get(node))
                     if node in self._names:
                         self.read.add(self._names[node])
-                    if is_hollow(values[node]):
+                    if is_weightless(values[node]):
                         raise RuntimeError("its Python reads a weight of which only the prepared form was kept")
             return values[node]
 

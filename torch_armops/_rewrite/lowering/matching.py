@@ -8,7 +8,19 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._ops import activations
-from ..nodes import arguments, aten, calls, emit, first_input, note, only_reader, replace, statically_known_true, value
+from ..nodes import (
+    arguments,
+    aten,
+    calls,
+    emit,
+    first_input,
+    note,
+    only_reader,
+    replace,
+    set_arguments,
+    statically_known_true,
+    value,
+)
 from ..passes.activations import activation_of
 
 _KEEP_VALUES = (aten.reshape.default, aten.expand.default, aten.contiguous.default, aten.clone.default)
@@ -74,10 +86,6 @@ def skip_reshapes_back(flat: Node, whole: Node) -> None:
             replace(user, whole)
 
 
-def update_arguments(node: Node, **changes: Any) -> None:
-    node.args, node.kwargs = tuple((arguments(node) | changes).values()), {}
-
-
 def fuse_activation(node: Node) -> bool:
     """Has one of our operators take in the activation that follows it, through any views that only rearrange."""
     user = only_reader(node)
@@ -86,7 +94,7 @@ def fuse_activation(node: Node) -> bool:
     activation = None if user is None else activation_of(user)
     if user is None or activation is None or arguments(node)["activation"]:
         return False
-    update_arguments(node, activation=activation.code, activation_a=activation.a, activation_b=activation.b)
+    set_arguments(node, activation=activation.code, activation_a=activation.a, activation_b=activation.b)
     note(node).fused.append(activations.NAMES[activation.code])
     replace(user, first_input(user))
     return True

@@ -19,6 +19,7 @@ from ..nodes import (
     note,
     only_reader,
     replace,
+    set_arguments,
     value,
 )
 from . import decomposed_norms
@@ -30,7 +31,6 @@ from .matching import (
     other_operand,
     same_sizes,
     skip_reshapes_back,
-    update_arguments,
 )
 
 _LAYER_NORMS = (aten.layer_norm.default, aten.native_layer_norm.default, aten.rms_norm.default)
@@ -123,7 +123,7 @@ def _fuse_addend(node: Node) -> None:
         return
     first = input.args[0]
     if isinstance(first, Node) and is_like(first, input) and is_like(second := other_operand(input, first), input):
-        update_arguments(node, input=first, addend=second)
+        set_arguments(node, input=first, addend=second)
         note(node).fused.append("add before")
 
 
@@ -135,7 +135,7 @@ def _fuse_residual(node: Node, is_last: bool) -> Node | None:
     for size in [other for other in node.users if other is not user]:
         size.replace_input_with(node, first_input(node))
     user.prepend(node)
-    update_arguments(node, residual=residual, residual_last=is_last)
+    set_arguments(node, residual=residual, residual_last=is_last)
     note(node).fused.append("add")
     replace(user, node)
     return None if is_last else node

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..._ops.schema import Arguments, arm
-from ..layouts import Runner
+from ..layouts import GraphInterpreter
 from ..nodes import arguments, calls, first_input
 from .steps import key_of, reducible
 from .weights import judge_weights, peak_of, why_out_of_range, why_too_large
@@ -49,7 +49,7 @@ def _why_not_layer(operator: Any, call: Arguments, output: Tensor) -> str:
 
 
 def measure_ranges(
-    graph: Graph, run: Callable[[type[Runner]], object], evaluate: Callable[[Node], Tensor]
+    graph: Graph, run: Callable[[type[GraphInterpreter]], object], evaluate: Callable[[Node], Tensor]
 ) -> dict[str, str]:
     """By `key_of`, each step's reason to stay float32, or an empty one. The graph is lowered, and still float32.
 
@@ -60,7 +60,7 @@ def measure_ranges(
     for node in steps:
         reasons[key_of(node)] = reasons.get(key_of(node)) or judge(node)
 
-    class Measurer(Runner):
+    class Measurer(GraphInterpreter):
         def run_node(self, n: Node) -> Any:
             result = super().run_node(n)
             if n in steps and not reasons[key_of(n)] and not calls(n, arm._embedding.default):
