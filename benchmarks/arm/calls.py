@@ -44,12 +44,12 @@ def bound(function: Callable[..., Tensor], *arguments: Any) -> Call:
     return partial(function, *arguments)
 
 
-def saved_model(contents: bytes, input: Tensor) -> Call:
+def saved_model(contents: bytes, *inputs: Tensor) -> Call:
     """Loading chooses the algorithms, so they are those of the emulated core."""
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.safetensors")
         path.write_bytes(contents)
-        return partial(armops.load(path), input)
+        return partial(armops.load(path), *inputs)
 
 
 def torch_path(path: str, layer: nn.Conv2d | nn.Linear, input: Tensor) -> Call:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from torch_armops._cli.workloads import WORKLOADS, Convolution
 
+from .. import streams
 from ..families import HEADLINE
 
 N1, V1 = "neoverse-n1", "neoverse-v1"
 KINDS = ("winograd", "depthwise", "gemm")
-WHOLE_MODELS = ("families", "families-16", "models", "int8", "int8-families")
+WHOLE_MODELS = ("families", "families-16", "streams", "models", "int8", "int8-families")
 
 FAMILIES = (
     *("resnet18", "mobilenetv2", "mobilenetv3-small", "mobilenetv3-large", "efficientnet-b0", "shufflenet"),
@@ -42,6 +43,7 @@ CASES: dict[str, Sequence[str]] = {
     "gemm-16": ["bert-ffn"],
     "families": FAMILIES,
     "families-16": [*FAMILIES, HEADLINE],
+    "streams": list(streams.MODELS),
     "int8-families": INT8_FAMILIES,
     "models": ["resnet18", "mobilenetv2", "resnet50"],
     "int8": ["resnet50", "mobilenetv2"],
@@ -58,7 +60,7 @@ def family_peers(name: str) -> dict[str, tuple[str, ...]]:
 def default_cores(suite: str, case: str) -> Sequence[str]:
     if suite in ("families", "families-16"):
         return sorted({core for cores in family_peers(case).values() for core in cores})
-    return [N1] if suite in ("int8-depthwise", "models", "int8", "int8-families") else [N1, V1]
+    return [N1] if suite in ("int8-depthwise", "streams", "models", "int8", "int8-families") else [N1, V1]
 
 
 def is_slow(suite: str, case: str) -> bool:

@@ -8,6 +8,7 @@ import torch
 from tools.aarch64.region import region
 from torch_armops._cli.timing import check
 
+from .. import streams
 from . import acl_peer
 
 
@@ -16,7 +17,12 @@ def run(name: str, path: str) -> None:
     call = job.prepare()
     with torch.inference_mode():
         result = call()
-        check(name, result.result() if isinstance(result, acl_peer.Layer) else result, job.expected, job.tolerance)
+        if isinstance(result, acl_peer.Layer):
+            result = result.result()
+        if name.startswith("streams/"):  # The first of several outputs is checked.
+            streams.check(name, result[0] if isinstance(result, tuple) else result, job.expected, job.tolerance)
+        else:
+            check(name, result, job.expected, job.tolerance)
         with region(name):
             call()
 

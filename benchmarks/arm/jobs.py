@@ -16,7 +16,7 @@ from torch_armops._cli.contenders import OURS
 from torch_armops._cli.timing import Call, reference
 from torch_armops._cli.workloads import WORKLOADS, Convolution, Gemm
 
-from .. import exports, families
+from .. import exports, families, streams
 from . import acl_peer, calls, runtimes
 from .calls import Job
 from .cases import FEW_ROWS, FEW_ROWS_FEATURES, INT8_KERNELS, KINDS, V1, default_cores, family_peers
@@ -90,11 +90,11 @@ def _int8_depthwise(name: str, peers: bool) -> Jobs:
     return {OURS: Job(partial(calls.int8_convolution, case), expected, one_step)}
 
 
-def _saved(module: nn.Module, input: Tensor) -> Callable[[], Call]:
+def _saved(module: nn.Module, *inputs: Tensor) -> Callable[[], Call]:
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.safetensors")
         armops.save(module, path)
-        return partial(calls.saved_model, path.read_bytes(), input)
+        return partial(calls.saved_model, path.read_bytes(), *inputs)
 
 
 def _frozen(module: nn.Module, input: Tensor, expected: Tensor) -> Jobs:
@@ -136,6 +136,18 @@ def _family(name: str, peers: bool) -> Jobs:
         tolerance = MODEL_TOLERANCE if precision == "float32" else _HALF_MODEL_TOLERANCE
         jobs[peer] = Job(prepare, expected, tolerance, cores, variables=(("ARM_CPUINFO", "1"),))
     return jobs
+
+
+def _stream(name: str, peers: bool) -> Jobs:
+    model, inputs = streams.load(name)
+    expected = streams.references(model, inputs)[0]
+    if not peers:
+        return {OURS: Job(_saved(armops.optimize(model, inputs), *inputs), expected, MODEL_TOLERANCE)}
+    path = exports.DIRECTORY / "streams" / f"{name}.onnx"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    streams.export(model, inputs, path)
+    prepare = partial(runtimes.onnx_runtime, path, "float32", *inputs)
+    return {"onnxruntime-float32": Job(prepare, expected, MODEL_TOLERANCE, variables=(("ARM_CPUINFO", "1"),))}
 
 
 def _float_model(name: str, peers: bool) -> Jobs:
@@ -194,6 +206,7 @@ BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     "gemm-16": _gemm_in_16_bits,
     "families": _family,
     "families-16": _family_in_16_bits,
+    "streams": _stream,
     "models": _float_model,
     "int8": _int8_model,
     "int8-families": _int8_family,

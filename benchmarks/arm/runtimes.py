@@ -31,7 +31,8 @@ def ncnn(graph: Path, weights: Path, precision: str, input: Tensor, output_shape
     return call
 
 
-def onnx_runtime(path: Path, precision: str, input: Tensor) -> Call:
+def onnx_runtime(path: Path, precision: str, *inputs: Tensor) -> Call:
+    """The call gives the first output."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It would otherwise report usage over the network.
     library = importlib.import_module("onnxruntime")
     options = library.SessionOptions()
@@ -39,5 +40,5 @@ def onnx_runtime(path: Path, precision: str, input: Tensor) -> Call:
     if precision == "bfloat16":
         options.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
     session = library.InferenceSession(path, options)
-    feed = {session.get_inputs()[0].name: input.numpy()}
+    feed = {each.name: input.numpy() for each, input in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: torch.from_numpy(session.run(None, feed)[0])

@@ -9,10 +9,12 @@ from torch_armops._cli.workloads import TINY, WORKLOADS
 from ..families import HEADLINE
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
+from ..streams import RECURRENT
 from .cases import FAMILIES, FEW_ROWS_FEATURES, INT8_FAMILIES, INT8_KERNELS, KINDS, N1, V1
 
 NAMES = {N1: "Neoverse N1", V1: "Neoverse V1"}
 FAMILY_MEAN_GOAL, FAMILY_WORST_GOAL = 1.3, 1.05
+RECURRENT_MEAN_GOAL = 1.3
 SIXTEEN_BIT_GOALS = {N1: ("float16", 1.25, 1.0), V1: ("bfloat16", 1.5, 1.05)}  # The precision, the mean and the worst.
 SIXTEEN_BIT_GEMM_GOALS = {(N1, "float16"): 14.5, (V1, "bfloat16"): 54}
 # The goals of layers are in core cycles, and those of whole models in board cycles.
@@ -157,6 +159,20 @@ def families(run: Results, peers: Results, core: str) -> Scorecard:
     return card
 
 
+def streams(run: Results, peers: Results, core: str) -> Scorecard:
+    title = f"Voice and camera models, thousands of modelled board cycles: {NAMES[core]}"
+    card = Scorecard(title, ["Model", "Ours", "Missed MB", "ONNX Runtime", "Speed-up"])
+    for name, ours in _ours(run, "streams", core).items():
+        comparison = ["", ""]
+        if rivals := peers.cases("streams", core).get(name):
+            cycles, who = fastest(rivals)
+            comparison = [_thousands(cycles), card.speedup(name, board(ours), cycles, who)]
+        card.rows.append([name, _thousands(board(ours)), _megabytes(ours), *comparison])
+    recurrent = {name: each for name, each in card.speedups.items() if name in RECURRENT}
+    card.target_mean("Recurrent models over ONNX Runtime", recurrent, RECURRENT_MEAN_GOAL)
+    return card
+
+
 def families_in_16_bits(run: Results, peers: Results, core: str) -> Scorecard:
     precision, mean_goal, worst_goal = SIXTEEN_BIT_GOALS[core]
     header = ["Family", "Precision", "Ours", "Core cycles", "Missed MB", "Fastest 16-bit peer", "Speed-up"]
@@ -243,6 +259,7 @@ def scorecards(run: Results, stored: Results, peers: Results) -> list[Scorecard]
     return [
         *(families(run, peers, core) for core in NAMES),
         *(families_in_16_bits(run, peers, core) for core in NAMES),
+        *(streams(run, peers, core) for core in NAMES),
         int8_families(run, peers),
         *(models(run, stored, peers, core) for core in NAMES),
         *(layers(run, peers, core) for core in NAMES),

@@ -15,7 +15,7 @@ from torch_armops._cli.main import positive
 from torch_armops._cli.timing import progress
 from torch_armops._cli.workloads import KINDS, WORKLOADS
 
-from .. import families, recurrent, results, selection
+from .. import awkward, families, results, selection, streams
 from ..results import Figures, Results
 from ..scorecard import render
 from . import shapes
@@ -30,7 +30,8 @@ CASES: dict[str, Sequence[str]] = {
     "families": list(families.FAMILIES),
     "family-growth": list(families.FAMILIES),
     "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
-    "recurrent": list(recurrent.MODELS),
+    "streams": list(streams.MODELS),
+    "operators": list(awkward.OPERATORS),
     "accelerate": list(families.FAMILIES),
     "thankless": ["tiny", "never-repeats"],
     "changing-calls": ["10000-calls"] if sys.platform == "linux" else [],
@@ -53,14 +54,14 @@ PEERS = ("onnxruntime", "openvino", "inductor")
 # The peers that each suite has. A run that leaves one out is not stored.
 SUITE_PEERS = {
     "families": PEERS[:2],
-    "recurrent": PEERS[:2],
+    "streams": PEERS[:2],
     "small-model": PEERS[:2],
     "models": PEERS,
     "int8": PEERS[:1],
     "int8-accuracy": PEERS[:1],
 }
 FAMILY_SUITES = ("families", "accelerate", "family-growth", "family-memory")
-THREADED_SUITES = (*KINDS, "families", "recurrent")
+THREADED_SUITES = (*KINDS, "families", "streams")
 # Each library reads its limit once, so this takes a process of its own.
 AVX2_ON_BOTH_SIDES = {
     "TORCH_ARMOPS_ISA": "avx2",
@@ -85,13 +86,15 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
 def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figures:
     # These imports take longer than a few layers do.
     from . import accelerated, accuracy, capture, fixed_costs, many_threads, model_families, precision, whole_models
-    from .recurrent import time_recurrent
+    from .awkward import time_operator
+    from .streams import time_stream
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
         "family-growth": lambda: model_families.time_growth(case, seconds),
         "family-memory": lambda: model_families.peak_memory(case),
-        "recurrent": lambda: time_recurrent(case, seconds, peers),
+        "streams": lambda: time_stream(case, seconds, peers),
+        "operators": lambda: time_operator(case, seconds / 3),
         "accelerate": lambda: accelerated.time_warm(case, seconds),
         "thankless": lambda: accelerated.time_thankless(case, seconds),
         "changing-calls": accelerated.memory_over_changing_calls,

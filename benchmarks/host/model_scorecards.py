@@ -239,11 +239,11 @@ def int8_accuracy(results: Results, setting: str) -> Scorecard:
     return card
 
 
-def recurrent(results: Results, setting: str) -> Scorecard:
+def streams(results: Results, setting: str) -> Scorecard:
     labels = {OURS: LABELS[OURS], "convert": "convert"} | {who: LABELS[who] for who in _RACERS[1:]}
     header = ["Model", *[f"{label}, ms" for label in labels.values()], "Over the fastest peer"]
-    card = Scorecard(f"Recurrent models: {setting}", header)
-    for name, figures in results.cases("recurrent", setting).items():
+    card = Scorecard(f"Voice and camera models: {setting}", header)
+    for name, figures in results.cases("streams", setting).items():
         theirs, peer = best({who: each for who, each in figures.items() if who != "convert"}, "seconds", OURS)
         times = [f"{figures[who]['seconds'] * 1e3:.3f}" if who in figures else "" for who in labels]
         card.rows.append([name, *times, card.speedup(name, figures[OURS]["seconds"], theirs, LABELS[peer])])
@@ -287,7 +287,7 @@ TABLES = {
     "families": families,
     "family-growth": family_growth,
     "family-memory": family_memory,
-    "recurrent": recurrent,
+    "streams": streams,
     "small-model": small_model,
     "planning": planning,
     "capture": capture,

@@ -1,5 +1,7 @@
 """The wall-clock targets of layers, and the tables that show them."""
 
+import statistics
+
 from torch_armops._cli.contenders import OURS
 from torch_armops._cli.workloads import KINDS, TINY, WORKLOADS
 
@@ -61,6 +63,19 @@ def growth(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def operators(results: Results, setting: str) -> Scorecard:
+    header = ["Operator", "Cases", "Mean over stock", "Slowest case", "Over stock"]
+    card = Scorecard(f"Operators on awkward shapes and layouts: {setting}", header)
+    for name, figures in results.cases("operators", setting).items():
+        ours, theirs = figures[OURS], figures["eager"]
+        ratios = {case: theirs[case] / ours[case] for case in ours}
+        worst = min(ratios, key=ratios.__getitem__)
+        speedup = card.speedup(f"{name} on {worst}", ours[worst], theirs[worst], "stock")
+        card.rows.append([name, str(len(ratios)), f"{statistics.geometric_mean(ratios.values()):.2f}x", worst, speedup])
+    card.target_worst("Slowest case", card.speedups, 0.9)
+    return card
+
+
 def scorecards(results: Results) -> list[Scorecard]:
     return [
         *(
@@ -70,6 +85,7 @@ def scorecards(results: Results) -> list[Scorecard]:
         ),
         *(layers(results, setting) for setting in results.settings(*KINDS)),
         *(two_threads(results, setting) for setting in results.settings("scaling")),
+        *(operators(results, setting) for setting in results.settings("operators")),
         *(overhead(results, setting) for setting in results.settings("overhead")),
         *(growth(results, setting) for setting in results.settings("growth")),
     ]

@@ -1,8 +1,7 @@
-"""The recurrent models beside other runtimes. They have several inputs and outputs."""
+"""The voice and camera models beside other runtimes. Some have several inputs and outputs."""
 
 import copy
 import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,9 @@ from torch import Tensor, nn
 import torch_armops as armops
 from torch_armops._cli.bench import MODEL_TOLERANCE
 from torch_armops._cli.contenders import OURS
-from torch_armops._cli.timing import check, race_runtimes
+from torch_armops._cli.timing import race_runtimes
 
-from .. import recurrent
+from .. import streams
 from ..results import Figures
 from . import runtimes
 
@@ -23,11 +22,9 @@ from . import runtimes
 def _peers(model: nn.Module, inputs: tuple[Tensor, ...], peers: Sequence[str]) -> dict[str, Callable[[], Any]]:
     arrays = {f"input{number}": input.numpy() for number, input in enumerate(inputs)}
     calls: dict[str, Callable[[], Any]] = {}
-    with tempfile.TemporaryDirectory() as directory, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.onnx")
-        # The older exporter keeps each layer as one operator, which is the peers' fastest form.
-        torch.onnx.export(model, inputs, path, input_names=list(arrays), dynamo=False)
+        streams.export(model, inputs, path)
         if "onnxruntime" in peers:
             session = runtimes.onnx_session(path)
             calls["onnxruntime"] = lambda: session.run(None, arrays)
@@ -37,14 +34,17 @@ def _peers(model: nn.Module, inputs: tuple[Tensor, ...], peers: Sequence[str]) -
     return calls
 
 
-def time_recurrent(name: str, seconds: float, peers: Sequence[str]) -> Figures:
-    model, inputs = recurrent.load(name)
-    fast, converted = armops.optimize(model, inputs), armops.convert(copy.deepcopy(model))
-    calls = {OURS: lambda: fast(*inputs), "convert": lambda: converted(*inputs), "eager": lambda: model(*inputs)}
+def time_stream(name: str, seconds: float, peers: Sequence[str]) -> Figures:
+    model, inputs = streams.load(name)
+    fast = armops.optimize(model, inputs)
+    calls = {OURS: lambda: fast(*inputs), "eager": lambda: model(*inputs)}
+    if name in streams.RECURRENT:
+        converted = armops.convert(copy.deepcopy(model))
+        calls["convert"] = lambda: converted(*inputs)
     calls |= _peers(model, inputs, peers) if peers else {}
     with torch.inference_mode():
-        expected = copy.deepcopy(model).double()(*[input.double() for input in inputs])
+        expected = streams.references(model, inputs)
         for who, call in calls.items():
             for result, reference in zip(call(), expected, strict=True):
-                check(who, torch.as_tensor(result), reference, MODEL_TOLERANCE)
+                streams.check(who, torch.as_tensor(result), reference, MODEL_TOLERANCE)
     return {who: {"seconds": time} for who, time in race_runtimes(calls, seconds).items()}

@@ -1,0 +1,136 @@
+"""Each operator that we claim, with shapes and layouts that its kernels were not first written for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+
+# Each has about 100,000 values, so that a call's Python counts for little.
+_IMAGES = [(1, 1, 301, 333), (1, 3, 181, 187), (1, 21, 67, 71), (64, 250, 3, 2), (2, 4, 6001, 2)]
+_ROWS = [(50_001, 2), (33_333, 3), (2, 50_001), (4001, 21), (16_001, 3, 2)]
+_SIGNALS = [(1, 2, 50_001), (1, 67, 1501), (400, 64, 4)]
+_VOLUMES = [(1, 2, 31, 41, 43), (2, 18, 50, 17, 3)]
+
+
+class Operator(NamedTuple):
+    make: Callable[[Shape], Callable[[Tensor], Any]]  # For inputs of that shape.
+    shapes: Sequence[Shape]
+    dtype: torch.dtype = torch.float32
+
+
+class _Call(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Any:
+        return self.function(x)
+
+
+class _WithWeight(nn.Module):
+    def __init__(self, function: Callable[[Tensor, Tensor], Any], weight: Tensor) -> None:
+        super().__init__()
+        self.function, self.weight = function, nn.Parameter(weight)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.function(x, self.weight)
+
+
+def _plain(function: Callable[[Tensor], Any], shapes: Sequence[Shape]) -> Operator:
+    return Operator(lambda _: function, shapes)
+
+
+def _weighted(
+    function: Callable[[Tensor, Tensor], Any], weight_shape: Callable[[Shape], Shape], shapes: Sequence[Shape]
+) -> Operator:
+    return Operator(lambda shape: _WithWeight(function, torch.rand(weight_shape(shape)) + 0.5), shapes)
+
+
+def _by_channel(shape: Shape) -> Shape:
+    return shape[1], *[1] * (len(shape) - 2)
+
+
+def _warp(shape: Shape) -> nn.Module:
+    identity = torch.eye(2, 3).expand(shape[0], 2, 3)
+    grid = F.affine_grid(identity, list(shape), align_corners=False)
+    return _WithWeight(lambda x, g: F.grid_sample(x, g, align_corners=False), grid + torch.randn_like(grid) / 20)
+
+
+def _attention(x: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(x, x, x)
+
+
+OPERATORS: dict[str, Operator] = {
+    "add": _weighted(torch.add, lambda shape: shape, _IMAGES[1:4]),
+    "multiply-channels": _weighted(torch.mul, _by_channel, _IMAGES[1:] + _ROWS),
+    "divide-pixels": _weighted(torch.div, lambda shape: (shape[0], 1, *shape[2:]), _IMAGES[1:] + _ROWS),
+    "bytes": _weighted(lambda x, mean: x / 255 - mean, _by_channel, _IMAGES[:3])._replace(dtype=torch.uint8),
+    "relu": _plain(torch.relu, _IMAGES[1:]),
+    "gelu": _plain(F.gelu, _IMAGES[1:4]),
+    "exp": _plain(torch.exp, _IMAGES[1:4]),
+    "sin": _plain(torch.sin, _IMAGES[1:4]),
+    "softmax-channels": _plain(lambda x: x.softmax(1), _IMAGES[1:] + _ROWS),
+    "log-softmax-last": _plain(lambda x: x.log_softmax(-1), _IMAGES[1:]),
+    "sum-channels": _plain(lambda x: x.sum(1), _IMAGES[1:] + _ROWS),
+    "mean-pixels": _plain(lambda x: x.mean((2, 3)), _IMAGES),
+    "amax-first": _plain(lambda x: x.amax(0), _ROWS),
+    "argmax-channels": _plain(lambda x: x.argmax(1), _IMAGES[1:] + _ROWS),
+    "layer-norm": Operator(lambda shape: nn.LayerNorm(shape[-1]), _ROWS),
+    "rms-norm": Operator(lambda shape: nn.RMSNorm(shape[-1]), _ROWS),
+    "group-norm": Operator(lambda shape: nn.GroupNorm(1, shape[1]), _IMAGES),
+    "instance-norm": Operator(lambda shape: nn.InstanceNorm2d(shape[1]), _IMAGES),
+    "max-pool": _plain(lambda x: F.max_pool2d(x, 3, 2, 1), _IMAGES),
+    "average-pool": _plain(lambda x: F.avg_pool2d(x, 2), _IMAGES),
+    "pool-1d": _plain(lambda x: F.max_pool1d(x, 3, 2), _SIGNALS),
+    "pool-3d": _plain(lambda x: F.avg_pool3d(x, 2), _VOLUMES),
+    "adaptive-pool": _plain(lambda x: F.adaptive_avg_pool2d(x, (3, 2)), _IMAGES[:3] + _IMAGES[4:]),
+    "nearest": _plain(lambda x: F.interpolate(x, scale_factor=2.0), _IMAGES),
+    "bilinear": _plain(lambda x: F.interpolate(x, scale_factor=1.5, mode="bilinear"), _IMAGES),
+    "shrink": _plain(lambda x: F.interpolate(x, scale_factor=0.5, mode="bilinear"), _IMAGES),
+    "linear-1d": _plain(lambda x: F.interpolate(x, scale_factor=2.0, mode="linear"), _SIGNALS),
+    "grid-sample": Operator(_warp, _IMAGES),
+    "pad": _plain(lambda x: F.pad(x, (1, 2, 0, 1)), _IMAGES),
+    "reflect": _plain(lambda x: F.pad(x, (1, 1, 1, 1), "reflect"), _IMAGES),
+    "roll": _plain(lambda x: x.roll((1, -1), (1, -1)), _IMAGES[1:]),
+    "cat-channels": _plain(lambda x: torch.cat([x, x], 1), _IMAGES + _ROWS[:2]),
+    "stack-last": _plain(lambda x: torch.stack([x, x, x], -1), _IMAGES[:3]),
+    "transpose": _plain(lambda x: x.transpose(1, -1).contiguous() + 1, _IMAGES[1:]),
+    "pixel-shuffle": _plain(lambda x: F.pixel_shuffle(x, 2), [(1, 4, 161, 157), (1, 12, 91, 93), (64, 256, 3, 2)]),
+    "channel-shuffle": _plain(lambda x: F.channel_shuffle(x, 2), _IMAGES[3:]),
+    "stem": Operator(lambda shape: nn.Conv2d(shape[1], 16, 3, 2, 1), _IMAGES[:2] + _IMAGES[4:]),
+    "head": Operator(lambda shape: nn.Conv2d(shape[1], 3, 1), _IMAGES),
+    "head-3x3": Operator(lambda shape: nn.Conv2d(shape[1], 1, 3, padding=1), _IMAGES),
+    "depthwise": Operator(lambda shape: nn.Conv2d(shape[1], shape[1], 3, padding=1, groups=shape[1]), _IMAGES[1:]),
+    "conv-1d": Operator(lambda shape: nn.Conv1d(shape[1], 2, 3, padding=1), _SIGNALS),
+    "transposed": Operator(lambda shape: nn.ConvTranspose2d(shape[1], 3, 2, 2), _IMAGES),
+    "depthwise-transposed": Operator(
+        lambda shape: nn.ConvTranspose2d(shape[1], shape[1], 4, 2, 1, groups=shape[1]), _IMAGES[1:]
+    ),
+    "linear": Operator(lambda shape: nn.Linear(shape[-1], 3), _ROWS),
+    "matmul": _plain(lambda x: x @ x.mT, [(11_111, 3, 3), (16, 2, 3001), (300, 21, 17)]),
+    "attention": _plain(_attention, [(1, 2, 301, 3), (300, 4, 3, 21), (2, 3, 67, 67)]),
+}
+
+
+def _in_each_layout(values: Tensor) -> Iterator[tuple[str, Tensor]]:
+    yield "contiguous", values
+    if values.shape[1] > 1:
+        order = [0, *range(2, values.dim()), 1] if values.dim() > 2 else [1, 0]
+        name = "channels-last" if values.dim() > 2 else "transposed"
+        yield name, torch.empty_permuted(values.shape, order, dtype=values.dtype).copy_(values)
+    yield "sliced", F.pad(values, (0, 1))[..., :-1]
+
+
+def variants(name: str) -> Iterator[tuple[str, nn.Module, Tensor]]:
+    """Each with a label, such as "1x3x181x187 sliced"."""
+    operator = OPERATORS[name]
+    torch.manual_seed(0)
+    for shape in operator.shapes:
+        model = _Call(operator.make(shape)).eval()
+        values = torch.randn(shape) if operator.dtype.is_floating_point else torch.randint(256, shape)
+        for layout, input in _in_each_layout(values.to(operator.dtype)):
+            yield f"{'x'.join(map(str, shape))} {layout}", model, input
