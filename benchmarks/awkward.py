@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 Shape = tuple[int, ...]
 
-# Each has about 100,000 values, so that a call's Python counts for little.
-_IMAGES = [(1, 1, 301, 333), (1, 3, 181, 187), (1, 21, 67, 71), (64, 250, 3, 2), (2, 4, 6001, 2)]
-_ROWS = [(50_001, 2), (33_333, 3), (2, 50_001), (4001, 21), (16_001, 3, 2)]
-_SIGNALS = [(1, 2, 50_001), (1, 67, 1501), (400, 64, 4)]
-_VOLUMES = [(1, 2, 31, 41, 43), (2, 18, 50, 17, 3)]
+# Each has about half a million values, so that the fixed cost of a call does not hide the operator's own.
+_IMAGES = [(1, 1, 701, 733), (1, 3, 401, 417), (1, 21, 151, 157), (320, 250, 3, 2), (2, 4, 30_001, 2)]
+_ROWS = [(250_001, 2), (166_667, 3), (2, 250_001), (24_001, 21), (80_001, 3, 2)]
+_SIGNALS = [(1, 2, 250_001), (1, 67, 7501), (2000, 64, 4)]
+_VOLUMES = [(1, 2, 61, 63, 65), (10, 18, 50, 17, 3)]
 
 
 class Operator(NamedTuple):
@@ -99,7 +99,7 @@ OPERATORS: dict[str, Operator] = {
     "cat-channels": _plain(lambda x: torch.cat([x, x], 1), _IMAGES + _ROWS[:2]),
     "stack-last": _plain(lambda x: torch.stack([x, x, x], -1), _IMAGES[:3]),
     "transpose": _plain(lambda x: x.transpose(1, -1).contiguous() + 1, _IMAGES[1:]),
-    "pixel-shuffle": _plain(lambda x: F.pixel_shuffle(x, 2), [(1, 4, 161, 157), (1, 12, 91, 93), (64, 256, 3, 2)]),
+    "pixel-shuffle": _plain(lambda x: F.pixel_shuffle(x, 2), [(1, 4, 351, 357), (1, 12, 201, 203), (320, 256, 3, 2)]),
     "channel-shuffle": _plain(lambda x: F.channel_shuffle(x, 2), _IMAGES[3:]),
     "stem": Operator(lambda shape: nn.Conv2d(shape[1], 16, 3, 2, 1), _IMAGES[:2] + _IMAGES[4:]),
     "head": Operator(lambda shape: nn.Conv2d(shape[1], 3, 1), _IMAGES),
@@ -111,7 +111,7 @@ OPERATORS: dict[str, Operator] = {
         lambda shape: nn.ConvTranspose2d(shape[1], shape[1], 4, 2, 1, groups=shape[1]), _IMAGES[1:]
     ),
     "linear": Operator(lambda shape: nn.Linear(shape[-1], 3), _ROWS),
-    "matmul": _plain(lambda x: x @ x.mT, [(11_111, 3, 3), (16, 2, 3001), (300, 21, 17)]),
+    "matmul": _plain(lambda x: x @ x.mT, [(55_555, 3, 3), (80, 2, 3001), (1400, 21, 17)]),
     "attention": _plain(_attention, [(1, 2, 301, 3), (300, 4, 3, 21), (2, 3, 67, 67)]),
 }
 

@@ -131,6 +131,8 @@ const Suite kReduce("reduce", [] {
 
 const Suite kWindows("pool", [] {
   Shape shape = random_image(between(1, 3)), kernel, stride, padding, dilation, size;
+  // Long rows of few channels are pooled in planes.
+  if (one_in(4)) shape[1] = between(1, 3), shape.back() = between(32, shape.size() == 3 ? 1500 : 120);
   const Array input = Array::random(any_type(), shape);
   const bool is_adaptive = one_in(4);
   const Index mode = is_8bit(input.type) ? 0 : is_adaptive ? 2 * one_in(2) : between(0, 2);

@@ -112,6 +112,16 @@ def test_writing_part_of_a_clone_is_a_concatenation():
     assert_matches(optimized(model, x), model, torch.randn(9, 4))
 
 
+def test_a_shuffle_by_itself_is_ours():
+    x = torch.randn(2, 8, 3, 5)
+    assert in_torch(optimized(Net(lambda m, x: (F.pixel_shuffle(x, 2), F.channel_shuffle(x, 2))), x), x) == {}
+
+
+def test_many_tiny_products_stay_with_torch():
+    x = torch.randn(300, 3, 3)
+    assert in_torch(optimized(Net(lambda m, x: x @ x), x), x)["matmul"] == "torch is faster on many tiny matrices"
+
+
 def test_what_stays_with_torch_says_why():
     def forward(m, x):
         sampled = F.grid_sample(x, x, "bicubic", align_corners=False)

@@ -100,6 +100,20 @@ def test_narrow_tensors(seed):
 
 
 @seeded
+def test_pooling_of_few_channels(seed):
+    for rng in cases(seed, 10):
+        x = in_any_layout(rng, 2, rng.randint(1, 3), 9, rng.randint(130, 700))
+        x[0, 0, 4, 60] = math.nan
+        kernel, stride, padding = [3, rng.randint(2, 9)], [2, rng.randint(1, 4)], [1, rng.randint(0, 1)]
+        window, ceil_mode = (kernel, stride, padding), rng.random() < 0.5
+        for _ in every_isa():
+            assert_equal(arm._pool(x, 0, *window, [1, 2], ceil_mode), F.max_pool2d(x, *window, [1, 2], ceil_mode))
+            for mode in (1, 2):
+                expected = F.avg_pool2d(x, *window, ceil_mode, count_include_pad=mode == 1)
+                torch.testing.assert_close(arm._pool(x, mode, *window, [1, 1], ceil_mode), expected, equal_nan=True)
+
+
+@seeded
 def test_reductions(seed):
     for rng in cases(seed):
         shape = [rng.choice([1, 2, 7, 19]) for _ in range(rng.randint(1, 4))]

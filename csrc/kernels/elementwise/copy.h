@@ -49,7 +49,10 @@ struct Copy {
     Index i = 0;
     _Pragma("GCC unroll 4") for (; i + kWidth <= count; i += kWidth)
         To::write(to + i, From::read(from + i, kWidth), kWidth);
-    if (i < count) To::write(to + i, From::read(from + i, count - i), count - i);
+    if (i == count) return;
+    // The last vector overlaps the one before, which costs less than a partial one.
+    if (count > kWidth) return To::write(to + count - kWidth, From::read(from + count - kWidth, kWidth), kWidth);
+    To::write(to, From::read(from, count), count);
   }
 
   static void fill(Source value, Target* to, Index count) {

@@ -40,8 +40,14 @@ bool copy_streams(const Kernels& kernels, const Matrix& from, const Matrix& to, 
 void copy_block(const Kernels& kernels, const Matrix& from, const Matrix& to, Index rows, Index columns) {
   if (rows < columns && rows <= kMaxStreams)
     return copy_block(kernels, transposed(from), transposed(to), columns, rows);
-  const bool has_streams = columns >= 2 && columns <= kMaxStreams && from.type == to.type && !is_8bit(to.type);
-  if (!has_streams || !copy_streams(kernels, from, to, rows, columns)) kernels.movement->copy(from, to, rows, columns);
+  const bool has_streams =
+      columns >= 2 && columns <= kMaxStreams && rows >= kPanel && from.type == to.type && !is_8bit(to.type);
+  if (has_streams && copy_streams(kernels, from, to, rows, columns)) return;
+  const bool is_one_row =
+      from.column_stride == 1 && from.row_stride == columns && to.column_stride == 1 && to.row_stride == columns;
+  if (!has_streams || is_one_row) return kernels.movement->copy(from, to, rows, columns);
+  // Single values move faster than partial vectors do.
+  for (Index j = 0; j < columns; ++j) kernels.movement->copy(offset(from, 0, j), offset(to, 0, j), rows, 1);
 }
 
 }  // namespace armops

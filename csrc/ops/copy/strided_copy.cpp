@@ -1,6 +1,7 @@
 #include "ops/copy/strided_copy.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace armops {
 namespace {
@@ -32,19 +33,20 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
     add({from.sizes[dim], from.strides[dim] * words, to_strides[dim] * words});
   add({words, 1, 1});
 
-  if (count) columns_ = dims[--count];
-  if (count) {
-    // A transposition goes by whole vectors if the rows are the source's innermost dimension.
-    Dimension* rows = dims + count - 1;
-    if (columns_.from != 1) {
-      Dimension* adjacent = std::find_if(dims, dims + count, [](const Dimension& each) { return each.from == 1; });
-      if (adjacent != dims + count) rows = adjacent;
+  Dimension outer[kMaxRank + 1];
+  std::copy_n(dims, count, outer);
+  Index outer_count = choose_matrix(std::span(outer, count));
+  if (from_type_ == to_type_) {
+    if (size_of(to_type_) > 1) choose_stream_kernel(table_for<StreamKernels>(context.kernels.vectors));
+    const Index lanes = context.kernels.single->gemm.lanes;
+    const bool has_long_streams = stream_kernel_ && rows_.size >= 2 * lanes;
+    if (count > 1 && columns_.size < lanes && !has_long_streams) {
+      outer_count = list_places(std::span(dims, count));
+      std::copy_n(dims, outer_count, outer);
     }
-    rows_ = *rows;
-    std::copy(rows + 1, dims + count--, rows);
   }
   Index matrices = 1;
-  for (const Dimension& each : std::span(dims, count)) {
+  for (const Dimension& each : std::span(outer, outer_count)) {
     from_matrices_.add(each.size, each.from);
     to_matrices_.add(each.size, each.to);
     matrices *= each.size;
@@ -53,9 +55,6 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
 
   constexpr Index kUnitElements = 8 * kKiB, kVector = 16;
   constexpr double kElementsPerCycle = 3;
-  splits_columns_ = columns_.size > rows_.size;
-  if (from_type_ == to_type_ && size_of(to_type_) > 1)
-    choose_stream_kernel(table_for<StreamKernels>(context.kernels.vectors));
   const Index along = splits_columns_ ? columns_.size : rows_.size, across = rows_.size * columns_.size / along;
   cycles_ = double(matrices * along * across) / kElementsPerCycle;
   threads_ = context.useful_threads(cycles_);
@@ -63,6 +62,56 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
   blocks_ = ceil_div(along, block_);
   units_ = matrices * blocks_;
   tasks_ = lesser(units_, threads_ == 1 ? 1 : 4 * threads_);
+}
+
+// These two return how many dimensions they leave, which are then the first.
+Index StridedCopy::choose_matrix(std::span<Dimension> dims) {
+  auto end = dims.end();
+  if (end != dims.begin()) columns_ = *--end;
+  if (end != dims.begin()) {
+    // A transposition goes by whole vectors if the rows are the source's innermost dimension.
+    auto rows = end - 1;
+    if (columns_.from != 1) {
+      const auto adjacent = std::find_if(dims.begin(), end, [](const Dimension& each) { return each.from == 1; });
+      if (adjacent != end) rows = adjacent;
+    }
+    rows_ = *rows;
+    std::copy(rows + 1, end--, rows);
+  }
+  splits_columns_ = columns_.size > rows_.size;
+  return end - dims.begin();
+}
+
+Index StridedCopy::list_places(std::span<const Dimension> dims) {
+  constexpr size_t kMaxPlaces = 128;
+  Index left = Index(dims.size());
+  for (places_ = {{0, 0}}; left > 1 && places_.size() * dims[left - 1].size <= kMaxPlaces; --left) {
+    const Dimension& dim = dims[left - 1];
+    const size_t inner = places_.size();
+    for (size_t i = 0; i < inner * (dim.size - 1); ++i)
+      places_.push_back({places_[i].from + dim.from, places_[i].to + dim.to});
+  }
+  rows_ = dims[--left];
+  columns_ = {Index(places_.size()), 0, 0};
+  splits_columns_ = false;
+  stream_kernel_ = nullptr;
+  return left;
+}
+
+template <class Word>
+void StridedCopy::run_places(const Matrix& from, const Matrix& to, Index rows) const {
+  // A few rows share the reading of each place, and stay in cache until the last.
+  constexpr Index kRows = 16;
+  const Index from_stride = from.row_stride, to_stride = to.row_stride;
+  for (Index first = 0; first < rows; first += kRows) {
+    const Index count = lesser(kRows, rows - first);
+    for (const Place& place : places_) {
+      const Word* source = reinterpret_cast<const Word*>(from.data) + first * from_stride + place.from;
+      Word* target = reinterpret_cast<Word*>(to.data) + first * to_stride + place.to;
+      _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i)
+          std::memcpy(target + i * to_stride, source + i * from_stride, sizeof(Word));
+    }
+  }
 }
 
 void StridedCopy::choose_stream_kernel(const StreamKernels& kernels) {
@@ -85,6 +134,20 @@ void StridedCopy::run_streams(const Matrix& from, const Matrix& to, Index count,
   stream_kernel_(args);
 }
 
+void StridedCopy::run_matrix(const Matrix& from, const Matrix& to, Index rows, Index columns) const {
+  const Index size = size_of(to_type_);
+  if (!places_.empty()) {
+    if (size == 4) return run_places<uint32_t>(from, to, rows);
+    return size == 2 ? run_places<uint16_t>(from, to, rows) : run_places<uint8_t>(from, to, rows);
+  }
+  // The C library writes long rows without first reading the lines that they replace.
+  constexpr Index kLongRowBytes = 16 * kKiB;
+  if (from_type_ != to_type_ || from.column_stride != 1 || to.column_stride != 1 || columns * size < kLongRowBytes)
+    return movement_->copy(from, to, rows, columns);
+  for (Index row = 0; row < rows; ++row)
+    std::memcpy(offset(to, row, 0).data, offset(from, row, 0).data, columns * size);
+}
+
 void StridedCopy::run_part(const std::byte* from, std::byte* to, Range units) const {
   for (Index unit = units.begin, layers; unit < units.end; unit += layers) {
     const Index matrix = unit / blocks_, first = unit % blocks_ * block_;
@@ -101,7 +164,7 @@ void StridedCopy::run_part(const std::byte* from, std::byte* to, Range units) co
       continue;
     }
     for (Index layer = 0; layer < layers; ++layer) {
-      movement_->copy(source, target, splits_columns_ ? rows_.size : count, splits_columns_ ? count : columns_.size);
+      run_matrix(source, target, splits_columns_ ? rows_.size : count, splits_columns_ ? count : columns_.size);
       source.data += from_matrices_.inner_stride() * size_of(from_type_);
       target.data += to_matrices_.inner_stride() * size_of(to_type_);
     }

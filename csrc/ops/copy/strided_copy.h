@@ -21,8 +21,18 @@ class StridedCopy {
     Index size = 1, from = 0, to = 0;  // The last two are strides.
   };
 
+  // Of one element, from the start of its row.
+  struct Place {
+    Index from, to;
+  };
+
+  Index choose_matrix(std::span<Dimension> dims);
+  Index list_places(std::span<const Dimension> dims);
+  template <class Word>
+  void run_places(const Matrix& from, const Matrix& to, Index rows) const;
   void choose_stream_kernel(const StreamKernels& kernels);
   void run_streams(const Matrix& from, const Matrix& to, Index count, Index layers) const;
+  void run_matrix(const Matrix& from, const Matrix& to, Index rows, Index columns) const;
   void run_part(const std::byte* from, std::byte* to, Range units) const;
 
   const Movement* movement_;
@@ -32,6 +42,8 @@ class StridedCopy {
   bool splits_columns_;
   // For matrices with a very short side. It takes a run of them at a time.
   void (*stream_kernel_)(const StreamArgs&) = nullptr;
+  // If no matrix would fill vectors, a row is instead all of a few inner dimensions, and is copied element by element.
+  std::vector<Place> places_;
   Index block_, blocks_;
   Walk from_matrices_, to_matrices_;
   Index layers_ = 1;  // The size of the matrices' innermost dimension.

@@ -34,14 +34,22 @@ template <bool YRepeats, class Function>
     const auto result = [&](Index i, Index lanes) ARMOPS_LAMBDA {
       return function(load_first<F32>(a.x + i, lanes), YRepeats ? repeated : load_first<F32>(a.y + i, lanes));
     };
+    if (a.columns < kLanes) {
+      store_first(a.to, result(0, a.columns), a.columns);
+      continue;
+    }
+    // The last vector may overlap the one before, which costs less than a partial one. It is read before that is
+    // written.
+    const F32 last = result(a.columns - kLanes, kLanes);
     constexpr int kVectors = 4;
     Index i = 0;
-    for (; i + kVectors * kLanes <= a.columns; i += kVectors * kLanes) {
+    for (; i + kVectors * kLanes < a.columns; i += kVectors * kLanes) {
       F32 results[kVectors];
       ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) results[v] = result(i + v * kLanes, kLanes);
       ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) store(a.to + i + v * kLanes, results[v]);
     }
-    for (; i < a.columns; i += kLanes) store_first(a.to + i, result(i, a.columns - i), a.columns - i);
+    for (; i + kLanes < a.columns; i += kLanes) store(a.to + i, result(i, kLanes));
+    store(a.to + a.columns - kLanes, last);
   }
 }
 

@@ -2,6 +2,8 @@
 #include "ops/grid_sample/kernels.h"
 
 #include "kernels/simd/target.h"
+// The kernels are written over that header.
+#include "kernels/simd/gather.h"
 
 namespace armops {
 namespace {
@@ -107,17 +109,6 @@ void blend_pixels_of(const BlendArgs a) {
     // The last vector overlaps the one before, which costs less than a partial one.
     a.channels >= kLanes ? write(a.channels - kLanes, kLanes) : write(0, a.channels);
   }
-}
-
-ARMOPS_INLINE F32 gather(const float* plane, I32 offsets) {
-  const I32 is_outside = offsets < 0;
-  alignas(I32) uint32_t places[kLanes];
-  store(places, offsets & ~is_outside);
-  // Through memory, since taking each lane from a register is slower.
-  asm("" : "+m"(places));
-  const F32 values = [&]<int... I>(std::integer_sequence<int, I...>)
-                         ARMOPS_LAMBDA { return F32{plane[places[I]]...}; }(std::make_integer_sequence<int, kLanes>{});
-  return F32(I32(values) & ~is_outside);
 }
 
 template <int Corners>

@@ -39,7 +39,8 @@ class GroupNormOp final : public Op {
             "; it must divide the ", channels_, " channels, or be 0 for a group each");
     groups_ = r.groups ? r.groups : channels_;
     pixels_ = element_count(r.input.sizes.subspan(2));
-    is_planar_ = pixels_ > 1 && is_dense_from(2, sizes, r.input.strides);
+    const bool has_pixels = r.input.strides[1] == 1 && channels_ > 1;
+    is_planar_ = pixels_ > 1 && (is_dense_from(2, sizes, r.input.strides) || (!has_pixels && pixels_ > channels_));
     const Dims dense = is_planar_ ? contiguous_strides(sizes) : channels_last_strides(sizes);
     const Integers wanted = context.wanted_strides;
     strides = !wanted.empty() && suits(wanted) ? Dims(wanted) : dense;
@@ -260,7 +261,7 @@ std::unique_ptr<Op> make(Arguments& a, const Context& context) {
 }  // namespace
 
 // Normalises [N, C, ...] within each group of channels, and ends as _layer_norm does. With 0 groups it is an instance
-// norm. The output is contiguous if the input's planes are, and otherwise channels-last.
+// norm. The output is contiguous if the input's planes are, and channels-last if its channels are adjacent.
 const Operator operators::group_norm{"_group_norm(Tensor input, int groups, " ARMOPS_NORM_ARGUMENTS ") -> Tensor",
                                      make};
 

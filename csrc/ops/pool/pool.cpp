@@ -38,7 +38,7 @@ std::unique_ptr<Op> make_pool(Arguments& a, const Context& context) {
           checked_pool_axis("", input.sizes[2 + i], kernel[i], stride[i], padding[i], dilation[i], ceil_mode));
     }
   }
-  return make_window_pool(input, axes, mode, divisor, context);
+  return make_window_pool(input, axes, mode, divisor, context, PoolLayout::kEither);
 }
 
 std::unique_ptr<Op> make_adaptive_pool(Arguments& a, const Context& context) {
@@ -57,8 +57,8 @@ std::unique_ptr<Op> make_adaptive_pool(Arguments& a, const Context& context) {
 
 }  // namespace
 
-// Both pool [N, C, ...] into a channels-last output, as torch does. `mode` is a PoolMode, and a maximum also takes 8
-// bits.
+// Both pool [N, C, ...] as torch does, into a channels-last output unless planes are faster. `mode` is a PoolMode, and
+// a maximum also takes 8 bits.
 const Operator operators::pool{
     "_pool(Tensor input, int mode, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode=False, "
     "int divisor=0) -> Tensor",

@@ -1,9 +1,11 @@
 #include "ops/pool/windows.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/scratch.h"
 #include "ops/checks.h"
+#include "ops/copy/block.h"
 #include "ops/copy/staged.h"
 #include "ops/pool/kernels.h"
 #include "ops/volume.h"
@@ -13,12 +15,20 @@ namespace {
 
 // A task is at most this many outputs of one row.
 constexpr Index kBlock = 64;
+// With fewer channels, vectors run along the rows of planes, if those have at least so many outputs.
+constexpr Index kMinVectorChannels = 4, kMinPlaneOutputs = 32;
+// A task is then at most this many outputs, and their windows span at most this much.
+constexpr Index kPlaneBlock = 512, kMaxPlaneSpan = 256;
 
 class WindowPoolOp final : public Op {
  public:
-  WindowPoolOp(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor,
+  WindowPoolOp(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor, PoolLayout layout,
                const Context& context)
-      : isa_(context.kernels.single->gemm.isa), mode_(mode), divisor_(divisor), first_axis_(3 - Index(axes.size())) {
+      : kernels_(context.kernels),
+        isa_(context.kernels.single->gemm.isa),
+        mode_(mode),
+        divisor_(divisor),
+        first_axis_(3 - Index(axes.size())) {
     const PoolKernels* half = mode == PoolMode::kMaximum ? half_table_for<PoolKernels>(context.kernels) : nullptr;
     work_type_ = is_8bit(input.type) || (half && input.type == DType::kFloat16) ? input.type : DType::kFloat32;
     const PoolKernels& kernels =
@@ -29,7 +39,9 @@ class WindowPoolOp final : public Op {
     sizes = input.sizes.first(2);
     for (Index i = first_axis_; i < 3; ++i) sizes.push_back(axes_[i].output);
     checked_product("the output", sizes);
-    strides = context.output_strides(sizes, 1, channels_last_strides(sizes));
+    is_planar_ = layout == PoolLayout::kEither && suits_planes(input);
+    strides = is_planar_ ? context.output_strides(sizes, sizes.size() - 1, contiguous_strides(sizes))
+                         : context.output_strides(sizes, 1, channels_last_strides(sizes));
     if (is_empty()) return;
 
     const auto& [z, y, x] = axes_;
@@ -38,6 +50,10 @@ class WindowPoolOp final : public Op {
     constexpr double kValuesPerCycle = 8;
     cycles_ = double(element_count(sizes)) * double(is_separated_ ? rows + columns : rows * columns) / kValuesPerCycle;
     needs.threads = context.useful_threads(cycles_);
+    if (is_planar_) {
+      plan_planes(input, rows, context);
+      return;
+    }
     block_ = even_block(x.output, kBlock);
     blocks_ = ceil_div(x.output, block_);
     tasks_ = sizes[0] * z.output * y.output * blocks_;
@@ -55,24 +71,50 @@ class WindowPoolOp final : public Op {
     from_ = VolumeStrides(from), to_ = VolumeStrides(to);
   }
 
-  Summary summary() const override { return {"pool", isa_, 0, 0, true, {tasks_, 1, tasks_, 1}, cycles_}; }
+  Summary summary() const override { return {"pool", isa_, 0, 0, !is_planar_, {tasks_, 1, tasks_, 1}, cycles_}; }
   Storage storage() const override {
     if (mode_ == PoolMode::kMaximum) return {.moves = true, .only = DType::kFloat16};
     return {.reads = kEverySlot, .writes = true};
   }
   std::optional<Locality> locality() const override {
-    if (axes_[first_axis_].is_adaptive) return {};
+    if (axes_[first_axis_].is_adaptive || is_planar_) return {};
     return Locality{2, axes_[first_axis_]};
   }
 
   void run(const Operands& operands, const Team& team) const override {
     const std::byte* input = input_.fetch(operands, team);
     std::byte* output = output_.place(operands);
-    team.run(tasks_, [&](Index task, std::byte* scratch) { run_task(task, input, output, scratch); });
+    team.run(tasks_, [&](Index task, std::byte* scratch) {
+      is_planar_ ? run_plane_task(task, input, output, scratch) : run_task(task, input, output, scratch);
+    });
     output_.deliver(operands, team);
   }
 
  private:
+  // A signal's planes are long, so they are used where they lie whatever their number.
+  bool suits_planes(const Tensor& input) const {
+    const PoolAxis& x = axes_[2];
+    if (input.type != DType::kFloat32 || type != DType::kFloat32 || x.is_adaptive) return false;
+    if (x.output < kMinPlaneOutputs || x.stride > kMaxStreams || x.span() > kMaxPlaneSpan) return false;
+    return sizes[1] < kMinVectorChannels || (input.rank() == 3 && input.strides[2] == 1);
+  }
+
+  void plan_planes(const Tensor& input, Index rows, const Context& context) {
+    const auto& [z, y, x] = axes_;
+    block_ = even_block(x.output, kPlaneBlock);
+    blocks_ = ceil_div(x.output, block_);
+    tasks_ = sizes[0] * sizes[1] * z.output * y.output * blocks_;
+    line_offset_ = round_up(greater(rows, x.kernel) * sizeof(std::byte*), kCacheLine);
+    needs.thread_bytes = line_offset_ + 2 * x.stride * phase_length(block_) * sizeof(float);
+    const bool copies = input.strides.back() != 1;
+    const Dims from = copies ? contiguous_strides(input.sizes) : Dims(input.strides);
+    input_ = StagedInput(context, input, copies && element_count(input.sizes) > 0, work_type_, from, needs);
+    from_ = VolumeStrides(from), to_ = VolumeStrides(strides);
+  }
+
+  // Of the inputs under that many outputs, those that are a stride apart.
+  Index phase_length(Index outputs) const { return outputs - 1 + ceil_div(axes_[2].span(), axes_[2].stride); }
+
   Span span_of(const PoolAxis& axis, Index position) const {
     if (axis.is_adaptive) {
       const Index first = position * axis.input / axis.output;
@@ -88,15 +130,12 @@ class WindowPoolOp final : public Op {
     return span;
   }
 
-  void run_task(Index task, const std::byte* input, std::byte* output, std::byte* scratch) const {
+  // For some outputs of a row, by its number among all the images' rows. It has no spans yet.
+  PoolRowArgs args_for(Index row, Index first, const std::byte* input, std::byte* output,
+                       const std::byte** rows) const {
     const auto& [z, y, x] = axes_;
-    const Index row = task / blocks_, plane = row / y.output, n = plane / z.output, first = task % blocks_ * block_;
-    const Index outputs = lesser(block_, x.output - first), size = size_of(work_type_), channels = sizes[1];
+    const Index plane = row / y.output, n = plane / z.output, size = size_of(work_type_);
     const Span deep = span_of(z, plane % z.output), down = span_of(y, row % y.output);
-    Span spans[kBlock];
-    for (Index i = 0; i < outputs; ++i) spans[i] = span_of(x, first + i);
-
-    const std::byte** rows = buffer_at<const std::byte*>(scratch, 0);
     Index row_count = 0;
     for (Index i = 0; i < deep.count; ++i) {
       const Index top = n * from_.n + (deep.first + i * z.dilation) * from_.z + down.first * from_.y;
@@ -104,7 +143,51 @@ class WindowPoolOp final : public Op {
     }
     std::byte* to = output + (n * to_.n + plane % z.output * to_.z + row % y.output * to_.y + first * to_.x) * size;
     const float divisor = divisor_ ? float(divisor_) : deep.divisor * down.divisor;
-    PoolRowArgs args{work_type_, rows, row_count, from_.x, x.dilation, spans, outputs, channels, to, to_.x, divisor};
+    return {work_type_, rows, row_count, from_.x, x.dilation, nullptr, lesser(block_, x.output - first),
+            sizes[1],   to,   to_.x,     divisor};
+  }
+
+  // The kernel takes neighbouring outputs as the channels of one pixel, and a window's taps as its rows.
+  void run_plane_task(Index task, const std::byte* input, std::byte* output, std::byte* scratch) const {
+    const PoolAxis& x = axes_[2];
+    const Index channel = task % sizes[1], first = task / sizes[1] % blocks_ * block_, size = sizeof(float);
+    const std::byte** rows = buffer_at<const std::byte*>(scratch, 0);
+    PoolRowArgs args = args_for(task / sizes[1] / blocks_, first, input + channel * from_.c * size,
+                                output + channel * to_.c * size, rows);
+    std::byte* const to = args.to;
+    const Index outputs = args.outputs;
+    const auto pool = [&](Span span, Index values, std::byte* place) {
+      args.spans = &span, args.outputs = 1, args.channels = values, args.to = place;
+      kernel_(args);
+    };
+    args.stride = 1;
+    const Range whole = steps_inside(x.start(first), x.stride, outputs, x.input - x.span() + 1);
+    for (const Range edge : {Range{0, whole.begin}, Range{whole.end, outputs}}) {
+      for (Index i = edge.begin; i < edge.end; ++i) pool(span_of(x, first + i), 1, to + i * size);
+    }
+    if (!length(whole)) return;
+
+    const Span window = span_of(x, first + whole.begin);
+    const Index count = phase_length(length(whole));
+    const Matrix line{scratch + line_offset_, work_type_, x.stride, 1};
+    const Matrix phases{x.stride == 1 ? line.data : offset(line, count, 0).data, work_type_, 1, count};
+    const float divisor = std::exchange(args.divisor, 1.f);
+    pool({window.first, 1, 1}, (length(whole) - 1) * x.stride + x.span(), line.data);
+    if (x.stride > 1) copy_block(kernels_, line, phases, count, x.stride);
+    for (Index tap = 0; tap < x.kernel; ++tap)
+      rows[tap] = offset(phases, tap * x.dilation / x.stride, tap * x.dilation % x.stride).data;
+    args.row_count = x.kernel, args.divisor = divisor;
+    pool({0, 1, window.divisor}, length(whole), to + whole.begin * size);
+  }
+
+  void run_task(Index task, const std::byte* input, std::byte* output, std::byte* scratch) const {
+    const Index first = task % blocks_ * block_, channels = sizes[1];
+    const std::byte** rows = buffer_at<const std::byte*>(scratch, 0);
+    PoolRowArgs args = args_for(task / blocks_, first, input, output, rows);
+    const Index outputs = args.outputs;
+    Span spans[kBlock];
+    for (Index i = 0; i < outputs; ++i) spans[i] = span_of(axes_[2], first + i);
+    args.spans = spans;
     if (is_separated_) {
       std::byte* line = scratch + line_offset_;
       const Range columns{spans[0].first, spans[outputs - 1].first + spans[outputs - 1].count};
@@ -128,6 +211,7 @@ class WindowPoolOp final : public Op {
     }
   }
 
+  const Kernels& kernels_;
   const char* isa_;
   void (*kernel_)(const PoolRowArgs&);
   PoolMode mode_;
@@ -137,7 +221,7 @@ class WindowPoolOp final : public Op {
   StagedInput input_;
   StagedOutput output_;
   VolumeStrides from_, to_;
-  bool is_separated_;
+  bool is_separated_, is_planar_;
   Index block_, blocks_, tasks_ = 0, line_offset_;
   double cycles_ = 0;
 };
@@ -161,8 +245,8 @@ PoolAxis checked_pool_axis(const std::string& name, Index input, Index kernel, I
 }
 
 std::unique_ptr<Op> make_window_pool(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor,
-                                     const Context& context) {
-  return std::make_unique<WindowPoolOp>(input, axes, mode, divisor, context);
+                                     const Context& context, PoolLayout layout) {
+  return std::make_unique<WindowPoolOp>(input, axes, mode, divisor, layout, context);
 }
 
 }  // namespace armops

@@ -1,4 +1,4 @@
-// Maxima and float means over windows in 1 to 3 dimensions, into a channels-last output.
+// Maxima and float means over windows in 1 to 3 dimensions.
 #pragma once
 
 #include "ops/op.h"
@@ -7,6 +7,9 @@ namespace armops {
 
 // The numbers are in saved programs.
 enum class PoolMode { kMaximum, kMeanWithPadding, kMean, kCount };
+
+// Of the output. Few channels are pooled faster in planes.
+enum class PoolLayout { kChannelsLast, kEither };
 
 struct PoolAxis : Axis {
   Index padding_after = 0;
@@ -19,6 +22,6 @@ PoolAxis checked_pool_axis(const std::string& name, Index input, Index kernel, I
 
 // `input` is [N, C, ...], with an axis for each of the rest. A divisor other than 0 replaces each mean's own.
 std::unique_ptr<Op> make_window_pool(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor,
-                                     const Context& context);
+                                     const Context& context, PoolLayout layout = PoolLayout::kChannelsLast);
 
 }  // namespace armops

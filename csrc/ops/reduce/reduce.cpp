@@ -44,6 +44,7 @@ struct Request {
 struct Layout {
   Walk outer;
   Index outers = 1, count = 1, stride = 1, inner = 1;
+  Index parts = 1;  // That many outer rows in turn belong to one output, which a later pass joins them into.
 };
 
 // Nothing, unless the reduced dimensions are evenly spaced, and either they or the last kept ones are adjacent.
@@ -61,6 +62,20 @@ std::optional<Layout> layout_of(Integers sizes, Integers strides, Integers kept,
     if (layout.inner == 1 && layout.stride != 1) return {};
   }
   for (const Index dim : kept) layout.outer.add(sizes[dim], strides[dim]), layout.outers *= sizes[dim];
+  return layout;
+}
+
+// For reduced dimensions that are not evenly spaced, if their innermost is long and adjacent.
+std::optional<Layout> layout_in_parts(Integers sizes, Integers strides, Integers kept, Integers reduced) {
+  Layout layout;
+  for (; !reduced.empty() && (sizes[reduced.back()] == 1 || strides[reduced.back()] == layout.count);
+       reduced = reduced.first(reduced.size() - 1)) {
+    layout.count *= sizes[reduced.back()];
+  }
+  if (layout.count < 2 * kShortCount) return {};
+  for (const Index dim : kept) layout.outer.add(sizes[dim], strides[dim]), layout.outers *= sizes[dim];
+  for (const Index dim : reduced) layout.outer.add(sizes[dim], strides[dim]), layout.parts *= sizes[dim];
+  layout.outers *= layout.parts;
   return layout;
 }
 
@@ -94,12 +109,13 @@ class ReduceOp final : public Op {
     if (is_empty()) return;
 
     std::optional<Layout> layout = layout_of(input.sizes, input.strides, kept, reduced);
+    if (!layout && element_count(input.sizes) > 0) layout = layout_in_parts(input.sizes, input.strides, kept, reduced);
     const bool copies = !layout && element_count(input.sizes) > 0;
     const Dims staged = staged_strides(input, kept, reduced);
     if (!layout) layout = layout_of(input.sizes, staged, kept, reduced);
     require(layout->count > 0 || reduction_ <= Reduction::kMean, "input has shape ", input.sizes,
             "; a maximum or minimum must have at least one value");
-    divisor_ = reduction_ == Reduction::kMean ? float(layout->count) : 1;
+    divisor_ = reduction_ == Reduction::kMean ? float(layout->count * layout->parts) : 1;
     constexpr double kValuesPerCycle = 4;
     cycles_ = double(element_count(input.sizes)) / kValuesPerCycle;
     needs.threads = context.useful_threads(cycles_);
@@ -119,7 +135,7 @@ class ReduceOp final : public Op {
   void run(const Operands& operands, const Team& team) const override {
     Matrix from{input_.fetch(operands, team), input_type_, 0, 1};
     for (const Pass& pass : passes_) {
-      const bool is_last = pass.chunks == 1;
+      const bool is_last = &pass == &passes_.back();
       float* to = buffer_at<float>(is_last ? output_.place(operands) : operands.shared + pass.offset, 0);
       team.run(pass.tasks, [&](Index task, std::byte* scratch) {
         const Range units = share(pass.units, pass.tasks, task);
@@ -176,10 +192,10 @@ class ReduceOp final : public Op {
       const Index threads = passes_.empty() ? needs.threads : context.useful_threads(double(values * layout.count) / 4);
       const Index tasks = lesser(blocks * chunks, threads == 1 ? 1 : 4 * threads);
       passes_.push_back({layout, path, chunk, chunks, blocks * chunks, tasks, needs.shared_bytes});
-      if (chunks == 1) return;
+      if (chunks * layout.parts == 1) return;
       needs.shared_bytes += round_up(values * chunks * sizeof(float), kCacheLine);
-      layout = {{}, layout.outers, chunks, layout.inner, layout.inner};
-      layout.outer.add(layout.outers, chunks * layout.inner);
+      layout = {{}, layout.outers / layout.parts, chunks * layout.parts, layout.inner, layout.inner};
+      layout.outer.add(layout.outers, layout.count * layout.inner);
     }
   }
 

@@ -20,6 +20,12 @@ ARMOPS_INLINE void fill_run(Scalar<V>* to, Index count, Value value) {
   if (i < count) store(to + count - kWidth, value(count - kWidth, kWidth));
 }
 
+// How many of a row's first pixels may be stored as one whole vector. It only runs into those that are written later.
+template <class V>
+ARMOPS_INLINE Index pixels_with_room(const ResizeRowArgs& a) {
+  return a.channels < kLanesOf<V> && a.to_stride == a.channels ? a.outputs - kLanesOf<V> / a.channels : 0;
+}
+
 template <class V>
 void nearest_of(ResizeRowArgs a) {
   using T = Scalar<V>;
@@ -30,7 +36,10 @@ void nearest_of(ResizeRowArgs a) {
         from[a.taps[x].first * a.from_stride];
     return;
   }
-  for (Index x = 0; x < a.outputs; ++x, to += a.to_stride) {
+  Index x = 0;
+  for (const Index end = pixels_with_room<V>(a); x < end; ++x, to += a.to_stride)
+    store(to, load_first<V>(from + a.taps[x].first * a.from_stride, a.channels));
+  for (; x < a.outputs; ++x, to += a.to_stride) {
     const T* pixel = from + a.taps[x].first * a.from_stride;
     fill_run<V>(to, a.channels, [=](Index i, Index lanes) ARMOPS_LAMBDA { return load_first<V>(pixel + i, lanes); });
   }
@@ -46,16 +55,23 @@ void linear(const ResizeRowArgs& shared) {
   const float* from = reinterpret_cast<const float*>(a.from);
   float* to = reinterpret_cast<float*>(a.to);
   if (a.channels == 1) {
-    for (const Tap* tap = a.taps; tap < a.taps + a.outputs; ++tap, to += a.to_stride)
-      *to = from[tap->first * a.from_stride] * (1 - tap->weight) + from[tap->second * a.from_stride] * tap->weight;
-    return;
+    const auto with_strides = [&](Index from_stride, Index to_stride) ARMOPS_LAMBDA {
+      _Pragma("GCC unroll 4") for (Index x = 0; x < a.outputs; ++x) {
+        const Tap tap = a.taps[x];
+        to[x * to_stride] =
+            from[tap.first * from_stride] * (1 - tap.weight) + from[tap.second * from_stride] * tap.weight;
+      }
+    };
+    return a.from_stride == 1 && a.to_stride == 1 ? with_strides(1, 1) : with_strides(a.from_stride, a.to_stride);
   }
+  const Index roomy = pixels_with_room<F32>(a);
   for (const Tap* tap = a.taps; tap < a.taps + a.outputs; ++tap, to += a.to_stride) {
     const float *left = from + tap->first * a.from_stride, *right = from + tap->second * a.from_stride;
     const F32 weight = splat<F32>(tap->weight), rest = 1 - weight;
-    fill_run<F32>(to, a.channels, [=](Index i, Index lanes) ARMOPS_LAMBDA {
+    const auto value = [=](Index i, Index lanes) ARMOPS_LAMBDA {
       return multiply_add(load_first<F32>(right + i, lanes), weight, load_first<F32>(left + i, lanes) * rest);
-    });
+    };
+    tap - a.taps < roomy ? store(to, value(0, a.channels)) : fill_run<F32>(to, a.channels, value);
   }
 }
 

@@ -17,6 +17,7 @@ constexpr Index kLineElements = 3 * kKiB;  // Two lines stay in L1.
 constexpr Index kMaxBlockColumns = 1024;
 constexpr Index kLines = 4;              // The most that one output row reads.
 constexpr Index kMinVectorChannels = 4;  // Fewer are gathered one value at a time.
+constexpr Index kMinPlanarColumns = 16;  // Shorter rows of one channel would not repay their start.
 
 struct Request {
   Tensor input;
@@ -33,9 +34,10 @@ class ResizeOp final : public Op {
     read_axes(r);
     type = context.output_type.value_or(type);
     const Index last = sizes.size() - 1;
-    reads_pixels_ = r.input.strides[1] == 1 && sizes[1] >= kMinVectorChannels;
-    strides =
-        context.output_strides(sizes, last, reads_pixels_ ? channels_last_strides(sizes) : contiguous_strides(sizes));
+    const bool has_short_rows = sizes[last] < kMinPlanarColumns;
+    reads_pixels_ = (r.input.strides[1] == 1 || has_short_rows) && sizes[1] >= kMinVectorChannels;
+    strides = reads_pixels_ ? channels_last_strides(sizes) : contiguous_strides(sizes);
+    if (!reads_pixels_ || !has_short_rows) strides = context.output_strides(sizes, last, strides);
     if (reads_pixels_) strides = context.output_strides(sizes, 1, strides);
     if (is_empty()) return;
     is_planar_ = !reads_pixels_ || strides[1] != 1;
@@ -45,10 +47,10 @@ class ResizeOp final : public Op {
     work_type_ = is_linear() ? DType::kFloat32 : type;
     divide_work();
 
-    const bool converts = r.input.type != work_type_;
+    const bool copies = r.input.type != work_type_ || (reads_pixels_ && r.input.strides[1] != 1);
     const Dims dense = reads_pixels_ ? channels_last_strides(r.input.sizes) : contiguous_strides(r.input.sizes);
-    const Dims from = converts ? dense : Dims(r.input.strides);
-    input_ = StagedInput(context, r.input, converts, work_type_, from, needs);
+    const Dims from = copies ? dense : Dims(r.input.strides);
+    input_ = StagedInput(context, r.input, copies, work_type_, from, needs);
     from_ = VolumeStrides(from), to_ = VolumeStrides(strides);
   }
 
@@ -62,7 +64,9 @@ class ResizeOp final : public Op {
 
   void run(const Operands& operands, const Team& team) const override {
     const std::byte* input = input_.fetch(operands, team);
-    team.run(tasks_, [&](Index task, std::byte* scratch) { run_task(task, input, operands.output, scratch); });
+    Tap* taps = buffer_at<Tap>(operands.shared, 0);
+    find_taps(taps, team);
+    team.run(tasks_, [&](Index task, std::byte* scratch) { run_task(task, input, taps, operands.output, scratch); });
   }
 
  private:
@@ -119,9 +123,21 @@ class ResizeOp final : public Op {
     const Index blocks = sizes[0] * channel_blocks_ * column_blocks_;
     row_parts_ = needs.threads == 1 ? 1 : lesser(z.output * y.output, ceil_div(2 * needs.threads, blocks));
     tasks_ = blocks * row_parts_;
-    taps_bytes_ = round_up(column_block_ * sizeof(Tap), kCacheLine);
+    needs.shared_bytes = (z.output + y.output + x.output) * sizeof(Tap);
     line_bytes_ = round_up(column_block_ * channel_block_ * size_of(work_type_), kCacheLine);
-    needs.thread_bytes = taps_bytes_ + (kLines + 2) * line_bytes_;
+    needs.thread_bytes = (kLines + 2) * line_bytes_;
+  }
+
+  // Those of z, then of y, then of x. Every image and channel shares them.
+  void find_taps(Tap* taps, const Team& team) const {
+    constexpr Index kTaskTaps = 4 * kKiB;
+    for (const ResizeAxis& axis : axes_) {
+      team.run(ceil_div(axis.output, kTaskTaps), [&](Index task, std::byte*) {
+        for (Index i = task * kTaskTaps; i < lesser(axis.output, (task + 1) * kTaskTaps); ++i)
+          taps[i] = axis.tap(mode_, i);
+      });
+      taps += axis.output;
+    }
   }
 
   void resize_row(const ResizeRowArgs& args) const {
@@ -171,24 +187,23 @@ class ResizeOp final : public Op {
     own_.blend(lines, weights, count, block.columns, block.channels, buffer_at<float>(to, 0), step);
   }
 
-  void run_task(Index task, const std::byte* input, std::byte* output, std::byte* scratch) const {
+  void run_task(Index task, const std::byte* input, const Tap* taps, std::byte* output, std::byte* scratch) const {
     const auto& [z, y, x] = axes_;
     const Index column = task % column_blocks_ * column_block_, part = task / column_blocks_ % row_parts_;
     const Index planes = task / column_blocks_ / row_parts_, size = size_of(work_type_);
     const Index n = planes / channel_blocks_, channel = planes % channel_blocks_ * channel_block_;
-    Tap* taps = buffer_at<Tap>(scratch, 0);
-    Block block{input + (n * from_.n + channel * from_.c) * size, taps, lesser(column_block_, x.output - column),
-                lesser(channel_block_, sizes[1] - channel), scratch + taps_bytes_};
-    for (Index i = 0; i < block.columns; ++i) taps[i] = x.tap(mode_, column + i);
+    const Tap *z_taps = taps, *y_taps = z_taps + z.output, *x_taps = y_taps + y.output;
+    Block block{input + (n * from_.n + channel * from_.c) * size, x_taps + column,
+                lesser(column_block_, x.output - column), lesser(channel_block_, sizes[1] - channel), scratch};
     output += (n * to_.n + channel * to_.c + column * to_.x) * size_of(type);
     const Index runs = is_planar_ ? block.channels : block.columns, run = is_planar_ ? block.columns : block.channels;
     const Matrix unrounded{block.lines + (kLines + 1) * line_bytes_, work_type_, run, 1};
     const Range rows = share(z.output * y.output, row_parts_, part);
     for (Index row = rows.begin; row < rows.end; ++row) {
-      const Index deep = row / y.output, down = row % y.output;
+      const Index deep = z.output == 1 ? 0 : row / y.output, down = row - deep * y.output;
       const Matrix own{output + (deep * to_.z + down * to_.y) * size_of(type), type, is_planar_ ? to_.c : to_.x, 1};
       const Matrix& to = type == work_type_ ? own : unrounded;
-      write_row(block, z.tap(mode_, deep), y.tap(mode_, down), to.data, to.row_stride);
+      write_row(block, z_taps[deep], y_taps[down], to.data, to.row_stride);
       if (type != work_type_) round_rows(kernels_, unrounded, own, runs, run);
     }
   }
@@ -203,7 +218,7 @@ class ResizeOp final : public Op {
   StagedInput input_;
   VolumeStrides from_, to_;
   Index channel_block_, channel_blocks_, column_block_, column_blocks_, row_parts_, tasks_ = 0;
-  Index taps_bytes_, line_bytes_;
+  Index line_bytes_;
   double cycles_ = 0;
 };
 

@@ -33,8 +33,9 @@ struct ResizeAxis {
   Tap tap(ResizeMode mode, Index position) const {
     float place = step * (float(position) + (mode == ResizeMode::kNearestExact ? 0.5f : 0));
     if (mode == ResizeMode::kLinear || (mode == ResizeMode::kNearestExact && !is_pixelwise)) {
-      // torch's compilers fuse this, which shows in the weights of a long axis, and in ties.
-      place = std::max(std::fma(step, float(position) + 0.5f, -0.5f), 0.f);
+      // torch's compilers fuse this, which shows in the weights of a long axis, and in ties. The product is exact in
+      // float64, which is quicker than a call of fma.
+      place = std::max(float(double(step) * (float(position) + 0.5f) - 0.5), 0.f);
       if (mode == ResizeMode::kNearestExact) place += 0.5f;
     }
     const Index first = place < float(input) ? lesser(Index(place), input - 1) : input - 1;

@@ -37,7 +37,8 @@ class SoftmaxOp final : public Op {
     const bool reorders = side_by_side > 1 && side_by_side < lanes && element_count(sizes) >= lanes * kLongLine;
     if (reorders) order = order_for_lines(sizes, order, r.dim);
     const Index inner = innermost(order, r.dim);
-    const bool copies = reorders || r.input.strides[inner] != 1;
+    const bool has_short_runs = inner != r.dim && adjacent_values(order, r.input.strides) < lesser(lanes, side_by_side);
+    const bool copies = reorders || has_short_runs || r.input.strides[inner] != 1;
     const Dims dense = strides_in_order(sizes, order);
     const Dims input = copies ? dense : Dims(r.input.strides), output = reorders ? dense : strides;
     input_ = StagedInput(context, r.input, copies, type, input, needs);
@@ -83,6 +84,14 @@ class SoftmaxOp final : public Op {
   Index innermost(const Dims& order, Index otherwise) const {
     for (const Index dim : order) otherwise = sizes[dim] > 1 ? dim : otherwise;
     return otherwise;
+  }
+
+  // How many values at a time lie with no gap between them.
+  Index adjacent_values(const Dims& order, Integers given) const {
+    Index count = 1;
+    for (Index i = order.size() - 1; i >= 0 && (sizes[order[i]] == 1 || given[order[i]] == count); --i)
+      count *= sizes[order[i]];
+    return count;
   }
 
   Index unit() const { return path_ == Path::kRows ? 1 : kPanel; }

@@ -1,5 +1,6 @@
 """Matrix products that are not linear layers, since neither operand is a constant matrix."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,10 +8,24 @@ from torch.fx import Graph, Node
 
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
-from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
+from ..nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    example_size,
+    find,
+    first_input,
+    is_constant,
+    note,
+    replace,
+    value,
+)
 from .coverage import why_not
 from .matching import fuse_activation, permuted, same_sizes, skip_reshapes_back, source_of
 
+_MANY_MATRICES, _TINY_MULTIPLY_ADDS = 256, 64
 # The names of each one's two factors and its addend.
 _PRODUCTS: dict[Any, tuple[str, str, str]] = {
     aten.matmul.default: ("self", "other", ""),
@@ -46,6 +61,8 @@ def _lower_product(node: Node, call: Arguments) -> str:
         return reason
     if isinstance(alpha, Node) or isinstance(beta, Node) or alpha == 0:
         return "its alpha is zero, or its alpha or beta is computed"
+    if _are_many_and_tiny(a, node):
+        return "torch is faster on many tiny matrices"
     whole_a, whole_b = _with_batches(a), _with_batches(b)
     batch = value(whole_a).shape[:-2]
     if calls(node, aten.bmm.default) and len(batch) > 1 and same_sizes(batch, value(whole_b).shape[:-2]):
@@ -57,6 +74,13 @@ def _lower_product(node: Node, call: Arguments) -> str:
         note(node).kind = "matmul"
         become(node, arm._matmul.default, source_of(a), source_of(b), c, float(alpha), float(beta))
     return ""
+
+
+def _are_many_and_tiny(a: Node, product: Node) -> bool:
+    """Such as poses or rotations. Starting each product would take us longer than its arithmetic takes torch."""
+    sizes = [*map(example_size, value(product).shape)]
+    multiply_adds = math.prod(sizes[-2:]) * example_size(value(a).shape[-1])
+    return math.prod(sizes[:-2]) >= _MANY_MATRICES and multiply_adds <= _TINY_MULTIPLY_ADDS
 
 
 def _with_batches(matrices: Node) -> Node:

@@ -80,7 +80,12 @@ def _to_views(node: Node) -> None:
         order = [*range(len(batch)), *(len(batch) + dim for dim in moves)]
     # Working out these views' own fakes could add guards, and only `order` tells their rank.
     parts = emit(node, aten.reshape.default, input, split, like=node)
-    become(node, aten.reshape.default, emit(node, aten.permute.default, parts, order, like=node), joined)
+    moved = emit(node, aten.permute.default, parts, order, like=node)
+    if not str(input.target).startswith("arm."):
+        # Views alone would be left to torch. This copy starts a stretch, which merges it with the reshape's.
+        moved = emit(node, arm._concatenate.default, [moved], 0, like=node)
+        note(moved).kind = note(node).kind
+    become(node, aten.reshape.default, moved, joined)
 
 
 def _are_equal(sizes: Any, others: Any) -> bool:
