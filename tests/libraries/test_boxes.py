@@ -1,9 +1,9 @@
-"""torchvision's nms is ours inside an accelerated call or a frozen module, and only there."""
+"""torchvision's nms and roi_align are ours inside an accelerated call or a frozen module, and only there."""
 
 import pytest
 import torch
 from torch import nn
-from torchvision.ops import nms
+from torchvision.ops import nms, roi_align
 
 import torch_armops as armops
 
@@ -64,3 +64,23 @@ def test_a_saved_detector_calls_ours(tmp_path):
     none_is_likely = torch.rand(5, 4), torch.zeros(5)
     for boxes, scores in [inputs(30), inputs(500), one_is_kept, none_is_likely]:
         torch.testing.assert_close(loaded(boxes, scores), Detector()(boxes, scores))
+
+
+class Pooler(nn.Module):
+    def forward(self, *args):
+        return roi_align(*args)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize(
+    ("size", "scale", "ratio"), [((7, 7), 0.25, 2), ((2, 5), 1.0, 1), ((3, 1), 0.3, 3), (4, 1.0, -1)]
+)
+def test_roi_align_pools_the_same_values(size, scale, ratio, aligned):
+    images = torch.randn(2, 9, 11, 6)
+    corners = torch.cat([torch.randn(150, 4) * 8, torch.randint(-3, 14, (150, 4))]) / scale  # Many lie outside.
+    rois = torch.column_stack([torch.randint(2, (300,)), corners[:, :2], corners[:, :2] + corners[:, 2:].abs()])
+    arguments, fast = (images, rois, size, scale, ratio, aligned), armops.accelerate(Pooler())
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        result = fast(*arguments)
+    torch.testing.assert_close(result, roi_align(*arguments), check_stride=True)
+    assert ("torchvision::roi_align" in {event.name for event in profile.events()}) == (ratio < 0)

@@ -179,6 +179,7 @@ Recording::Decision Recording::decide(PyObject* function, Index traits, PyObject
   if (lock.is_nested) return {};
   is_on_the_stack_ = own_modes;
   ++calls_seen;
+  if (is_empty() && !(traits & kTranslatable)) return {};
   if (traits & kUnknown || is_interfered_with()) {
     run(function);
     return {};

@@ -7,6 +7,7 @@ While the model runs (csrc/bindings/recorder/ has the hot path):
     shapes/          each operator's result, and whether it could fail
     pending.py       the tensors that have no values yet
     foreign.py       notices code that uses tensors without telling torch
+    boxes.py         takes over torchvision's nms and roi_align
     pacing.py        stops recording a method that does not repay it
 
 At a flush:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ... import _torch
-from ..._ops.suppression import TORCHVISIONS
+from .boxes import REPLACEMENTS
 from .shapes.rules import DEFINITIONS, RULES, STARTS
 
 
@@ -85,7 +85,7 @@ def _classify(function: Any) -> Trait:
     name = name_of(function)
     if isinstance(function, (_torch.Operator, _torch.OperatorPacket)):
         qualified = _torch.qualified_name_of(function)
-        if qualified == TORCHVISIONS:
+        if qualified in REPLACEMENTS:
             return Trait.REPLACED
         if qualified.startswith("profiler::"):
             return Trait.METADATA

@@ -14,7 +14,6 @@ from ... import _torch
 from ..._native import extension
 from ..._ops import changes
 from ..._ops.strides import lie_alike
-from ..._ops.suppression import nms
 from ..._program.settings import Settings
 from . import boxes, foreign, functions
 from .linking import Binding
@@ -157,16 +156,17 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
         return function(*with_stand_ins(args), **{name: with_stand_ins(each) for name, each in kwargs.items()})
 
     def run_replacement(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        """For `nms`, and for a call that may resize a tensor."""
+        """For torchvision's operators, and for a call that may resize a tensor."""
         if "out" in kwargs or functions.is_resize(function):
             for tensor in _torch.pytree.tree_leaves(kwargs.get("out", args[:1])):
                 if type(tensor) in (Tensor, nn.Parameter) and _torch.has_own_storage(tensor):
                     changes.unmark(tensor)
             return function(*args, **kwargs)
-        if kwargs or not boxes.is_ours(args) or _is_interfered_with():
-            return function(*args, **kwargs)
-        self.tally.seconds += boxes.SECONDS_A_PAIR * len(args[0]) ** 2
-        return nms(*args)
+        replacement = boxes.REPLACEMENTS[_torch.qualified_name_of(function)]
+        is_whole = not kwargs and len(args) == replacement.seconds.__code__.co_argcount
+        seconds = replacement.seconds(*args) if is_whole and not _is_interfered_with() else 0
+        self.tally.seconds += seconds
+        return replacement.run(*args) if seconds else function(*args, **kwargs)
 
     def run(self, work: Any, roots: list[Layout], held: list[Held], is_inference: bool, cause: Any) -> None:
         """A flush may come from any thread and in any mode, but the calls were recorded in plain inference."""
