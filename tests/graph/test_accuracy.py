@@ -177,12 +177,12 @@ def test_an_accurate_model_pays_one_comparison(options, held, read, monkeypatch)
             assert sum(each() is not None for each in given) <= 3
             yield x
 
-    def freeze(*args):
+    def make_frozen(*args):
         built.append(real(*args))
         return built[-1]
 
-    given, built, judged, real = [], [], [], quantize.freeze
-    monkeypatch.setattr(quantize, "freeze", freeze)
+    given, built, judged, real = [], [], [], quantize.make_frozen
+    monkeypatch.setattr(quantize, "make_frozen", make_frozen)
     small = armops.quantize(nn.Linear(16, 4).eval(), loader(), outputs=lambda y: judged.append(1) or y, **options)
     assert (len(given), len(judged), built) == (read, 2 * held, [small])
     assert inspect.signature(armops.quantize).parameters["tolerance"].default == 0.05

@@ -91,7 +91,9 @@ class Acceptance:
             if strides is not None:
                 if list(tensor.stride()) != list(strides):
                     return False
-            elif not (tensor.permute(order).is_contiguous() and _lies_in_order(tensor, list(order))):
+            elif order is None or not (
+                tensor.permute(list(order)).is_contiguous() and _lies_in_order(tensor, list(order))
+            ):
                 return False
         return True
 

@@ -153,7 +153,7 @@ def export(sandbox: Sandbox, inputs: Structure, tensors: Sequence[Tensor], free:
         if findings.depends_on_offset or (findings.depends_on_layout and has_gaps):
             program, findings = _export(sandbox, call, [same_layout(x) for x in tensors], FreeSizes.NONE, budget)
             layouts = [
-                ExactLayout(list(x.stride()), x.storage_offset() if findings.depends_on_offset else None)
+                ExactLayout(list(x.stride()), int(x.storage_offset()) if findings.depends_on_offset else None)
                 for x in tensors
             ]
         if not remove_writes(program.graph):

@@ -152,7 +152,7 @@ class _Head(NamedTuple):
 
 def _keeps_zeros(node: Node) -> bool:
     """Zero stays zero through quantisation, and a 1-D layer's input has gained a height."""
-    return calls(node, quantize, dequantize) or (calls(node, aten.unsqueeze.default) and node.args[1] == 2)
+    return calls(node, quantize, dequantize) or (calls(node, aten.unsqueeze.default) and arguments(node)["dim"] == 2)
 
 
 _PAD = call((aten.pad.default, aten.constant_pad_nd.default), ...).named("pad")

@@ -70,10 +70,9 @@ def _write_program(program: Program, literals: LiteralWriter, buffers: Mapping[s
     }
     if literals.objects is None:
         _require_loadable(body)
-    fields = interface._asdict() | {
-        "tensors": [tuple(each) for each in interface.tensors],
-        "layouts": interface.layouts and [tuple(each) for each in interface.layouts],
-    }
+    fields = interface._asdict()
+    for name in ("tensors", "layouts"):  # A file can name no class, so these hold plain tuples.
+        fields[name] = fields[name] and [tuple(each) for each in fields[name]]
     return stored | {name: literals.write(field) for name, field in fields.items() if name not in stored}
 
 
