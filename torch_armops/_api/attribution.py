@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,9 +18,9 @@ from .. import _torch
 from .._frontends.export.export import plain_inference
 from .._ops.schema import Operator, bind
 from .._program.steps import Body, Step, find_operator
-from .._runtime.executable import compile_body
 from .._runtime.frozen import FrozenModule
 from .._runtime.saving.weights import type_of
+from .._runtime.straight_line import compile_body
 from .batches import Batch, Outputs, Selector, counted
 from .similarity import differences
 
@@ -49,7 +49,12 @@ def _layers(body: Body) -> dict[tuple[str, str, int], int]:
     return found
 
 
-def _step_that_completes(body: Body, index: int, fused: Sequence[str]) -> int | None:
+class _Completion(NamedTuple):
+    step: int
+    operations: int | None = None  # How many of an elementwise step's are the layer's, if it goes on to others.
+
+
+def _step_that_completes(body: Body, index: int, fused: Sequence[str]) -> _Completion | None:
     """The step after which a layer has done all that is `fused` into the reference's. 8-bit ones may add separately."""
     done = body.steps[index].note.fused
     if tuple(fused[: len(done)]) != tuple(done):
@@ -61,9 +66,11 @@ def _step_that_completes(body: Body, index: int, fused: Sequence[str]) -> int | 
         if len(readers) != 1 or body.steps[readers[0]].operator == "aten.permute.default":
             return None
         [index] = readers
+        if body.steps[index].operator == "arm._elementwise.default" and len(body.steps[index].note.fused) >= missing:
+            return _Completion(index, missing)
         if body.steps[index].operator not in _RESHAPES:
             missing -= 1 + len(body.steps[index].note.fused)
-    return index if missing == 0 else None
+    return _Completion(index) if missing == 0 else None
 
 
 class _Stepper:
@@ -106,12 +113,16 @@ def _add_batch(
     ours, theirs = _layers(module.body), _layers(reference.body)
     layer_at: dict[int, LayerError] = {}
     place_of: dict[int, int] = {}  # From a step of the module to the reference's with the same result.
+    cut_short: dict[int, int] = {}
     for key, index in theirs.items():
         errors.setdefault(key, LayerError(reference.body.steps[index]))
         if key in ours:
             layer_at[ours[key]] = errors[key]
             last = _step_that_completes(module.body, ours[key], reference.body.steps[index].note.fused)
-            place_of |= {} if last is None else {last: index}
+            if last is not None:
+                place_of[last.step] = index
+                if last.operations is not None:
+                    cut_short[last.step] = last.operations
     values: dict[int, Tensor] = {}
     substitutes: dict[int, Tensor] = {}
 
@@ -120,7 +131,10 @@ def _add_batch(
         if index in layer_at:
             layer_at[index].dtype = type_of(args[1]) if args[0].is_floating_point() else args[0].dtype
             layer_at[index].reason = module.body.steps[index].note.reason
-        if index in place_of and (value := _unrounded(operator, args, kwargs, output)) is not None:
+        if index in cut_short:
+            tensors, *pairs = args  # The other two arguments have a pair of numbers for each operation.
+            values[place_of[index]] = operator(tensors, *[each[: 2 * cut_short[index]] for each in pairs])
+        elif index in place_of and (value := _unrounded(operator, args, kwargs, output)) is not None:
             values[place_of[index]] = value
         return output
 
