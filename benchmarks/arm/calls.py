@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 import torch_armops as armops
+from torch_armops._cli import workloads
 from torch_armops._cli.contenders import torch_paths
 from torch_armops._cli.timing import Call
-from torch_armops._cli.workloads import Convolution
-from torch_armops._ops.encoding import conv_layer
-from torch_armops._ops.planning import plan_layer
+from torch_armops._ops.convolution import Convolution
+from torch_armops._ops.planning import plan_convolution
 
 from . import acl_peer
 
@@ -32,7 +32,7 @@ class Job(NamedTuple):
 class Int8Layer(NamedTuple):
     """uint8 activations and symmetric int8 weights. Every channel has one scale, so each 8-bit scheme can run it."""
 
-    workload: Convolution
+    workload: workloads.Convolution
     input: Tensor
     weight: Tensor
     bias: Tensor
@@ -63,11 +63,16 @@ def prepared_gemm(a: Tensor, b: Tensor) -> Call:
 def int8_convolution(case: Int8Layer) -> Call:
     """The call that a quantised model makes."""
     shape = case.workload
-    layer = conv_layer(case.weight.shape, shape.stride, shape.padding, shape.dilation, shape.groups)
-    prepared = torch.ops.arm._prepare_conv2d(case.weight, layer, plan_layer(case.input, case.weight, layer).form)
-    scales, zero_points = [1.0, 1.0, case.output_scale, 1.0], [case.zero_point, 0, case.zero_point, 0]
-    arguments = (case.input, prepared, list(layer), scales, zero_points, torch.ones(shape.cout), case.bias)
-    return partial(torch.ops.arm._conv2d_int8.default, *arguments)
+    layer = Convolution.of_conv2d(case.weight.shape, shape.stride, shape.padding, shape.dilation, shape.groups)
+    form = plan_convolution(case.input, case.weight, layer).form
+    prepared = torch.ops.arm._prepare_convolution(case.weight, shape.groups, form)
+    return partial(
+        torch.ops.arm._convolution.default,
+        *(case.input, prepared, case.bias, None, *layer),
+        scales=[1.0, 1.0, case.output_scale, 1.0],
+        zero_points=[case.zero_point, 0, case.zero_point, 0],
+        channel_scales=torch.ones(shape.cout),
+    )
 
 
 def acl_int8(case: Int8Layer, per_channel: bool) -> acl_peer.Layer:

@@ -41,6 +41,7 @@ CASES: dict[str, Sequence[str]] = {
     "tuning": ["resnet50", "resnet18", "unet-transposed"],
     "many-threads": ["resnet50", "mobilenetv2", "detector"],
     "saving": ["resnet50"] if sys.platform == "linux" else [],
+    "large-models": ["resnet50", *shapes.LARGE_STACKS] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
     "convert": ["resnet50"],
     "precision": [
@@ -104,6 +105,7 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "tuning": lambda: fixed_costs.time_tuning(case, seconds),
         "many-threads": lambda: many_threads.model_gains(case),
         "saving": lambda: fixed_costs.time_loading(case),
+        "large-models": lambda: fixed_costs.large_model_memory(case),
         "models": lambda: whole_models.time_float(case, seconds, peers),
         "convert": lambda: whole_models.time_converted(case, seconds),
         "precision": lambda: precision.time_precisions(case, seconds),

@@ -21,18 +21,24 @@ from ..results import Figures
 from . import footprint
 from .model_families import optimized, weight_bytes
 from .runtimes import Model
+from .shapes import LARGE_STACKS
 from .whole_models import peer_models, time_contenders
 
 _NEW_SIZES = [(192, 256), (256, 192), (208, 240), (240, 208), (200, 200), (232, 232), (216, 248)]
 
 
+def _stack(layers: int, channels: int) -> nn.Module:
+    model = nn.Sequential()
+    for _ in range(layers):
+        conv = nn.Conv2d(channels, channels, 3, padding=1)
+        nn.init.kaiming_normal_(conv.weight)  # With the default's smaller weights, only the biases reach the output.
+        model.extend([conv, nn.ReLU()])
+    return model.eval()
+
+
 def time_small_model(name: str, seconds: float, peers: Sequence[str]) -> Figures:
     torch.manual_seed(0)
-    model, input = nn.Sequential().eval(), torch.randn(1, 16, 4, 4)
-    for _ in range(60):
-        conv = nn.Conv2d(16, 16, 3, padding=1)
-        nn.init.kaiming_normal_(conv.weight)  # With the default's smaller weights, only the biases reach the output.
-        model.extend([conv.eval(), nn.ReLU().eval()])
+    model, input = _stack(60, 16), torch.randn(1, 16, 4, 4)
     contenders: dict[str, Model] = {OURS: armops.optimize(model, (input,)), **peer_models(name, model, input, peers)}
     return time_contenders(contenders, input, seconds)
 
@@ -54,7 +60,19 @@ def time_planning(name: str) -> Figures:
 
 
 def time_loading(name: str) -> Figures:
-    model, fast, input = optimized(name)
+    return _loading(*optimized(name))
+
+
+def large_model_memory(name: str) -> Figures:
+    if name not in LARGE_STACKS:
+        return time_loading(name)
+    torch.manual_seed(0)
+    layers, channels, side = LARGE_STACKS[name]
+    model, input = _stack(layers, channels), torch.randn(1, channels, side, side)
+    return _loading(model, armops.optimize(model, (input,)), input)
+
+
+def _loading(model: nn.Module, fast: nn.Module, input: Tensor) -> Figures:
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.safetensors")
         armops.save(fast, path)

@@ -156,6 +156,15 @@ def saving(results: Results, setting: str) -> Scorecard:
     return card
 
 
+def large_models(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"Memory to load and call a large model: {setting}", ["Model", "Weights, MB", "Peak, MB"])
+    for name, figures in results.cases("large-models", setting).items():
+        ours = figures[OURS]
+        card.rows.append([name, _megabytes(ours["weights"]), _megabytes(ours["peak"])])
+        card.targets.append(Target(f"`{name}`, peak over weights", ours["peak"] / ours["weights"], 2.5, at_most=True))
+    return card
+
+
 def models(results: Results, setting: str) -> Scorecard:
     card = Scorecard(f"Six CNNs, ms: {setting}", ["Model", *LABELS.values(), "Over eager", "Over the fastest peer"])
     for name, figures in results.cases("models", setting).items():
@@ -294,6 +303,7 @@ TABLES = {
     "tuning": tuning,
     "many-threads": many_threads,
     "saving": saving,
+    "large-models": large_models,
     "models": models,
     "convert": converted,
     "precision": precision,

@@ -13,6 +13,8 @@ from torch_armops._cli.workloads import TINY, WORKLOADS, Convolution, Gemm, Work
 
 from ..results import Figures
 
+# Models of 3x3 weights alone, which Winograd enlarges most: their layers, channels and the side of their image.
+LARGE_STACKS = {"3x3-120mb": (51, 256, 28), "3x3-400mb": (42, 512, 14)}
 SMALL_LAYERS = {layer.name: layer for layer in (TINY, Gemm("linear-8", 8, 8, 8), Convolution("image-2x2", 144, 144, 2))}
 LARGE_LAYERS = [name for name, layer in WORKLOADS.items() if layer.macs >= 250_000_000]
 

@@ -133,7 +133,7 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
-// The very op that the operator would make. It fills its tables on each run, so a bias is free to change.
+// The very op that the operator would make. It precomputes on each run, so a bias is free to change.
 class KeptPlan {
  public:
   KeptPlan(const Operator& op, PyObject* arguments, const Call& call) : arguments_(Object::borrow(arguments)) {

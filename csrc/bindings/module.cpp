@@ -6,11 +6,11 @@
 #include "bindings/recorder/types.h"
 #include "bindings/stretches.h"
 #include "bindings/tuples.h"
-#include "core/prepared.h"
 #include "cpu/features.h"
 #include "kernels/select.h"
 #include "ops/product/blas.h"
 #include "ops/product/mixed.h"
+#include "ops/unprepare.h"
 
 namespace armops {
 namespace {
@@ -81,11 +81,24 @@ PyObject* same_bytes(PyObject* args) {
   return PyBool_FromLong(have_same_bytes(place(require_tensor(a)), place(require_tensor(b))));
 }
 
-PyObject* describe_prepared(PyObject* args) {
-  unsigned long long address;
-  long long bytes;
-  checked(PyArg_ParseTuple(args, "KL", &address, &bytes));
-  return PyLong_FromLong(read_header(reinterpret_cast<const std::byte*>(address), bytes).form);
+Tensor dense_tensor(PyObject* tensor) {
+  require(is_dense_on_cpu(require_tensor(tensor)),
+          "a tensor is sparse or on another device; it must be a dense one on the CPU");
+  return place(tensor).tensor;
+}
+
+PyObject* describe_prepared(PyObject* prepared) {
+  const PreparedContents contents = contents_of(dense_tensor(prepared));
+  const Filter& f = contents.filter;
+  return Py_BuildValue("inN", int(f.type), Py_ssize_t(contents.form),
+                       integer_tuple({f.groups, f.group_outputs, f.group_inputs, f.height, f.width}));
+}
+
+PyObject* unprepare_into(PyObject* args) {
+  PyObject *prepared, *weight;
+  checked(PyArg_ParseTuple(args, "OO", &prepared, &weight));
+  unprepare(current_kernels(), dense_tensor(prepared), dense_tensor(weight));
+  return Py_BuildValue("");
 }
 
 PyObject* matrix_form(PyObject* args) {
@@ -103,9 +116,9 @@ PyObject* plan(PyObject* args) {
   DescribedArguments arguments(tuple);
   const std::unique_ptr<Op> op = find_operator(name).make(arguments, {current_kernels(), greater(threads, 1)});
   const Summary s = op->summary();
-  return Py_BuildValue("ssnnnNN", s.algorithm.c_str(), s.isa, Py_ssize_t(s.form), Py_ssize_t(s.prepared_bytes),
+  return Py_BuildValue("ssnnnNNd", s.algorithm.c_str(), s.isa, Py_ssize_t(s.form), Py_ssize_t(s.prepared_bytes),
                        Py_ssize_t(op->needs.scratch_bytes()), PyBool_FromLong(s.channels_last),
-                       integer_tuple(memory_order(op->sizes, op->strides)));
+                       integer_tuple(memory_order(op->sizes, op->strides)), s.cycles);
 }
 
 PyObject* operator_names(PyObject*) {
@@ -197,7 +210,8 @@ PyMethodDef methods[] = {
     {"locate_tensors", guarded<locate>, METH_VARARGS, "locate_tensors(a tensor, its _cdata)"},
     {"storage_address", guarded<storage_address>, METH_O, "storage_address(dense CPU tensor), without a write access"},
     {"same_bytes", guarded<same_bytes>, METH_VARARGS, "same_bytes(a, b), for dense CPU tensors"},
-    {"describe_prepared", guarded<describe_prepared>, METH_VARARGS, "describe_prepared(address, bytes) -> form"},
+    {"describe_prepared", guarded<describe_prepared>, METH_O, "describe_prepared(prepared) -> type code, form, shape"},
+    {"unprepare", guarded<unprepare_into>, METH_VARARGS, "unprepare(prepared, a new tensor for the weights)"},
     {"matrix_form", guarded<matrix_form>, METH_VARARGS, "matrix_form(type code, rows, fast_math) -> form"},
     {"plan", guarded<plan>, METH_VARARGS, "plan(name, arguments, threads) -> the fields of NativePlan"},
     {"operators", guarded<operator_names>, METH_NOARGS, "The names of the operators that C++ defines."},

@@ -7,7 +7,8 @@ namespace armops {
 
 // Both are aligned to a page, and valid until the thread's next request of the same kind.
 std::byte* reserve_scratch(Index bytes);
-// For what outlasts a request of the first kind: the tables of a plan that is used once, or the values of a stretch.
+// For what outlasts a request of the first kind: the precomputed data of a plan that is used once, or the values of a
+// stretch.
 std::byte* reserve_outer_scratch(Index bytes);
 
 // Lays out buffers one after another, each on its own cache lines.

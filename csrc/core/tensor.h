@@ -73,7 +73,7 @@ class Walk {
   bool is_linear() const { return sizes_.size() <= 1; }
   Index inner_stride() const { return sizes_.size() ? strides_[sizes_.size() - 1] : 0; }
 
-  // Calls visit(indices, offset of the first) for each stretch in which inner_stride() holds.
+  // Calls visit(indices, offset of the first) for each run in which inner_stride() holds.
   template <class Visit>
   void for_each_run(Range indices, Visit visit) const {
     const Index inner = sizes_.size() ? sizes_[sizes_.size() - 1] : 1;

@@ -36,14 +36,24 @@ inline Index gemm_kept_bytes(const Caches& caches) { return caches.l2 * 7 / 16; 
 constexpr Index kMinBlockRows = 96;
 // Narrower blocks would reread a too often, and wider ones gain nothing.
 constexpr Index kMinBlockColumns = 64, kMaxBlockColumns = 512;
-// The rows that share one pass over b, for a matrix and for a convolution, whose rows also need a table of pointers.
+// The rows that share one pass over b, for a matrix and for a convolution, whose rows also need pointers.
 constexpr Index kMatrixRows = 768, kConvolutionRows = 384;
-// That table, which stays in cache beside the rows.
-constexpr Index kMaxTableEntries = 8 * kKiB;
+// Those pointers, which stay in cache beside the rows.
+constexpr Index kMaxRowPointers = 8 * kKiB;
 // Blocks of a matrix that must first be converted, transposed or packed.
 constexpr Index kStagedRows = 192, kStagedColumns = 256, kStagedDepth = 256;
 // A b with no more elements than this is read where it lies, since packing it would cost more than it saves.
 constexpr Index kUnpackedElements = 8 * kKiB;
+
+// What a task pays whatever its size. Streaming prepared weights from L2 takes as long as multiplying this many rows by
+// them, and packing them on the way takes four times that.
+constexpr double kPanelReadingRows = 8, kPackingRows = 32;
+// Reading its rows takes as long as this many panels of outputs, or twice that if they must be copied first.
+constexpr double kRowReadingPanels = .5, kRowStagingPanels = 1;
+// 8-bit arithmetic is faster, so its reads weigh more.
+constexpr double kInt8PanelReadingRows = 12;
+// Starting a product and storing its sums cost as much as this many more rows, and steps of the depth.
+constexpr Index kStartingRows = 4, kStartingDepth = 8;
 
 // A system BLAS
 
@@ -87,6 +97,9 @@ constexpr double kWinogradCallCycles = 60;
 constexpr double kEstimateError = 3;
 // To prepare one weight.
 constexpr double kPrepareCycles = 1;
+// A layer whose Winograd weights are made again on each call holds them in scratch, so they must be no larger than
+// this.
+constexpr Index kMaxTransientBytes = 16 * kKiB * kKiB;
 // Starting and storing one output costs as much as this many multiply-adds.
 constexpr double kOutputMacs = 8;
 // Summing its four lanes costs the narrow kernel this many more.

@@ -12,8 +12,9 @@ constexpr Index kPanel = 16;
 // The kinds of vector that kernels are compiled for. csrc/sources.py has the same list, with each one's flags.
 enum class Vectors { kPortable, kAvx2, kAvx512, kNeon, kNeonHalf };
 
-// A family's table of kernels. Its file is compiled once for each kind of vector, and ends with ARMOPS_EXPORT.
-template <class Table, Vectors Kind>
-const Table& exported_table();
+// A struct of kernels that belong together. Its file is compiled once for each kind of vector, and ends with
+// ARMOPS_EXPORT.
+template <class Family, Vectors Kind>
+const Family& exported_kernels();
 
 }  // namespace armops

@@ -29,23 +29,23 @@ struct Kernels {
   Caches caches;
 };
 
-// The table that a `kernels.cpp` exports, such as the one in an operator's own folder.
-template <class Table>
-const Table& table_for([[maybe_unused]] Vectors vectors) {
+// The family that a `kernels.cpp` exports, such as the one in an operator's own folder.
+template <class Family>
+const Family& kernels_for([[maybe_unused]] Vectors vectors) {
 #if defined(__x86_64__)
-  if (vectors == Vectors::kAvx512) return exported_table<Table, Vectors::kAvx512>();
-  if (vectors == Vectors::kAvx2) return exported_table<Table, Vectors::kAvx2>();
+  if (vectors == Vectors::kAvx512) return exported_kernels<Family, Vectors::kAvx512>();
+  if (vectors == Vectors::kAvx2) return exported_kernels<Family, Vectors::kAvx2>();
 #elif defined(__aarch64__)
-  if (vectors == Vectors::kNeon) return exported_table<Table, Vectors::kNeon>();
+  if (vectors == Vectors::kNeon) return exported_kernels<Family, Vectors::kNeon>();
 #endif
-  return exported_table<Table, Vectors::kPortable>();
+  return exported_kernels<Family, Vectors::kPortable>();
 }
 
-// The half-precision table of an `arithmetic.cpp` or a `half.cpp`, or null on a CPU that cannot run it.
-template <class Table>
-const Table* half_table_for([[maybe_unused]] const Kernels& kernels) {
+// The half-precision family of an `arithmetic.cpp` or a `half.cpp`, or null on a CPU that cannot run it.
+template <class Family>
+const Family* half_kernels_for([[maybe_unused]] const Kernels& kernels) {
 #if defined(__aarch64__)
-  if (kernels.half) return &exported_table<Table, Vectors::kNeonHalf>();
+  if (kernels.half) return &exported_kernels<Family, Vectors::kNeonHalf>();
 #endif
   return nullptr;
 }

@@ -12,9 +12,9 @@ namespace {
 
 template <Vectors Kind>
 const Arithmetic* arithmetic() {
-  static const Arithmetic table{exported_table<GemmKernel, Kind>(), exported_table<DepthwiseKernels, Kind>(),
-                                exported_table<WinogradKernels, Kind>()};
-  return &table;
+  static const Arithmetic arithmetic{exported_kernels<GemmKernel, Kind>(), exported_kernels<DepthwiseKernels, Kind>(),
+                                     exported_kernels<WinogradKernels, Kind>()};
+  return &arithmetic;
 }
 
 // Nothing of a candidate's may be called until its features are known to be present.
@@ -82,7 +82,7 @@ const std::vector<Kernels>& available_kernels() {
     for (const Candidate& each : kCandidates) {
       if (each.features & ~present) continue;
       usable.push_back({each.name, each.vectors, each.single(), each.half ? each.half() : nullptr,
-                        present & kBf16 ? each.bfloat16 : nullptr, &table_for<Movement>(each.vectors), each.int8,
+                        present & kBf16 ? each.bfloat16 : nullptr, &kernels_for<Movement>(each.vectors), each.int8,
                         caches});
     }
     return usable;

@@ -19,7 +19,7 @@ struct ActivationCode {
 
 void check_range(const char* name, Index value, Index low, Index high = kMaxSetting);
 void check_served_type(const char* name, DType type);
-// These three pass an undefined tensor. The first is for one that fill_tables reads.
+// These three pass an undefined tensor. The first is for one that precompute reads.
 void check_constant(const char* name, const Tensor& tensor, const Context& context);
 void check_type(const char* name, const Tensor& tensor, DType expected);
 void check_shape(const char* name, const Tensor& tensor, Integers expected);

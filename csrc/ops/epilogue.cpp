@@ -53,7 +53,7 @@ void Epilogue::apply(const Kernels& kernels, const OutputBlock& block) const {
   const DType residual_type = block.residual ? block.residual_type.value_or(block.type) : block.type;
   if (block.type == residual_type) {
     if (block.type == DType::kFloat32) return kernels.movement->finish(args);
-    const HalfFinish* half = half_table_for<HalfFinish>(kernels);
+    const HalfFinish* half = half_kernels_for<HalfFinish>(kernels);
     if (half && block.type == DType::kFloat16 && half->finish(args)) return;
   }
   finish_in_float32(*kernels.movement, args, block.type, residual_type);

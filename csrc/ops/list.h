@@ -20,13 +20,10 @@ struct Operator {
 
 // clang-format off
 #define ARMOPS_OPERATORS(X) \
-  X(adaptive_pool)          \
   X(arg_reduce)             \
   X(attention)              \
   X(concatenate)            \
   X(conv2d)                 \
-  X(conv2d_int8)            \
-  X(conv2d_prepared)        \
   X(convolution)            \
   X(depthwise_native)       \
   X(depthwise_transposed)   \
@@ -43,8 +40,7 @@ struct Operator {
   X(matmul)                 \
   X(pad)                    \
   X(pool)                   \
-  X(pool2d)                 \
-  X(prepare_conv2d)         \
+  X(prepare_convolution)    \
   X(prepare_gemm)           \
   X(recurrence)             \
   X(reduce)                 \
@@ -54,29 +50,31 @@ struct Operator {
   X(softmax)                \
   X(suppress)               \
   X(winograd_conv2d)
+
+// Only stored programs name these. compat/ turns each call into one of today's.
+#define ARMOPS_OLD_OPERATORS(X) X(adaptive_pool) X(conv2d_int8) X(conv2d_prepared) X(pool2d)
 // clang-format on
 
 namespace operators {
 
 #define ARMOPS_DECLARE(name) extern const Operator name;
 ARMOPS_OPERATORS(ARMOPS_DECLARE)
+ARMOPS_OLD_OPERATORS(ARMOPS_DECLARE)
 #undef ARMOPS_DECLARE
 
-// Python plans these to find the form in which to prepare a convolution's weights, and the others that are worth
-// timing. torch does not know them.
-extern const Operator best_form, runner_up;
+// Python plans this to find the form in which to prepare a convolution's weights. torch does not know it.
+extern const Operator best_form;
 
 }  // namespace operators
 
 #define ARMOPS_ADDRESS(name) &operators::name,
-inline constexpr const Operator* kOperators[] = {ARMOPS_OPERATORS(ARMOPS_ADDRESS)};
+inline constexpr const Operator* kOperators[] = {ARMOPS_OPERATORS(ARMOPS_ADDRESS) ARMOPS_OLD_OPERATORS(ARMOPS_ADDRESS)};
 #undef ARMOPS_ADDRESS
 
 inline const Operator& find_operator(std::string_view name) {
   for (const Operator* op : kOperators) {
     if (op->name() == name) return *op;
   }
-  if (name == operators::runner_up.name()) return operators::runner_up;
   require(name == operators::best_form.name(), "name is '", name, "'; it must be one of our operators");
   return operators::best_form;
 }

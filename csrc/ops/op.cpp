@@ -22,10 +22,10 @@ void run_once(const Op& op, std::byte* const* slots, std::byte* output, const Co
   const FloatFlags::Watch watch(flags);
   const Needs& needs = op.needs;
   Refusal refusal;
-  const Operands operands{slots, output, reserve_outer_scratch(needs.table_bytes),
+  const Operands operands{slots, output, reserve_outer_scratch(needs.precomputed_bytes),
                           reserve_scratch(needs.scratch_bytes()), &refusal};
-  const double cycles = tuning::kPrepareCycles * double(needs.table_bytes) / 4;
-  op.fill_tables(operands, {context.useful_threads(cycles), launch, nullptr, 0});
+  const double cycles = tuning::kPrepareCycles * double(needs.precomputed_bytes) / 4;
+  op.precompute(operands, {context.useful_threads(cycles), launch, nullptr, 0});
   op.run(operands, needs.team(operands.shared, launch, nullptr, flags));
   refusal.raise_if_reported();
 }

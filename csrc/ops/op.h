@@ -84,7 +84,8 @@ struct Context {
   const Kernels& kernels;
   Index threads;
   tuning::ThreadCosts thread_costs = tuning::kPoolCosts;
-  // The plan runs many times, so its tables may hold whatever would otherwise be derived from weights on each run.
+  // The plan runs many times, so its precomputed data may hold whatever would otherwise be derived from weights on each
+  // run.
   bool is_kept = false;
   // Output strides that would save a copy. An op takes them if it can write that way at full speed.
   Integers wanted_strides = {};
@@ -103,8 +104,8 @@ struct Context {
 struct Operands {
   std::byte* const* slots;
   std::byte* output;
-  std::byte* tables;  // As fill_tables left them.
-  std::byte* shared;  // Scratch for the whole team. Each thread's own comes with its task.
+  std::byte* precomputed;  // As `precompute` left it.
+  std::byte* shared;       // Scratch for the whole team. Each thread's own comes with its task.
   Refusal* refusal = nullptr;
 
   std::byte* operator[](Slot slot) const { return slot == kNoSlot ? nullptr : slots[slot]; }
@@ -122,10 +123,22 @@ struct Channels {
   bool defined() const { return slot != kNoSlot; }
 };
 
+// What an op's precomputed data depends on, beyond its call and its size. An op leaves the fields that it has no use
+// for.
+struct PrecomputedKey {
+  std::optional<DType> bias = {};  // The type that a padded bias has.
+  bool rearranges_weights = false;
+  int32_t form = 0;                          // Of weights that are prepared there.
+  Index phases_down = 0, phases_across = 0;  // Of a transposed layer.
+
+  bool operator==(const PrecomputedKey&) const = default;
+};
+
 struct Needs {
   Index threads = 1, thread_bytes = 0, shared_bytes = 0;
-  // Plans of one call for different sizes share their tables if both of these agree.
-  Index table_bytes = 0, table_kind = 0;
+  // Plans of one call for different sizes share their precomputed data if both of these agree.
+  Index precomputed_bytes = 0;
+  PrecomputedKey precomputed_key = {};
 
   Index scratch_bytes() const {
     return round_up(shared_bytes, kCacheLine) + threads * round_up(thread_bytes, kCacheLine);
@@ -163,7 +176,7 @@ class Op {
 
   // The rest are only for an output that is not empty.
   // Reads the operands whose values were known at planning, and may refuse them. The team has no scratch.
-  virtual void fill_tables(const Operands&, const Team&) const {}
+  virtual void precompute(const Operands&, const Team&) const {}
   // Cannot fail. An index that it cannot use goes to the operands' refusal.
   virtual void run(const Operands& operands, const Team& team) const = 0;
 };

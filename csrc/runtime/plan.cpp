@@ -37,7 +37,7 @@ std::vector<Lifetime> lifetimes_of(const Schedule& schedule) {
 
 }  // namespace
 
-Plan::Plan(Setting setting, const FindTables& find_tables)
+Plan::Plan(Setting setting, const FindPrecomputed& find_precomputed)
     : float32_kernels_(without_half(setting.context.kernels)),
       graph_(placed_graph(setting, float32_kernels_)),
       schedule_(make_schedule(setting, graph_)),
@@ -56,16 +56,16 @@ Plan::Plan(Setting setting, const FindTables& find_tables)
   arena_ = lay_out_arena(lifetimes);
 
   for (const Task& task : schedule_.tasks) {
-    std::byte*& tables = tables_.emplace_back();
+    std::byte*& precomputed = precomputed_.emplace_back();
     max_operands_ = greater(max_operands_, length(task.operands));
     if (!task.op) continue;
     threads_ = greater(threads_, task.op->needs.threads);
     scratch_bytes_ = greater(scratch_bytes_, task.op->needs.scratch_bytes());
-    if (!task.op->needs.table_bytes) continue;
-    tables = find_tables(task, [&](std::byte* address) {
+    if (!task.op->needs.precomputed_bytes) continue;
+    precomputed = find_precomputed(task, [&](std::byte* address) {
       std::vector<std::byte*> constants;
       for (const Tensor& tensor : setting.tensors(task.step->operands)) constants.push_back(tensor.data);
-      task.op->fill_tables({constants.data(), nullptr, address, nullptr}, Team::solo(nullptr));
+      task.op->precompute({constants.data(), nullptr, address, nullptr}, Team::solo(nullptr));
     });
   }
 }
@@ -77,7 +77,7 @@ void Plan::run_task(size_t number, std::byte* const* buffers, std::byte** slots,
   const auto at = [&](const Address& address) { return buffers[address.buffer] + address.bytes; };
   for (Index i = 0; i < length(task.operands); ++i) slots[i] = at(schedule_.operands[task.operands.begin + i]);
   if (task.op)
-    return task.op->run({slots, at(task.output), tables_[number], scratch, &refusal},
+    return task.op->run({slots, at(task.output), precomputed_[number], scratch, &refusal},
                         task.op->needs.team(scratch, nullptr, crew, flags));
   std::memmove(at(task.output), slots[0], task.slid_bytes);
 }

@@ -8,23 +8,23 @@
 
 namespace armops {
 
-// What Op::fill_tables writes.
-struct Tables {
+// What Op::precompute writes.
+struct Precomputed {
   struct alignas(kCacheLine) Line {
     std::byte bytes[kCacheLine];
   };
   std::unique_ptr<Line[]> lines;
 
-  explicit Tables(Index bytes) : lines(new Line[ceil_div(bytes, kCacheLine)]) {}
+  explicit Precomputed(Index bytes) : lines(new Line[ceil_div(bytes, kCacheLine)]) {}
   std::byte* data() const { return reinterpret_cast<std::byte*>(lines.get()); }
 };
 
 class Plan {
  public:
-  // Gives tables that outlast the plan, and calls fill(their address) if they are new.
-  using FindTables = std::function<std::byte*(const Task& task, const std::function<void(std::byte*)>& fill)>;
+  // Gives precomputed data that outlasts the plan, and calls fill(its address) if it is new.
+  using FindPrecomputed = std::function<std::byte*(const Task& task, const std::function<void(std::byte*)>& fill)>;
 
-  Plan(Setting setting, const FindTables& find_tables);
+  Plan(Setting setting, const FindPrecomputed& find_precomputed);
 
   const Graph& graph() const { return graph_; }
   const Schedule& schedule() const { return schedule_; }
@@ -51,7 +51,7 @@ class Plan {
   RangeChecks range_checks_;
   ArenaLayout arena_;
   std::vector<Index> returned_, in_arena_;
-  std::vector<std::byte*> tables_;  // For each task.
+  std::vector<std::byte*> precomputed_;  // For each task.
   Index threads_ = 1, scratch_bytes_ = 0, max_operands_ = 0;
 };
 

@@ -28,7 +28,9 @@ std::mutex mutex;
 
 std::mutex& runtime_mutex() { return mutex; }
 
-Stretch::Stretch(Program program) : program_(std::move(program)), tables_(program_.nodes.size()) { program_.check(); }
+Stretch::Stretch(Program program) : program_(std::move(program)), precomputed_(program_.nodes.size()) {
+  program_.check();
+}
 
 std::shared_ptr<const Plan> Stretch::plan_for(std::span<const Tensor> given, Integers sizes, const Kernels& kernels,
                                               Index threads) {
@@ -56,7 +58,7 @@ std::shared_ptr<const Plan> Stretch::plan_for(std::span<const Tensor> given, Int
   for (Index i = 0; i < program_.inputs; ++i) planned[i].data = nullptr;
   const Setting setting{program_, planned, sizes, {kernels, threads, tuning::kCrewCosts, true}, float32_nodes};
   KeptPlan kept{&kernels, {}, std::make_shared<Plan>(setting, [&](const Task& task, const auto& fill) {
-                  return find_tables(kernels, task, fill);
+                  return find_precomputed(kernels, task, fill);
                 })};
   visit_key(inputs, sizes, threads, [&](Index number) { kept.key.push_back(number); });
   const std::lock_guard lock(mutex);
@@ -71,24 +73,25 @@ void Stretch::keep_in_float32(const Node& node) {
   if (float32_nodes_.insert(&node).second) outdated.swap(plans_);
 }
 
-std::byte* Stretch::find_tables(const Kernels& kernels, const Task& task, const std::function<void(std::byte*)>& fill) {
+std::byte* Stretch::find_precomputed(const Kernels& kernels, const Task& task,
+                                     const std::function<void(std::byte*)>& fill) {
   const Needs& needs = task.op->needs;
   const DType type = task.step->operands[0].type;
-  std::vector<KeptTables>& kept = tables_[task.step->number];
+  std::vector<KeptPrecomputed>& kept = precomputed_[task.step->number];
   {
     const std::lock_guard lock(mutex);
-    for (const KeptTables& each : kept) {
-      if (each.kernels == &kernels && each.input_type == type && each.kind == needs.table_kind &&
-          each.bytes == needs.table_bytes)
-        return each.tables.data();
+    for (const KeptPrecomputed& each : kept) {
+      if (each.kernels == &kernels && each.input_type == type && each.key == needs.precomputed_key &&
+          each.bytes == needs.precomputed_bytes)
+        return each.precomputed.data();
     }
   }
   // Threads that race here each keep their own, which only wastes a little memory.
-  Tables tables(needs.table_bytes);
-  fill(tables.data());
+  Precomputed precomputed(needs.precomputed_bytes);
+  fill(precomputed.data());
   const std::lock_guard lock(mutex);
-  kept.push_back({&kernels, type, needs.table_kind, needs.table_bytes, std::move(tables)});
-  return kept.back().tables.data();
+  kept.push_back({&kernels, type, needs.precomputed_key, needs.precomputed_bytes, std::move(precomputed)});
+  return kept.back().precomputed.data();
 }
 
 }  // namespace armops

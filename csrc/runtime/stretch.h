@@ -32,19 +32,20 @@ class Stretch {
     std::vector<Index> key;
     std::shared_ptr<const Plan> plan;
   };
-  struct KeptTables {
+  struct KeptPrecomputed {
     const Kernels* kernels;
     DType input_type;
-    Index kind, bytes;
-    Tables tables;
+    PrecomputedKey key;
+    Index bytes;
+    Precomputed precomputed;
   };
 
-  std::byte* find_tables(const Kernels& kernels, const Task& task, const std::function<void(std::byte*)>& fill);
+  std::byte* find_precomputed(const Kernels& kernels, const Task& task, const std::function<void(std::byte*)>& fill);
 
   const Program program_;
   std::set<const Node*> float32_nodes_;
-  std::vector<KeptPlan> plans_;                  // The one that was used last comes first.
-  std::vector<std::vector<KeptTables>> tables_;  // For each node. It has only a few kinds.
+  std::vector<KeptPlan> plans_;                            // The one that was used last comes first.
+  std::vector<std::vector<KeptPrecomputed>> precomputed_;  // For each node. It has only a few keys.
 };
 
 }  // namespace armops

@@ -90,7 +90,7 @@ struct Case {
   }
 
   // As torch_armops/_ops/convolution.py arranges it.
-  Array planar(const Array& weight) const {
+  Array as_2d(const Array& weight) const {
     const Values values = weight.values();
     Values arranged(values.size());
     std::vector<Index> order(taps());
@@ -146,7 +146,7 @@ void check(const Case& c) {
   const Index channels = c.groups * c.outputs;
   const Array input = Array::random(precision, c.input_shape()).as(type);
   const Array weight = Array::random(precision, c.weight_shape(), 1 / std::sqrt(c.inputs * c.taps())),
-              planar = c.planar(weight);
+              flat = c.as_2d(weight);
   const Array bias = one_in(4) ? Array{} : Array::random(DType::kFloat32, {channels});
   const Array residual = c.transposed || one_in(2) ? Array{} : Array::random(type, c.output_shape());
   const bool can_gate = type == DType::kFloat32 && c.rank == 2 && c.groups == 1 && c.taps() == 1 && !c.transposed;
@@ -174,13 +174,12 @@ void check(const Case& c) {
                       c.axes[1].stride * c.axes[2].stride == 1;
   const ArgumentList description =
       c.description(is_3x3 && one_in(2) ? Algorithm::kWinograd : Algorithm::kAutomatic, fast_math);
-  ArgumentList query{input, planar};
+  ArgumentList query{input, flat};
   query.insert(query.end(), description.begin(), description.end());
+  query.insert(query.end(), {Index{0}, 0.});
   const Machine preparer = any_machine();
   const Index form = preparer.plan(operators::best_form, query).form;
-  const LayerCase flat{1, c.groups, planar.sizes[1], c.outputs, {0, planar.sizes[2]}, {0, planar.sizes[3]}, {}};
-  ArgumentList arguments{input, preparer.run(operators::prepare_conv2d, {planar, flat.integers(0, {}), form}), bias,
-                         residual};
+  ArgumentList arguments{input, preparer.run(operators::prepare_convolution, {flat, c.groups, form}), bias, residual};
   arguments.insert(arguments.end(), description.begin(), description.end());
   arguments.insert(arguments.end(), {Index(f.kind), double(f.a), double(f.b), slopes, residual_last, gate, Values{},
                                      Shape(3), Array{}, false, false, Shape{0}, 0.});

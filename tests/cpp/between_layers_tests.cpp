@@ -153,9 +153,12 @@ const Suite kWindows("pool", [] {
     }
     map_dimension(expected, shape, dim, reads, -INFINITY, mode ? plus : larger);
   }
-  if (is_adaptive) return expect_everywhere(operators::adaptive_pool, {input, mode, size}, expected, mode == 0);
-  expect_everywhere(operators::pool, {input, mode, kernel, stride, padding, dilation, false, Index{0}}, expected,
-                    mode == 0);
+  if (is_adaptive && one_in(2))
+    return expect_everywhere(operators::adaptive_pool, {input, mode, size}, expected, mode == 0);
+  const ArgumentList arguments{
+      input,    mode,     kernel, stride,   padding, dilation, false, Index{0}, is_adaptive ? size : Shape{-1},
+      Values{}, Shape(2), false,  one_in(4)};
+  expect_everywhere(operators::pool, arguments, expected, mode == 0);
 });
 
 const Suite kResize("resize", [] {

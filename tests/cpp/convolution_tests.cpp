@@ -42,7 +42,8 @@ struct FloatCase {
   // Weights prepared on one instruction set must serve the others.
   void check_prepared(Form form) const {
     const Shape integers = layer.integers(between(0, 2), f.kind);
-    const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
+    const Array prepared =
+        any_machine().run(operators::prepare_convolution, {weight, layer.groups, Index(form.code())});
     const Array residual = one_in(2) ? Array{} : Array::random(input.type, layer.output());
     Values expected = sums();
     const Values added = residual.values();
@@ -135,7 +136,9 @@ const Suite kWinograd("winograd", [] {
     return test.check_public(operators::winograd_conv2d, {layer.padding()}, {layer.fast_math, Index(tile.outputs)});
   }
   const bool half = test.allows_half() && side_of(tile) <= kMaxHalfSide;
-  test.check_prepared({Form::kWinograd, half, place, half && one_in(2) ? Packing::kOwnType : Packing::kFloat32});
+  const Packing packing = half && one_in(2) ? Packing::kOwnType : Packing::kFloat32;
+  test.check_prepared(
+      {.kind = Form::kWinograd, .half = half, .tile = place, .packing = packing, .is_transient = one_in(3)});
 });
 
 // Most pixels are zeros, and the others are of very different sizes.
@@ -162,7 +165,8 @@ const Suite kWinogradLocally("winograd_locally", [] {
 
   const Shape integers = layer.integers(between(0, 2), ActivationKind::kIdentity);
   const Form form{Form::kWinograd, half, place, half && !one_in(4) ? Packing::kOwnType : Packing::kFloat32};
-  const Array prepared = any_machine().run(operators::prepare_conv2d, {test.weight, integers, Index(form.code())});
+  const Array prepared =
+      any_machine().run(operators::prepare_convolution, {test.weight, test.layer.groups, Index(form.code())});
   const double bound = (half ? 0.2 : layer.fast_math ? 1e-3 : 1e-4) / std::sqrt(layer.depth());
   for (const Machine& machine : every_machine()) {
     const Values got =

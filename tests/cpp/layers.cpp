@@ -65,8 +65,8 @@ Shape LayerCase::integers(Index layout, ActivationKind activation) const {
 
 ArgumentList LayerCase::query(const Array& input, const Array& weight) const {
   const Shape sides{y.before, y.after, x.before, x.after};
-  return {input,  weight, this->weight(), stride(),         sides,     dilation(),
-          groups, false,  Shape{0},       Index(algorithm), fast_math, Index(0)};
+  return {input, weight,   this->weight(),   stride(),  sides,    dilation(), groups,
+          false, Shape{0}, Index(algorithm), fast_math, Index(0), Index(0),   0.};
 }
 
 Values LayerCase::convolve(const Values& input, const Values& weight, const Values& bias) const {

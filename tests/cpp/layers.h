@@ -33,7 +33,7 @@ struct LayerCase {
   Shape stride() const { return {y.stride, x.stride}; }
   Shape padding() const { return {x.before, x.after, y.before, y.after}; }
   Shape dilation() const { return {y.dilation, x.dilation}; }
-  // The `layer` argument of the private operators.
+  // The `layer` argument of the operators in ops/compat/.
   Shape integers(Index layout, ActivationKind activation) const;
 
   // The arguments of best_form.

@@ -94,7 +94,7 @@ struct QuantizedCase {
     const Index form = machine.plan(operators::best_form, layer.query(input, weight)).form;
     const Values scales{of_input.scale, of_weight.scale, of_output.scale, of_residual.scale};
     const Shape zero_points{of_input.zero_point, of_weight.zero_point, of_output.zero_point, of_residual.zero_point};
-    const Array prepared = machine.run(operators::prepare_conv2d, {weight, integers, form});
+    const Array prepared = machine.run(operators::prepare_convolution, {weight, layer.groups, form});
     return {input, prepared, integers,    scales,      zero_points, channel_scales,
             bias,  residual, double(f.a), double(f.b), float_output};
   }
@@ -152,13 +152,13 @@ struct QuantizedCase {
       expected[i] = has_table ? double(look_up(table, scaled)) : clamped(scaled, clamp);
     }
 
-    const ArgumentList planar = prepared_arguments(clamp, residual, false);
+    const ArgumentList older = prepared_arguments(clamp, residual, false);
     ArgumentList arguments = layer.query(input, weight);
-    arguments[1] = planar[1];
+    arguments[1] = older[1];
     arguments.back() = Index(one_of({0, 1, 1}));
     arguments.insert(arguments.begin() + 2, {bias, residual});
     arguments.insert(arguments.end(), {Index(clamp.kind), double(clamp.a), double(clamp.b), Array{}, false, Array{},
-                                       planar[3], planar[4], channel_scales, false, true, table, double(step)});
+                                       older[3], older[4], channel_scales, false, true, table, double(step)});
     for (const Machine& machine : every_machine())
       expect_equal(machine.run(operators::convolution, arguments), expected);
   }

@@ -11,7 +11,7 @@
 #include "invoke.h"
 #include "kernels/select.h"
 #include "layers.h"
-#include "ops/convolution/layer.h"
+#include "ops/convolution/convolution.h"
 #include "runtime/stretch.h"
 
 namespace armops::test {
@@ -129,7 +129,8 @@ class Network {
                                                         : Form{.packing = packing};
     const Shape integers = layer.integers(Index(is_planar ? Layout::kContiguous : Layout::kChannelsLast), f.kind);
     const Array weight = Array::random(precision, layer.weight(), 1 / std::sqrt(layer.depth()));
-    const Array prepared = any_machine().run(operators::prepare_conv2d, {weight, integers, Index(form.code())});
+    const Array prepared =
+        any_machine().run(operators::prepare_convolution, {weight, layer.groups, Index(form.code())});
     const std::vector<Index> alike = with_shape(layer.output(), -1);
     const Array residual = alike.empty() || one_in(2) ? Array{} : r[alike[between(0, alike.size() - 1)]];
     const Array bias = is_linear ? Array{} : Array::random(DType::kFloat32, {layer.outputs()});
@@ -199,8 +200,8 @@ class Network {
 
   Index pool(Index input) {
     const Index stride = between(1, 2);
-    return r.call(operators::pool2d,
-                  {r[input], Shape{3, 3, stride, stride, 1, 1}, Index(0), Values{}, Shape(2), false, false});
+    return r.call(operators::pool, {r[input], Index(0), Shape{3, 3}, Shape{stride, stride}, Shape{1, 1}, Shape{1, 1},
+                                    false, Index(0), Shape{-1}, Values{}, Shape(2), false, true});
   }
 
   Index concatenate(Index input) {

@@ -15,7 +15,7 @@ from torch_armops._api.explain import row_of
 from torch_armops._frontends.dynamo import graphs
 from torch_armops._runtime.timing import time_steps
 
-PREPARING = {"arm::_prepare_conv2d", "arm::_prepare_gemm"}
+PREPARING = {"arm::_prepare_convolution", "arm::_prepare_gemm"}
 # Inductor compiles C++, which takes too long for every run. aot_eager traces just the same.
 BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 

@@ -121,7 +121,7 @@ def test_backend_follows_values_that_change(dynamic):
     for tensor, value in [(model.std, 2), (model.std, 0), (model.norm.weight, math.inf), (model.norm.weight, 1)]:
         tensor[1] = value
         assert_each_channel_matches(compiled(x), model(x), 2e-5)
-        assert not {"arm::_prepare_conv2d", "aten::convolution"} & set(operators_run(compiled, x))
+        assert not {"arm::_prepare_convolution", "aten::convolution"} & set(operators_run(compiled, x))
     if dynamic:
         assert_each_channel_matches(compiled(x := torch.randn(3, 4, 9, 7)), model(x), 2e-5)
 

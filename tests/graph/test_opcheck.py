@@ -5,9 +5,9 @@ import itertools
 import pytest
 import torch
 
-from torch_armops._ops.convolution import Convolution, planar
-from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, DTYPE_CODES, LIKE_INPUT, conv_layer
-from torch_armops._ops.planning import plan_layer
+from torch_armops._ops.convolution import Convolution, weight_as_2d
+from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, DTYPE_CODES, LIKE_INPUT
+from torch_armops._ops.planning import plan_convolution
 
 arm = torch.ops.arm
 FORMATS = (torch.contiguous_format, torch.channels_last)
@@ -35,10 +35,15 @@ def images_and_weights(depthwise=False):
         yield input, tensor(2 * channels, 1 if depthwise else channels, 3, 3, layout=layout)
 
 
+def old_layer(weight, layout=LIKE_INPUT, activation=0):
+    """A padded layer, as the operators of stored programs take it."""
+    return [*weight.shape, *[1] * 9, 0, 0, layout, activation]
+
+
 def prepared_layer(input, layout, activation=0):
     weight = tensor(4, input.shape[-3], 3, 3, dtype=input.dtype if input.is_floating_point() else torch.int8)
-    layer = conv_layer(weight.shape, padding=1)._replace(layout=layout, activation=activation)
-    return weight, list(layer), plan_layer(input, weight, layer).form
+    form = plan_convolution(input, weight, Convolution.of_conv2d(weight.shape, padding=1)).form
+    return weight, old_layer(weight, layout, activation), form
 
 
 def quantization():
@@ -96,9 +101,10 @@ def _prepare_gemm():
     yield (tensor(4, 5, dtype=torch.int8),)
 
 
-def _prepare_conv2d():
+def _prepare_convolution():
     for input in (tensor(1, 32, 24, 24), tensor(1, 1, 1, 1), tensor(1, 3, 5, 5, dtype=torch.int8)):
-        yield prepared_layer(input, LIKE_INPUT)
+        weight, _, form = prepared_layer(input, LIKE_INPUT)
+        yield weight, 1, form
 
 
 def _gemm_prepared():
@@ -113,16 +119,16 @@ def _conv2d_prepared():
     for input, layout in zip([*images(), tensor(3, 5, 4)], itertools.cycle([LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS])):
         weight, layer, form = prepared_layer(input, layout, RELU)
         residual = tensor(*input.shape[:-3], 4, *input.shape[-2:])
-        yield input, arm._prepare_conv2d(weight, layer, form), layer, tensor(4), residual
+        yield input, arm._prepare_convolution(weight, 1, form), layer, tensor(4), residual
 
 
 def _conv2d_chain():
     for input, layout in zip([*images(), tensor(3, 5, 4)], itertools.cycle([LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS])):
         weight, first, form = prepared_layer(input, layout, RELU)
-        operands = [arm._prepare_conv2d(weight, first, form), tensor(4)]
+        operands = [arm._prepare_convolution(weight, 1, form), tensor(4)]
         hidden = tensor(*input.shape[:-3], 4, *input.shape[-2:])
         weight, later, form = prepared_layer(hidden, layout)
-        operands += [arm._prepare_conv2d(weight, later, form), None]
+        operands += [arm._prepare_convolution(weight, 1, form), None]
         yield input, first + later, [0.0] * 4, hidden, *operands
     yield input, first + later + later, [0.0] * 6, None, *operands, *operands[2:]
 
@@ -131,8 +137,8 @@ def _convolution():
     for kernel, transposed in itertools.product([(3,), (3, 2), (2, 3, 3)], [False, True]):
         rank, weight = len(kernel), tensor(4, 3, *kernel)
         layer = Convolution(weight.shape, (2,) * rank, (1, 0) * rank, (1,) * rank, transposed=transposed)
-        flat = planar(weight, layer.stride, layer.dilation, transposed)
-        prepared = arm._prepare_conv2d(flat, list(conv_layer(flat.shape)), 0)
+        flat = weight_as_2d(weight, layer.stride, layer.dilation, transposed)
+        prepared = arm._prepare_convolution(flat, 1, 0)
         for layout in (LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS)[rank - 1 :]:
             description = layer._replace(layout=layout).arguments().values()
             yield tensor(2, 3, *[5] * rank), prepared, tensor(4), None, *description
@@ -215,7 +221,7 @@ def _conv2d_int8():
         residual = tensor(input.shape[0], 4, *input.shape[2:], dtype=torch.int8)
         grids = [0.1, 1.0, 20.0, 0.3], [3, 0, -2, 5], torch.rand(4) + 0.1
         operands = tensor(4, dtype=torch.int32), residual
-        yield input, arm._prepare_conv2d(weight, layer, form), layer, *grids, *operands, 0.0, 0.0, float_output
+        yield input, arm._prepare_convolution(weight, 1, form), layer, *grids, *operands, 0.0, 0.0, float_output
 
 
 def _linear_dynamic():
@@ -297,7 +303,7 @@ def _suppress():
 
 def _conv2d_live():
     for input, weight in itertools.islice(images_and_weights(), 0, None, 3):
-        yield input, weight, list(conv_layer(weight.shape, padding=1)), tensor(len(weight))
+        yield input, weight, old_layer(weight), tensor(len(weight))
 
 
 def _convolution_live():

@@ -11,7 +11,7 @@ from graph_helpers import Classifier, Net, assert_matches, conv, error, layers_r
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._runtime.saving.weights import type_of
+from torch_armops._ops.prepared import type_of
 
 # A few layers, each of which rounds its weights and its input.
 TOLERANCES = {"float16": 1e-2, "bfloat16": 2e-2}

@@ -48,9 +48,7 @@ def test_a_table_follows_its_activation(module, low, high):
     output, activation = grid_of(module(inputs)), activations.parse(module)
     table = table_for(activation, grid_of(inputs), output)
     unit = (high - low) / 2**20
-    prepared = torch.ops.arm._prepare_conv2d(
-        torch.zeros(count, 1, 1, 1, dtype=torch.int8), [count, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 0, 0, 1, 0], 0
-    )
+    prepared = torch.ops.arm._prepare_convolution(torch.zeros(count, 1, 1, 1, dtype=torch.int8), 1, 0)
     result = torch.ops.arm._convolution(
         *(torch.zeros(1, 1, 1, 1, dtype=torch.int8), prepared, (inputs / unit).round().int(), None),
         *([count, 1, 1, 1], [1, 1], [0] * 4, [1, 1]),

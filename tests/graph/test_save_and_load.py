@@ -19,8 +19,8 @@ from graph_helpers import Classifier, Net, PadsBySize, assert_matches, conv, err
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._ops.encoding import Layer
-from torch_armops._ops.planning import plan_layer
+from torch_armops._ops.convolution import Convolution
+from torch_armops._ops.planning import plan_convolution
 from torch_armops._runtime.saving import operators, weights
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "saved" / "version-1"
@@ -88,9 +88,10 @@ def test_preparing_is_undone_exactly(dtype, isa):
     for _ in range(30):
         groups, outputs, inputs = draw.choice([1, 1, 3, 17]), draw.choice([1, 2, 16, 35]), draw.choice([1, 1, 5, 32])
         weight = values(groups * outputs, inputs, *draw.choice([(1, 1), (3, 3), (5, 5), (1, 7), (6, 2)]))
-        layer, shape = Layer(*weight.shape, groups=groups, fast_math=draw.randrange(2)), (1, groups * inputs, 30, 30)
-        form = plan_layer(torch.empty(shape, dtype=dtype), weight, layer).form
-        prepared = torch.ops.arm._prepare_conv2d(weight, layer, form)
+        layer = Convolution.of_conv2d(weight.shape, groups=groups, fast_math=bool(draw.randrange(2)))
+        shape = (1, groups * inputs, 30, 30)
+        form = plan_convolution(torch.empty(shape, dtype=dtype), weight, layer).form
+        prepared = torch.ops.arm._prepare_convolution(weight, groups, form)
         plain, recipe = weights.unprepare(prepared, weights.Use(layer, shape))
         assert plain.dtype == dtype and torch.equal(plain, weight)
         assert torch.equal(weights.prepare(plain, recipe), prepared)

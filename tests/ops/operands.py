@@ -7,7 +7,8 @@ import torch
 
 import torch_armops as armops
 from torch_armops._ops import activations, encoding
-from torch_armops._ops.planning import plan_layer
+from torch_armops._ops.convolution import Convolution
+from torch_armops._ops.planning import plan_convolution
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 BYTES = [torch.uint8, torch.int8]
@@ -102,20 +103,19 @@ def meta(value):
     return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
 
 
-def prepared(input, weight, activation=None, algorithm=None, fast_math=False, **geometry):
-    """The `prepared` and `layer` arguments of the private convolutions."""
-    layer = encoding.conv_layer(weight.shape, **geometry)._replace(
-        activation=activations.parse(activation).code,
-        algorithm=encoding.algorithm_code(algorithm),
-        fast_math=int(fast_math),
-    )
-    return torch.ops.arm._prepare_conv2d(weight, layer, plan_layer(input, weight, layer).form), list(layer)
+def prepared(input, weight, algorithm=None, fast_math=False, **geometry):
+    """The prepared weights of a 2-D layer, and its description."""
+    options = {"algorithm": encoding.algorithm_code(algorithm), "fast_math": fast_math, "layout": encoding.LIKE_INPUT}
+    layer = Convolution.of_conv2d(weight.shape, **geometry, **options)
+    return torch.ops.arm._prepare_convolution(weight, layer.groups, plan_convolution(input, weight, layer).form), layer
 
 
 def conv2d_int8(input, weight, bias, q, activation=None, residual=None, grid=(1.0, 0), float_output=False, **geometry):
-    """Calls arm::_conv2d_int8. `grid` is the residual's scale and zero point."""
+    """Calls arm::_convolution in 8 bits. `grid` is the residual's scale and zero point."""
     channel_scales = q.weight_scale if isinstance(q.weight_scale, torch.Tensor) else None
     scales = [q.input_scale, q.weight_scale if channel_scales is None else 1.0, q.output_scale, grid[0]]
     zero_points = [q.input_zero_point, q.weight_zero_point, q.output_zero_point, grid[1]]
-    operands = (*prepared(input, weight, activation, **geometry), scales, zero_points, channel_scales, bias, residual)
-    return torch.ops.arm._conv2d_int8(input, *operands, *activations.parse(activation)[1:], float_output)
+    weights, layer = prepared(input, weight, **geometry)
+    quantization = {"scales": scales, "zero_points": zero_points, "channel_scales": channel_scales}
+    operands = input, weights, bias, residual, *layer, *activations.parse(activation)
+    return torch.ops.arm._convolution(*operands, **quantization, float_output=float_output)

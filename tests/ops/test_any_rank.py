@@ -14,8 +14,8 @@ from operands import laid_out, random
 
 import torch_armops as armops
 from torch_armops._ops import activations
-from torch_armops._ops.convolution import Convolution, outputs_first, planar
-from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT, algorithm_code, conv_layer
+from torch_armops._ops.convolution import Convolution, outputs_first, weight_as_2d
+from torch_armops._ops.encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT, algorithm_code
 from torch_armops._ops.planning import plan_convolution
 
 arm = torch.ops.arm
@@ -51,9 +51,9 @@ def torch_weight(layer, dtype):
 
 def prepare(input, weight, layer):
     weight = outputs_first(weight, layer.groups) if layer.transposed else weight
-    flat = planar(weight, layer.stride, layer.dilation, layer.transposed)
+    flat = weight_as_2d(weight, layer.stride, layer.dilation, layer.transposed)
     form = plan_convolution(input, flat, layer).form
-    return arm._prepare_conv2d(flat, conv_layer(flat.shape, groups=layer.groups), form)
+    return arm._prepare_convolution(flat, layer.groups, form)
 
 
 def exact_sums(input, weight, bias, layer):
@@ -140,7 +140,7 @@ def test_weights_of_one_sign_avoid_winograd(rank, sign, isa):
     weight, input = sign * torch_weight(layer, torch.float32).abs(), torch.zeros(1, 32, *[2] * (rank - 2), 32, 32)
     input[..., 1::7, 2::7] = 1000 * random(*input[..., 1::7, 2::7].shape).abs()
     input = laid_out(input, "channels_last")
-    flat = planar(weight, layer.stride, layer.dilation, False)
+    flat = weight_as_2d(weight, layer.stride, layer.dilation, False)
     assert "winograd" in plan_convolution(input, flat, layer).algorithm  # As other weights of this shape would run.
 
     results = [arm._convolution(input, prepare(input, weight, layer), None, None, *layer)]

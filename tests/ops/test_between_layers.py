@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from checks import assert_close, assert_equal, every_isa
 from layouts import image_shape, in_any_layout
 
+from torch_armops._ops.pool import Windows
 from torch_armops._rewrite.lowering.elementwise import Operation
 from torch_armops._rewrite.lowering.pad import MODES
 
@@ -178,7 +179,7 @@ def test_adaptive_pooling(seed):
         x, size = in_any_layout(rng, *image_shape(rng, rank)), [rng.randint(1, 9) for _ in range(rank)]
         expected = getattr(F, f"adaptive_{name}_pool{rank}d")(x.double(), size)
         for _ in every_isa():
-            assert_close(arm._adaptive_pool(x, mode, size), expected)
+            assert_close(arm._pool(x, mode, **Windows.adaptive(size)._asdict()), expected)
 
 
 def torch_fuses_positions():

@@ -9,6 +9,7 @@ from checks import assert_close, assert_equal, every_isa, significant_strides
 from operands import FLOATS, LAYOUTS, convolution, laid_out, meta, prepared, random
 
 import torch_armops as armops
+from torch_armops._ops import activations
 
 # The input's shape, the output's channels, the kernel, and the other arguments.
 KINDS = {
@@ -156,10 +157,11 @@ def test_prepared_weights_with_a_residual(kind, dtype, isa):
     input, weight, bias, geometry = operands_of(kind, dtype)
     sums = reference.conv2d(input, weight, bias, **geometry)
     for algorithm in ["direct", "winograd" if kind in ("3x3", "unbatched") else None]:
-        arguments = prepared(input, weight, "leaky_relu", algorithm, **geometry)
+        weights, layer = prepared(input, weight, algorithm, **geometry)
         for input_layout, layout in itertools.product(LAYOUTS[:2], LAYOUTS):
             residual = laid_out(random(*sums.shape, dtype=dtype), layout)
-            result = torch.ops.arm._conv2d_prepared(laid_out(input, input_layout), *arguments, bias, residual, 0.25)
+            operands = laid_out(input, input_layout), weights, bias, residual
+            result = torch.ops.arm._convolution(*operands, *layer, activations.parse("leaky_relu").code, 0.25)
             assert_close(result, F.leaky_relu(sums + residual, 0.25), dtype)
 
 
@@ -168,12 +170,12 @@ def test_prepared_weights_with_a_residual(kind, dtype, isa):
 @pytest.mark.parametrize(("kind", "algorithm"), [("3x3", "winograd"), ("3x3", "direct"), ("depthwise", None)])
 def test_prepared_weights_serve_every_instruction_set_and_size(kind, algorithm, dtype, fast_math):
     input, weight, bias, geometry = operands_of(kind, dtype)
-    forms = [prepared(input, weight, None, algorithm, fast_math, **geometry) for _ in every_isa()]
+    forms = [prepared(input, weight, algorithm, fast_math, **geometry) for _ in every_isa()]
     image = input[:1, :, :3, :5]
     expected = reference.conv2d(image, weight, bias, **geometry)
     for _ in every_isa():
-        for arguments in forms:
-            assert_close(torch.ops.arm._conv2d_prepared(image, *arguments, bias), expected, dtype, fast_math)
+        for weights, layer in forms:
+            assert_close(torch.ops.arm._convolution(image, weights, bias, None, *layer), expected, dtype, fast_math)
 
 
 def test_registered_operators_need_only_two_tensors():

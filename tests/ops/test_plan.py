@@ -3,8 +3,8 @@ import torch
 from operands import FLOATS, convolution, laid_out, meta, prepared, random
 
 import torch_armops as armops
-from torch_armops._ops.encoding import conv_layer
-from torch_armops._ops.planning import plan_layer
+from torch_armops._ops.convolution import Convolution
+from torch_armops._ops.planning import plan_convolution
 
 
 def shaped(*shape, dtype=torch.float32):
@@ -38,7 +38,10 @@ def test_only_fast_math_allows_the_largest_tiles(kernel, largest, isa):
 
 def test_a_tiny_image_does_not_pay_for_large_winograd_weights(isa):
     weight = shaped(144, 144, 3, 3)
-    assert "F(4,3)" not in plan_layer(image(1, 144, 2, 2), weight, conv_layer(weight.shape, padding=1)).algorithm
+    assert (
+        "F(4,3)"
+        not in plan_convolution(image(1, 144, 2, 2), weight, Convolution.of_conv2d(weight.shape, padding=1)).algorithm
+    )
 
 
 def test_no_batch_size_falls_off_the_fast_path(isa):

@@ -1,5 +1,6 @@
 """Saved programs call the private operators directly, so those trust none of their arguments."""
 
+import collections
 import contextlib
 
 import pytest
@@ -10,38 +11,49 @@ from operands import meta, prepared, random
 from torch.utils import _pytree as pytree
 
 from torch_armops._ops.convolution import Convolution
-from torch_armops._ops.encoding import DTYPE_CODES, Layer
-from torch_armops._ops.planning import plan_layer
+from torch_armops._ops.encoding import DTYPE_CODES
+from torch_armops._runtime.saving.weights import CONVOLUTION_FIELDS
 
 arm = torch.ops.arm
 FLOAT32, INT8 = DTYPE_CODES[torch.float32], DTYPE_CODES[torch.int8]
-LAYER = Layer(20, 6, 3, 3)
+OldLayer = collections.namedtuple("OldLayer", CONVOLUTION_FIELDS)  # As the operators of stored programs take it.
+LAYER = OldLayer(20, 6, 3, 3, 1, 1, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0)
 HEADER_BYTES, VERSION_OFFSET = 64, 4
+
+
+def old_layer(layer):
+    names = dict(zip(CONVOLUTION_FIELDS, layer.weight_shape, strict=False))
+    return list(LAYER._replace(**names, groups=layer.groups, algorithm=layer.algorithm))
 
 
 def convolution(weight_shape, dtype=torch.float32, **options):
     input = random(1, 6, 8, 8, dtype=dtype)
     data, layer = prepared(input, random(*weight_shape, dtype=dtype), **options)
     quantization = {"scales": [0.1, 0.1, 90.0, 1.0], "zero_points": [0, 0, 0, 0]} if dtype == torch.int8 else {}
-    return {"input": input, "prepared": data, "layer": layer, **quantization}
+    return {"input": input, "prepared": data, "layer": old_layer(layer), **quantization}
 
 
 def chain():
     first = convolution(LAYER[:4])
     second, layer = prepared(random(1, 20, 6, 6), random(20, 1, 3, 3), groups=20)
-    arguments = {"input": first["input"], "layers": first["layer"] + layer, "activations": [0.0] * 4, "residual": None}
+    arguments = {
+        "input": first["input"],
+        "layers": first["layer"] + old_layer(layer),
+        "activations": [0.0] * 4,
+        "residual": None,
+    }
     return arguments | {"first": first["prepared"], "first_bias": None, "second": second, "second_bias": None}
 
 
 def of_any_rank(**changes):
-    layer = Convolution.of_layer(LAYER).arguments()
-    planar = convolution(LAYER[:4], algorithm="direct")
-    return {"input": planar["input"], "prepared": planar["prepared"], "bias": None, "residual": None, **layer} | changes
+    layer = Convolution.of_conv2d(LAYER[:4]).arguments()
+    direct = convolution(LAYER[:4], algorithm="direct")
+    return {"input": direct["input"], "prepared": direct["prepared"], "bias": None, "residual": None, **layer} | changes
 
 
 def transposed():
     weight = random(20, 6, 1, 9)
-    return of_any_rank(prepared=arm._prepare_conv2d(weight, list(Layer(*weight.shape)), 0), transposed=True)
+    return of_any_rank(prepared=arm._prepare_convolution(weight, 1, 0), transposed=True)
 
 
 def matrix(dtype):
@@ -102,9 +114,9 @@ CALLS = {
         {"input": random(3, 6), **matrix(torch.int8), "weight_scales": torch.ones(20)},
     ),
     "prepare-gemm": lambda: (arm._prepare_gemm, {"b": random(6, 20)}),
-    "prepare-conv2d": lambda: (
-        arm._prepare_conv2d,
-        {"weight": random(*LAYER[:4]), "layer": list(LAYER), "form": direct_form()},
+    "prepare-convolution": lambda: (
+        arm._prepare_convolution,
+        {"weight": random(*LAYER[:4]), "groups": 1, "form": 0},
     ),
     "live-conv2d": lambda: (
         arm._conv2d_live,
@@ -160,10 +172,6 @@ CALLS = {
     "public-gemm": lambda: (arm.gemm, {"a": random(3, 6), "b": random(6, 20)}),
 }
 WITH_PREPARED = ["direct", "winograd", "depthwise", "int8", "int8-depthwise", "gemm", "dynamic", "recurrence"]
-
-
-def direct_form():
-    return plan_layer(random(1, 6, 8, 8), random(*LAYER[:4]), LAYER._replace(algorithm=1)).form
 
 
 def layers(**fields):
@@ -323,10 +331,10 @@ BAD_ARGUMENTS = {
         "activation": [99],
     },
     "prepare-gemm": {"b": [random(), random(6, 20).double(), random(1, 1).expand(2**31, 2**31)]},
-    "prepare-conv2d": {
-        "weight": [random(20, 6, 3), random(19, 6, 3, 3), random(20, 6, 3, 3).double()],
-        "layer": BAD_LAYERS,
-        "form": [-1, 12345],
+    "prepare-convolution": {
+        "weight": [random(20, 6, 3), random(0, 6, 3, 3), random(20, 6, 3, 3).double()],
+        "groups": [0, 7],
+        "form": [-1, 12345, 1 << 17],
     },
     "live-conv2d": {"input": BAD_IMAGES, "layer": BAD_LAYERS, "bias": [random(19)]},
     "live-convolution": {

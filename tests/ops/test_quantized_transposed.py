@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from checks import assert_close, assert_nearest, identical_on_every_isa
 from operands import LAYOUTS, laid_out, random
 
-from torch_armops._ops.convolution import Convolution, outputs_first, planar
+from torch_armops._ops.convolution import Convolution, outputs_first, weight_as_2d
 
 pytestmark = pytest.mark.emulated
 arm = torch.ops.arm
@@ -18,7 +18,7 @@ def operands(input, weight, stride, padding, extra, groups, dilation):
     weight = outputs_first(weight, groups)
     sides = tuple(side for side in padding for _ in range(2))
     layer = Convolution(tuple(weight.shape), stride, sides, dilation, groups, True, extra)
-    prepared = arm._prepare_conv2d(planar(weight, stride, dilation, True), layer.planar_layer(), 0)
+    prepared = arm._prepare_convolution(weight_as_2d(weight, stride, dilation, True), layer.groups, 0)
     return {"input": input, "prepared": prepared, "residual": None, **layer.arguments()}
 
 

@@ -116,10 +116,10 @@ def test_prepared_conv2d(draw):
     (input, weight, bias), activation, dtype = float_convolution(draw, shapes)
     sums = reference.conv2d(input, weight, bias, groups=shapes[3], **geometry)
     (residual,) = in_any_layout(draw, optional(draw, random(*sums.shape, dtype=dtype)))
-    weights = prepared(input, weight, activation, algorithm, fast_math, groups=shapes[3], **geometry)
-    operands = input, *weights, bias, residual, *activations.parse(activation)[1:]
+    weights, layer = prepared(input, weight, algorithm, fast_math, groups=shapes[3], **geometry)
+    operands = input, weights, bias, residual, *layer, *activations.parse(activation)
     sums = sums if residual is None else sums + residual
-    check(arm._conv2d_prepared, operands, {}, sums, activation, dtype, fast_math)
+    check(arm._convolution, operands, {}, sums, activation, dtype, fast_math)
 
 
 def quantized_operands(draw, shapes):

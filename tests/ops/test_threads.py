@@ -59,7 +59,7 @@ def test_eight_threads_race_for_the_first_call():
 
 def test_a_call_that_is_preparing_does_not_block_another(monkeypatch):
     layer, input = armops.nn.Conv2d(8, 8, 3).requires_grad_(False), random(1, 8, 6, 6)
-    entered, released, prepare = threading.Event(), threading.Event(), live.arm._prepare_conv2d
+    entered, released, prepare = threading.Event(), threading.Event(), live.arm._prepare_convolution
 
     def stall_once(*args):
         if not entered.is_set():
@@ -67,7 +67,7 @@ def test_a_call_that_is_preparing_does_not_block_another(monkeypatch):
             assert released.wait(60)
         return prepare(*args)
 
-    monkeypatch.setattr(live.arm, "_prepare_conv2d", stall_once)
+    monkeypatch.setattr(live.arm, "_prepare_convolution", stall_once)
     with ThreadPoolExecutor(1) as pool:
         stalled = pool.submit(layer, input)
         assert entered.wait(60)

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from .. import _torch
 from .._frontends.export.export import plain_inference
+from .._ops.prepared import type_of
 from .._ops.schema import Operator, bind
 from .._program.steps import Body, Step, find_operator
 from .._runtime.frozen import FrozenModule
-from .._runtime.saving.weights import type_of
 from .._runtime.straight_line import compile_body
 from .batches import Batch, Outputs, Selector, counted
 from .similarity import differences

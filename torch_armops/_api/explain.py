@@ -215,8 +215,8 @@ def _arithmetic(step: Step, input: torch.dtype, output: torch.dtype | None) -> t
 
 def _name_of_ours(step: Step, input: torch.dtype, output: torch.dtype | None) -> str:
     """For the operators that do several jobs, and that version 1 gave no kind."""
-    if step.operator == "arm._pool2d.default":
-        return "max_pool" if bind(arm._pool2d.default, step.args, step.kwargs)["mode"] == POOL_MAX else "average_pool"
+    if step.operator == "arm._pool.default":
+        return "max_pool" if bind(arm._pool.default, step.args, step.kwargs)["mode"] == POOL_MAX else "average_pool"
     if step.operator != "arm._rescale.default":
         return ""
     if bind(arm._rescale.default, step.args, step.kwargs)["other"] is not None:

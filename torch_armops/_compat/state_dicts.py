@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._ops.prepared import plain_taps
 from .._runtime.origin import Origin
-from .._runtime.saving.weights import plain_taps
 from .._runtime.state_dicts import CALIBRATION, ROUNDING, refusal, same_values, summary
 
 _VERSION_1_NAME = re.compile(r"c_(\w+)_[0-9a-f]{16}")
@@ -56,7 +56,7 @@ def _adopt_folded_weights(
         if record["refused"] is None or weight not in given or given[weight].dtype != torch.uint8:
             continue
         bias = weight.removesuffix("weight") + "bias"
-        theirs, ours = [plain_taps(each[weight])[0].flatten(1).double() for each in (given, buffers)]
+        theirs, ours = [plain_taps(each[weight]).flatten(1).double() for each in (given, buffers)]
         same_bias = bias in buffers and same_values(given[bias], buffers[bias]) if bias in given else True
         if theirs.shape != ours.shape or (same_bias and torch.equal(theirs, ours)):
             continue
@@ -101,7 +101,7 @@ def _adopt_recurrent_weights(
 
 def _holds_rows(record: Any, matrix: Tensor, buffers: Mapping[str, Tensor]) -> bool:
     """Whether the layer's prepared weights are these, as far as their type can tell."""
-    rows = plain_taps(buffers[record["buffers"]["weight"]])[0].flatten(1)
+    rows = plain_taps(buffers[record["buffers"]["weight"]]).flatten(1)
     if rows.is_floating_point():
         return same_values(matrix.to(rows.dtype), rows)
     return same_values(matrix, rows * buffers[record["buffers"]["scales"]][:, None], rounding=1 / 127)

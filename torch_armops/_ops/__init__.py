@@ -1,5 +1,5 @@
 """The operators' Python side. Importing this completes their registration."""
 
-from . import autocast, autograd, chain, fake, live, live_convolution, vmap
+from . import autocast, autograd, fake, live, live_convolution, vmap
 
-__all__ = ["autocast", "autograd", "chain", "fake", "live", "live_convolution", "vmap"]
+__all__ = ["autocast", "autograd", "fake", "live", "live_convolution", "vmap"]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .activations import Activation, derivative
-from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
+from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, convolution_of, library
 
 Gradients = Sequence[Tensor | None]
 Rule = Callable[[Operator, Arguments, Tensor, Sequence[bool]], Gradients]
@@ -28,24 +28,24 @@ def _gemm_gradients(op: Operator, call: Arguments, grad: Tensor, needed: Sequenc
 
 
 def _convolution_gradients(op: Operator, call: Arguments, grad: Tensor, needed: Sequence[bool]) -> Gradients:
-    input, layer = call["input"], layer_of(op, call)
+    input, layer = call["input"], convolution_of(op, call)
     batched = input.dim() == 4
     if not batched:
         input, grad = input.unsqueeze(0), grad.unsqueeze(0)
-    right, bottom = layer.right, layer.bottom
+    top, bottom, left, right = layer.padding
     if call.get("ceil_mode"):
-        right, bottom = right + layer.stride_w - 1, bottom + layer.stride_h - 1
+        right, bottom = right + layer.stride[1] - 1, bottom + layer.stride[0] - 1
     # torch pads both sides alike, so any excess is added to the input and cut from its gradient.
-    shared_h, shared_w = min(layer.top, bottom), min(layer.left, right)
-    excess = [layer.left - shared_w, right - shared_w, layer.top - shared_h, bottom - shared_h]
+    shared_h, shared_w = min(top, bottom), min(left, right)
+    excess = [left - shared_w, right - shared_w, top - shared_h, bottom - shared_h]
     grad_input, grad_weight, grad_bias = torch.ops.aten.convolution_backward(
         grad,
         F.pad(input, excess) if any(excess) else input,
         call["weight"],
-        [layer.out_channels],
-        [layer.stride_h, layer.stride_w],
+        layer.weight_shape[:1],
+        layer.stride,
         [shared_h, shared_w],
-        [layer.dilation_h, layer.dilation_w],
+        layer.dilation,
         False,
         [0, 0],
         layer.groups,

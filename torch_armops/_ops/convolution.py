@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .encoding import CHANNELS_LAST, Layer, Padding, Pair, four_paddings, pair
+from .encoding import CHANNELS_LAST, Padding, Pair, four_paddings, pair
 
 
 class Convolution(NamedTuple):
-    """These are arguments of arm::_convolution, by the same names. csrc/ops/convolution/layer.h reads them."""
+    """These are arguments of arm::_convolution, by the same names. csrc/ops/convolution/convolution.h reads them."""
 
     weight_shape: tuple[int, ...]  # The outputs, the inputs of a group, and the kernel. For a transposed layer too.
     stride: tuple[int, ...]
@@ -56,32 +56,24 @@ class Convolution(NamedTuple):
             **others,
         )
 
-    @classmethod
-    def of_layer(cls, layer: Layer) -> "Convolution":
-        return cls(
-            weight_shape=(layer.out_channels, layer.group_channels, layer.kernel_h, layer.kernel_w),
-            stride=(layer.stride_h, layer.stride_w),
-            padding=(layer.top, layer.bottom, layer.left, layer.right),
-            dilation=(layer.dilation_h, layer.dilation_w),
-            groups=layer.groups,
-            algorithm=layer.algorithm,
-            fast_math=bool(layer.fast_math),
-            layout=layer.layout,
-        )
-
-    def planar_layer(self) -> Layer:
-        """The ordinary 2-D layer whose weights, from `planar`, are prepared for this one."""
+    def as_2d(self) -> "Convolution":
+        """The 2-D layer whose weights, from `weight_as_2d`, are prepared for this one."""
         outputs, inputs, *kernel = self.weight_shape
         if self.transposed:
-            return Layer(outputs, inputs, 1, math.prod(kernel), groups=self.groups, fast_math=int(self.fast_math))
+            in_one_row = (outputs, inputs, 1, math.prod(kernel))
+            return Convolution.of_conv2d(in_one_row, groups=self.groups, transposed=True, fast_math=self.fast_math)
         depth, height, width = (1, 1, *kernel)[-3:]
-        top, bottom, left, right = (0, 0, *self.padding)[-4:]
-        sweep = (*(1, *self.stride)[-2:], left, right, top, bottom, *(1, *self.dilation)[-2:])
-        options = (self.groups, self.algorithm, int(self.fast_math))
-        return Layer._make((outputs, depth * inputs, height, width, *sweep, *options, CHANNELS_LAST, 0))
+        return self._replace(
+            weight_shape=(outputs, depth * inputs, height, width),
+            stride=(1, *self.stride)[-2:],
+            padding=(0, 0, *self.padding)[-4:],
+            dilation=(1, *self.dilation)[-2:],
+            output_padding=(0,),
+            layout=CHANNELS_LAST,
+        )
 
-    def planar_input(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """For a batch of that shape, the batch on which the planar layer does the same work."""
+    def input_as_2d(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """For a batch of that shape, the batch on which `as_2d` does the same work."""
         if self.transposed:
             return (*shape[:2], 1, math.prod(shape[2:]))
         if self.rank < 3:
@@ -95,7 +87,7 @@ class Convolution(NamedTuple):
     def arguments(self) -> dict[str, Any]:
         return {name: list(each) if isinstance(each, tuple) else each for name, each in self._asdict().items()}
 
-    def output_sizes(self, sizes: tuple[int, ...]) -> list[int]:
+    def output_sizes(self, sizes: tuple[int, ...], ceil_mode: bool = False) -> list[int]:
         """From the input's spatial sizes, which may be symbolic."""
         outputs = []
         for axis, size in enumerate(sizes):
@@ -103,7 +95,8 @@ class Convolution(NamedTuple):
             padding, stride = self.padding[2 * axis] + self.padding[2 * axis + 1], self.stride[axis]
             extra = self.output_padding[axis % len(self.output_padding)]
             grown = (size - 1) * stride + span - padding + extra
-            outputs.append(grown if self.transposed else (size + padding - span) // stride + 1)
+            shrunk = (size + padding - span + (stride - 1 if ceil_mode else 0)) // stride + 1
+            outputs.append(grown if self.transposed else shrunk)
         return outputs
 
 
@@ -115,8 +108,8 @@ def why_no_kernel(torch_weight_shape: Sequence[int], groups: int, transposed: bo
     return ""
 
 
-def planar(weight: Tensor, stride: tuple[int, ...], dilation: tuple[int, ...], transposed: bool) -> Tensor:
-    """A weight of `Convolution.weight_shape` as that of the ordinary 2-D layer which arm::_prepare_conv2d prepares."""
+def weight_as_2d(weight: Tensor, stride: tuple[int, ...], dilation: tuple[int, ...], transposed: bool) -> Tensor:
+    """A weight of `Convolution.weight_shape` as that of the 2-D layer which arm::_prepare_convolution prepares."""
     if transposed:
         return weight.flatten(2)[:, :, None, _taps_by_phase(weight.shape[2:], stride, dilation)]
     if weight.dim() == 5:  # The inputs of each z tap follow those of the tap before.

@@ -4,7 +4,6 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
@@ -37,33 +36,11 @@ ALGORITHMS = (None, "direct", "winograd", "depthwise")
 
 PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
-# Layer.layout: the memory format of the output.
+# Convolution.layout: the memory format of the output.
 LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS = range(3)
 
-# The mode of arm::_pool2d.
+# The mode of arm::_pool.
 POOL_MAX, POOL_MEAN_WITH_PADDING, POOL_MEAN = range(3)
-
-
-class Layer(NamedTuple):
-    """A convolution apart from its tensors: the `layer` argument of the private operators."""
-
-    out_channels: int
-    group_channels: int
-    kernel_h: int
-    kernel_w: int
-    stride_h: int = 1
-    stride_w: int = 1
-    left: int = 0
-    right: int = 0
-    top: int = 0
-    bottom: int = 0
-    dilation_h: int = 1
-    dilation_w: int = 1
-    groups: int = 1
-    algorithm: int = 0
-    fast_math: int = 0
-    layout: int = LIKE_INPUT
-    activation: int = 0
 
 
 def algorithm_code(algorithm: str | None) -> int:
@@ -120,14 +97,6 @@ def four_paddings(padding: Padding, weight_shape: Sequence[int], stride: Pair = 
     return [width // 2, width - width // 2, height // 2, height - height // 2]
 
 
-def conv_layer(
-    weight_shape: Sequence[int], stride: Pair = 1, padding: Padding = 0, dilation: Pair = 1, groups: int = 1
-) -> Layer:
-    """The geometry of a convolution. Set the other fields with `_replace`."""
-    paddings = four_paddings(padding, weight_shape, stride, dilation)
-    return Layer(*weight_shape, *pair("stride", stride), *paddings, *pair("dilation", dilation), *[groups])
-
-
-def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False) -> int:
+def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
     """`padding` is the sum of both sides. Sizes may be symbolic."""
-    return (size + padding - dilation * (kernel - 1) - 1 + (stride - 1 if ceil_mode else 0)) // stride + 1
+    return (size + padding - dilation * (kernel - 1) - 1) // stride + 1

@@ -9,9 +9,10 @@ from torch import Tensor
 from .. import _torch
 from .._native import extension
 from .convolution import Convolution
-from .encoding import CHANNELS_LAST, DTYPES, LIKE_INPUT, POOL_MAX, output_size
+from .encoding import DTYPES
 from .planning import NativePlan, plan_for_typical_sizes, plan_if_sizes_known
-from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, layer_of, library
+from .pool import Windows
+from .schema import CONVOLUTIONS, Arguments, Operator, arm, bind, convolution_of, library
 from .strides import suggest_memory_format
 
 Rule = Callable[[Operator, Arguments, NativePlan | None], Tensor]
@@ -22,7 +23,7 @@ ShapeRule = Callable[[Arguments], tuple[Sequence[int], torch.dtype]]
 RULES: dict[str, Rule] = {}
 
 
-def _fake(*ops: Operator) -> Callable[[Rule], Rule]:
+def fake_of(*ops: Operator) -> Callable[[Rule], Rule]:
     def decorate(rule: Rule) -> Rule:
         for op in ops:
             RULES[_torch.name_of(op)] = rule
@@ -35,7 +36,7 @@ def shaped_by(op: Operator) -> Callable[[ShapeRule], ShapeRule]:
     """Makes a fake from a function that gives the output's sizes, which may be symbolic, and its type."""
 
     def decorate(shape_of: ShapeRule) -> ShapeRule:
-        @_fake(op)
+        @fake_of(op)
         def rule(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
             sizes, dtype = shape_of(call)
             order = (plan or plan_for_typical_sizes(_torch.name_of(op), call.values())).memory_order
@@ -82,24 +83,15 @@ def _empty_image(like: Tensor, shape: Sequence[int], channels_last: bool, dtype:
     return image if like.dim() == 4 else like.new_empty_strided(shape, image.stride()[1:], dtype=dtype)
 
 
-@_fake(*CONVOLUTIONS, arm._conv2d_prepared.default, arm._conv2d_int8.default)
-def convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
-    input, layer, ceil_mode = call["input"], layer_of(op, call), call.get("ceil_mode", False)
-    height = output_size(
-        input.shape[-2], layer.kernel_h, layer.stride_h, layer.top + layer.bottom, layer.dilation_h, ceil_mode
-    )
-    width = output_size(
-        input.shape[-1], layer.kernel_w, layer.stride_w, layer.left + layer.right, layer.dilation_w, ceil_mode
-    )
+@fake_of(*CONVOLUTIONS)
+def _public_convolution(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
+    input, layer = call["input"], convolution_of(op, call)
+    sizes = layer.output_sizes(input.shape[-2:], call.get("ceil_mode", False))
     if plan is not None:
         channels_last = plan.channels_last
-    elif layer.layout == LIKE_INPUT:
-        operands = [call[name] for name in ("input", "weight") if name in call]
-        channels_last = torch.channels_last in map(suggest_memory_format, operands)
     else:
-        channels_last = layer.layout == CHANNELS_LAST
-    dtype = torch.float32 if call.get("float_output") else input.dtype
-    return _empty_image(input, (layer.out_channels, height, width), channels_last, dtype)
+        channels_last = torch.channels_last in map(suggest_memory_format, (input, call["weight"]))
+    return _empty_image(input, (layer.weight_shape[0], *sizes), channels_last, input.dtype)
 
 
 @shaped_by(arm._convolution.default)
@@ -109,7 +101,7 @@ def _convolution(call: Arguments) -> tuple[Sequence[int], torch.dtype]:
     return sizes, torch.float32 if call["float_output"] else input.dtype
 
 
-@_fake(arm.gemm.default, arm._gemm_prepared.default)
+@fake_of(arm.gemm.default, arm._gemm_prepared.default)
 def _gemm(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     a: Tensor = call["a"]
     if "b" in call:
@@ -121,13 +113,13 @@ def _gemm(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     return a.new_empty(shape, dtype={torch.uint8: torch.uint32, torch.int8: torch.int32}.get(b_dtype, a.dtype))
 
 
-@_fake(arm._linear_dynamic.default)
+@fake_of(arm._linear_dynamic.default)
 def _linear_dynamic(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     input: Tensor = call["input"]
     return input.new_empty((*input.shape[:-1], call["weight_scales"].shape[0]))
 
 
-@_fake(arm._prepare_conv2d.default, arm._prepare_gemm.default)
+@fake_of(arm._prepare_convolution.default, arm._prepare_gemm.default)
 def _prepare(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     source: Tensor = next(iter(call.values()))
     known = plan is not None and all(isinstance(size, int) for size in source.shape)
@@ -135,17 +127,11 @@ def _prepare(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     return source.new_empty((size,), dtype=torch.uint8)
 
 
-@_fake(arm._pool2d.default)
-def _pool2d(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
-    input, window = call["input"], call["window"]
-    sizes = [1, 1]
-    for axis in (0, 1) if any(window) else ():
-        kernel, stride, padding = window[axis::2]
-        # The last window must start before the image ends.
-        overhang = min(stride - 1, kernel - padding - 1) if call["ceil_mode"] else 0
-        sizes[axis] = output_size(input.shape[2 + axis], kernel, stride, 2 * padding + overhang, 1)
-    dtype = input.dtype if call["mode"] == POOL_MAX or not call["float_output"] else torch.float32
-    return _empty_image(input, (input.shape[1], *sizes), True, dtype)
+@shaped_by(arm._pool.default)
+def _pool(call: Arguments) -> tuple[Sequence[int], torch.dtype]:
+    input, windows = call["input"], Windows(*[call[name] for name in Windows._fields])
+    sizes = [*input.shape[:2], *windows.output_sizes(input.shape[2:], call["ceil_mode"])]
+    return sizes, torch.float32 if call["float_output"] else input.dtype
 
 
 @shaped_by(arm._suppress.default)
@@ -153,7 +139,7 @@ def _suppress(call: Arguments) -> tuple[Sequence[int], torch.dtype]:
     return call["boxes"].shape[:1], torch.uint8
 
 
-@_fake(arm._rescale.default)
+@fake_of(arm._rescale.default)
 def _rescale(op: Operator, call: Arguments, plan: NativePlan | None) -> Tensor:
     input: Tensor = call["input"]
     if call["channels_last"]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import _torch
 from . import kept_plans
 from .cache import Forms, forms_of
-from .convolution import Convolution, outputs_first, planar
+from .convolution import Convolution, outputs_first, weight_as_2d
 from .encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT
 from .kept_plans import OPERAND, Call
 from .planning import plan_convolution
@@ -50,15 +50,15 @@ def describe(
     )
 
 
-def _planar(weight: Tensor, layer: Convolution) -> Tensor:
+def _as_2d(weight: Tensor, layer: Convolution) -> Tensor:
     weight = outputs_first(weight, layer.groups) if layer.transposed else weight
-    return planar(weight, layer.stride, layer.dilation, layer.transposed)
+    return weight_as_2d(weight, layer.stride, layer.dilation, layer.transposed)
 
 
 def _form(input: Tensor, layer: Convolution) -> int:
     # Only the shape matters, so the taps need not be sorted, which would fail on settings that planning refuses.
     unread = torch.empty(layer.weight_shape, dtype=input.dtype, device="meta")
-    flat = unread.flatten(2).unsqueeze(2) if layer.transposed else _planar(unread, layer)
+    flat = unread.flatten(2).unsqueeze(2) if layer.transposed else _as_2d(unread, layer)
     return plan_convolution(input, flat, layer).form
 
 
@@ -67,8 +67,8 @@ def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -
     form = _form(input, layer)
 
     def prepare() -> Tensor:
-        flat = _planar(weight.detach().to(input.dtype), layer)
-        prepared: Tensor = arm._prepare_conv2d(flat, layer.planar_layer(), form)
+        flat = _as_2d(weight.detach().to(input.dtype), layer)
+        prepared: Tensor = arm._prepare_convolution(flat, layer.groups, form)
         return prepared
 
     # An autoencoder may tie one weight to an ordinary layer and a transposed one.

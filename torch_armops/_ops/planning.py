@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import _torch
 from .._native import extension
 from .convolution import Convolution
-from .encoding import DTYPE_CODES, Layer
+from .encoding import DTYPE_CODES
 from .functional import TRANSLATIONS
 from .schema import bind
 
@@ -19,11 +19,12 @@ from .schema import bind
 class NativePlan(NamedTuple):
     algorithm: str
     isa: str
-    form: int  # Which prepared form a convolution wants; arm::_prepare_conv2d takes it.
+    form: int  # Which prepared form a convolution wants; arm::_prepare_convolution takes it.
     prepared_bytes: int
     scratch_bytes: int
     channels_last: bool
     memory_order: tuple[int, ...]  # The output's dimensions, from the outermost.
+    cycles: float  # Estimated, on one thread.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,18 +83,14 @@ def plan_for_typical_sizes(name: str, arguments: Iterable[Any]) -> NativePlan:
     return NativePlan(*extension.plan(name, tuple(_concrete(each, large_enough) for each in arguments), 1))
 
 
-def plan_convolution(input: Tensor, weight: Tensor, convolution: Convolution) -> NativePlan:
-    """Plans a convolution whose weights are prepared once. `weight` is planar, and both may be fake or meta tensors."""
-    return native_plan("best_form", (input, weight, *convolution))
+def plan_convolution(
+    input: Tensor, weight: Tensor, convolution: Convolution, runner_up: int = 0, byte_price: float = 0.0
+) -> NativePlan:
+    """Plans a convolution whose weights are prepared once. `weight` is 2-D, and both may be fake or meta tensors.
 
-
-def plan_layer(input: Tensor, weight: Tensor, layer: Layer) -> NativePlan:
-    return plan_convolution(input, weight, Convolution.of_layer(layer))
-
-
-def plan_runner_up(place: int, input: Tensor, weight: Tensor, layer: Layer) -> NativePlan:
-    """For the form that many places below `plan_layer`'s, or for the last that is worth timing."""
-    return native_plan("runner_up", (place, input, weight, *Convolution.of_layer(layer)))
+    csrc/ops/convolution/choose.h says what the last two arguments do.
+    """
+    return native_plan("best_form", (input, weight, *convolution, runner_up, byte_price))
 
 
 def plan(function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Plan:

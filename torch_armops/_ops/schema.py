@@ -10,7 +10,7 @@ from .. import (
     _native,  # noqa: F401  (defines the operators)
     _torch,
 )
-from .encoding import Layer, conv_layer
+from .convolution import Convolution
 
 arm = torch.ops.arm
 library = torch.library.Library("arm", "FRAGMENT")
@@ -34,9 +34,8 @@ def _parameters(op: Operator) -> list[tuple[int, tuple[str, Any]]]:
     return list(enumerate((each.name, each.default_value) for each in _torch.schema_of(op).arguments))
 
 
-def layer_of(op: Operator, call: Arguments) -> Layer:
-    """The geometry of a call to any convolution operator."""
-    if "layer" in call:
-        return Layer(*call["layer"])
+def convolution_of(op: Operator, call: Arguments) -> Convolution:
+    """The geometry of a call to any public convolution."""
     groups = call["input"].shape[-3] if op is arm.depthwise_native.default else call.get("groups", 1)
-    return conv_layer(call["weight"].shape, call.get("stride", 1), call["padding"], call.get("dilation", 1), groups)
+    stride, dilation = call.get("stride", 1), call.get("dilation", 1)
+    return Convolution.of_conv2d(call["weight"].shape, stride, call["padding"], dilation, groups)

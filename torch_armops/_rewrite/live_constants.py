@@ -8,13 +8,13 @@ from torch.fx import Graph, Node
 
 from .. import _torch
 from .._ops import cache
-from .._ops.encoding import Layer
 from .._ops.schema import arm
 from .._program.steps import Buffer
 from .constants import Constants, evaluate, needed_constants, recipe
 from .context import Boundary, Context
 from .lineage import sources_of
-from .nodes import SOURCE, calls
+from .lowering.layers import CONVOLUTION
+from .nodes import SOURCE, calls, first_input
 from .passes.weight_math import UnfaithfulFoldError
 
 
@@ -81,8 +81,6 @@ class LiveContext(Context):
 
 def _recipe_for_any_size(node: Node, names: dict[Node, str]) -> str:
     """Every prepared form serves every size, so the programs of a layer share the one that was made first."""
-    if not calls(node, arm._prepare_conv2d.default):
+    if not calls(node, arm._prepare_convolution.default):
         return recipe(node, names)
-    args: Any = node.args
-    geometry = Layer(*args[1])._replace(left=0, right=0, top=0, bottom=0, layout=0, activation=0)
-    return f"{recipe(args[0], names)} {geometry}"
+    return f"{recipe(first_input(node), names)} {node.meta[CONVOLUTION]._replace(padding=())}"

@@ -34,8 +34,7 @@ from .lowering import (
     softmax,
     views,
 )
-from .lowering.layers import Target, lower_layers
-from .lowering.pooling import lower_max_pools
+from .lowering.layers import Target, fit_in_memory, lower_layers
 from .lowering.recurrent import lower_recurrences, recognise_recurrences
 from .passes.folds import Folder
 from .passes.fusions import fuse, fuse_into_float_layers
@@ -47,6 +46,7 @@ from .precision.lower import lower_precision
 from .quantization.arithmetic import Policy, choose_arithmetic
 from .quantization.grids import read_pt2e
 from .quantization.lower import lower_8bit
+from .quantization.pools import lower_max_pools
 from .quantization.sites import apply_quantization
 
 _FUSED = "armops_fused"  # In Node.meta of the output.
@@ -90,6 +90,7 @@ def rewrite_in_place(graph: Graph, settings: Settings, context: Context) -> Boun
     target = Target(settings.fast_math, context.example_size, settings.algorithm, settings.precision)
     _lower_graph(graph, target, context.read)
     lower_precision(graph, target, context.float16_judge(graph) if settings.precision == torch.float16 else None)
+    fit_in_memory(graph)
     return context.finish(graph)
 
 

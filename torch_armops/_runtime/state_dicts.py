@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .saving.weights import plain_taps
+from .._ops.prepared import is_prepared, plain_taps
 
 CALIBRATION = "calibration"  # A buffer with an 8-bit module's scales and zero points, so that its state_dict has them.
 
-_HEADER_BYTES = 64
 ROUNDING = 1e-5  # The same folds round differently on another CPU.
 
 
@@ -27,7 +26,7 @@ def require_same_weights(state_dict: dict[str, Any], prefix: str, buffers: Mappi
         # Ranges that were measured through other kernels differ by their rounding.
         is_rounded = name == CALIBRATION and other.shape == tensor.shape and torch.allclose(other, tensor, ROUNDING, 0)
         if not is_rounded and not (
-            _is_prepared(other) and _is_prepared(tensor) and _same_prepared(other, tensor, rounding=0)
+            is_prepared(other) and is_prepared(tensor) and _same_prepared(other, tensor, rounding=0)
         ):
             raise refusal(prefix + name)
         state_dict[prefix + name] = tensor  # Tuning, or another CPU, chose another form.
@@ -50,7 +49,7 @@ def refusal(key: str) -> RuntimeError:
 def same_values(a: Tensor, b: Tensor, rounding: float = ROUNDING) -> bool:
     if a.dtype != b.dtype:
         return False
-    if _is_prepared(a) and _is_prepared(b):
+    if is_prepared(a) and is_prepared(b):
         return _same_prepared(a, b, rounding)
     if a.numel() != b.numel():
         return False
@@ -59,14 +58,9 @@ def same_values(a: Tensor, b: Tensor, rounding: float = ROUNDING) -> bool:
     return torch.allclose(a, b, rtol=0, atol=rounding * largest, equal_nan=True)
 
 
-def _is_prepared(tensor: Tensor) -> bool:
-    is_bytes = tensor.dtype == torch.uint8 and tensor.dim() == 1
-    return is_bytes and len(tensor) >= _HEADER_BYTES and bytes(tensor[:4].tolist()) == b"ARMW"
-
-
 def _same_prepared(a: Tensor, b: Tensor, rounding: float) -> bool:
     """The form may differ, but every one starts with the plain taps."""
-    first, second = plain_taps(a)[0], plain_taps(b)[0]
+    first, second = plain_taps(a), plain_taps(b)
     if first.shape != second.shape or not first.is_floating_point():
         return torch.equal(a, b)
     return same_values(first, second, rounding)

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._ops.encoding import Layer
-from .._ops.planning import plan_layer, plan_runner_up
+from .._ops.convolution import Convolution
+from .._ops.planning import plan_convolution
+from .._ops.prepared import plain_taps, type_of
 from .._ops.schema import arm, bind
 from .._program.steps import Body, Buffer, Step, Value, find_operator
 from .frozen import FrozenModule
@@ -40,7 +41,7 @@ class Candidate:
 
 class _Contest(NamedTuple):
     buffer: str
-    layer: Layer
+    layer: Convolution
     input: Tensor  # On the meta device.
     candidates: list[Candidate]  # The estimate's choice comes first.
 
@@ -99,22 +100,22 @@ def _contests(module: FrozenModule) -> Iterator[_Contest]:
         if (name := prepared_buffer(step)) is None or name in seen:
             continue
         seen.add(name)
-        layer = weights.PREPARED_OPERATORS[step.operator](bind(find_operator(step.operator), step.args, step.kwargs))
+        layer = weights.Use.of(bind(find_operator(step.operator), step.args, step.kwargs), step.tuned_for).convolution
         prepared = module._buffers[name]
-        if layer is not None and all(step.tuned_for) and (dtype := weights.type_of(prepared)).is_floating_point:
+        if layer is not None and all(step.tuned_for) and (dtype := type_of(prepared)).is_floating_point:
             input = torch.empty(step.tuned_for, dtype=dtype, device="meta", memory_format=torch.channels_last)
             yield _Contest(name, layer, input, [*map(Candidate, [prepared, *_runners_up(prepared, layer, input)])])
 
 
-def _runners_up(prepared: Tensor, layer: Layer, input: Tensor) -> list[Tensor]:
-    shape = input.new_empty(layer.out_channels, layer.group_channels, layer.kernel_h, layer.kernel_w)
-    forms = [plan_layer(input, shape, layer).form]
-    while (form := plan_runner_up(len(forms), input, shape, layer).form) != forms[-1]:
+def _runners_up(prepared: Tensor, layer: Convolution, input: Tensor) -> list[Tensor]:
+    shape = input.new_empty(layer.weight_shape)
+    forms = [plan_convolution(input, shape, layer).form]
+    while (form := plan_convolution(input, shape, layer, runner_up=len(forms)).form) != forms[-1]:
         forms.append(form)
     if len(forms) == 1:
         return []
-    weight, _ = weights.unprepare(prepared, weights.Use(layer, ()))
-    return [arm._prepare_conv2d(weight, layer, form) for form in forms[1:]]
+    weight = plain_taps(prepared)
+    return [arm._prepare_convolution(weight, layer.groups, form) for form in forms[1:]]
 
 
 def _inputs(contests: Sequence[_Contest]) -> list[Tensor]:
@@ -127,7 +128,7 @@ def _inputs(contests: Sequence[_Contest]) -> list[Tensor]:
 
 def _time(contests: Sequence[_Contest]) -> None:
     steps = [
-        Step("arm._conv2d_prepared.default", [Value(i), Buffer(contest.buffer), list(contest.layer)], {})
+        Step("arm._convolution.default", [Value(i), Buffer(contest.buffer), None, None], contest.layer.arguments())
         for i, contest in enumerate(contests)
     ]
     runner, inputs = Runner(Body(len(steps), steps, [Value(2 * len(steps) - 1)])), _inputs(contests)

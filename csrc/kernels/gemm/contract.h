@@ -8,11 +8,11 @@ namespace armops {
 // The most rows that a tile has.
 constexpr Index kTileRows = 6;
 
-// c = clamp(a @ b + bias + addend). A row of a is `segments` stretches of `depth` elements, which is how a
+// c = clamp(a @ b + bias + addend). A row of a is `segments` runs of `depth` elements, which is how a
 // convolution's taps are read in place.
 struct GemmArgs {
-  const void* const* a;  // a[segment * table_stride + row], plus a_offset elements.
-  Index table_stride, a_offset;
+  const void* const* a;  // a[segment * pointer_stride + row], plus a_offset elements.
+  Index pointer_stride, a_offset;
   Index rows, columns, segments, depth;
   const void* b;
   Index panel_stride, b_row_stride;  // A row stride other than kPanel reads an unpacked matrix.

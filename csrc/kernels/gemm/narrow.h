@@ -21,11 +21,11 @@ template <int Rows, int Vectors>
 ARMOPS_INLINE void narrow_tile(const GemmArgs& args, Index row) {
   F32 parts[Rows][Vectors] = {};
   const float* b = static_cast<const float*>(args.b);
-  const void* const* table = args.a + row;
+  const void* const* pointers = args.a + row;
   const Index first = args.a_offset, end = first + args.depth;
-  for (Index segment = args.segments; segment > 0; --segment, table += args.table_stride) {
+  for (Index segment = args.segments; segment > 0; --segment, pointers += args.pointer_stride) {
     const float* a[Rows];
-    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const float*>(table[r]);
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const float*>(pointers[r]);
     for (Index k = first; k != end; k += kNarrowFold, advance(b, Vectors * kLanes)) {
       F32 weights[Vectors];
       Moves<F32>::load_adjacent<Vectors>(b, weights);

@@ -102,10 +102,10 @@ struct GemmTile {
                                        Prefetch prefetch) {
     const Index depth = args.depth, panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
     const char* ahead = reinterpret_cast<const char*>(intptr_t(b) + prefetch.offset);
-    const void* const* table = args.a + row;
-    for (Index segment = args.segments; segment > 0; --segment, table += args.table_stride) {
+    const void* const* pointers = args.a + row;
+    for (Index segment = args.segments; segment > 0; --segment, pointers += args.pointer_stride) {
       const T* a[Rows];
-      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(table[r]) + args.a_offset;
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(pointers[r]) + args.a_offset;
       Index k = 0;
       if constexpr (Packed) {
         for (; k != (depth & -kUnroll); k += kUnroll, advance(ahead, prefetch.step)) {

@@ -52,10 +52,10 @@ struct Int8Block {
   Index stride, rows, columns;
 };
 
-// sums = a @ b + offsets. A row of a is `segments` stretches of `depth` bytes, which is a multiple of 4.
+// sums = a @ b + offsets. A row of a is `segments` runs of `depth` bytes, which is a multiple of 4.
 struct Int8Product {
-  const void* const* a;  // a[segment * table_stride + row], plus a_offset bytes.
-  Index table_stride, a_offset;
+  const void* const* a;  // a[segment * pointer_stride + row], plus a_offset bytes.
+  Index pointer_stride, a_offset;
   Index rows, columns, segments, depth;
   const std::byte* b;
   Index panel_bytes;

@@ -66,13 +66,13 @@ class Prefetcher {
 template <class Tile>
 ARMOPS_INLINE void accumulate(Tile& tile, const Int8Product& p, Index row, size_t column, Prefetcher& prefetcher) {
   const std::byte* b = p.b + column / kPanel * p.panel_bytes + column % kPanel * 4;
-  const void* const* table = p.a + row;
+  const void* const* pointers = p.a + row;
   const Index whole = p.a_offset + (p.depth & -16);
   Index segments = p.segments;
   do {
     const std::byte* a[Tile::kRows];
-    ARMOPS_UNROLL for (int r = 0; r < Tile::kRows; ++r) a[r] = static_cast<const std::byte*>(table[r]);
-    table += p.table_stride;
+    ARMOPS_UNROLL for (int r = 0; r < Tile::kRows; ++r) a[r] = static_cast<const std::byte*>(pointers[r]);
+    pointers += p.pointer_stride;
     Index k = p.a_offset;
     for (; k != whole; k += 16) {
       if (Tile::kRows > 2) prefetcher.fetch<ceil_div(Tile::kVectors, kPanelVectors)>();
@@ -185,7 +185,7 @@ struct Int8Gemm {
 
   // Where tiles are seldom full or speed is no aim, requantising in registers would only add code.
   template <bool InRegisters = true>
-  static constexpr Int8Tiles table() {
+  static constexpr Int8Tiles tiles() {
     if constexpr (InRegisters) return {MaxRows, MaxVectors * kLanes, sum, requantize};
     return {MaxRows, MaxVectors * kLanes, sum, nullptr};
   }

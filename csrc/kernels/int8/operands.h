@@ -58,10 +58,10 @@ void gather_words(const Int8Product& shared, Word flip, uint8_t* rows) {
   const Index stride = round_up(source.segments * source.depth, 8), last = source.depth - sizeof(Word);
   for (Index row = 0; row < source.rows; ++row) store(rows + (row + 1) * stride - 8, uint64_t{});
   for (Index segment = 0; segment < source.segments; ++segment) {
-    const void* const* table = source.a + segment * source.table_stride;
+    const void* const* pointers = source.a + segment * source.pointer_stride;
     uint8_t* to = rows + segment * source.depth;
     for (Index row = 0; row < source.rows; ++row, to += stride) {
-      const uint8_t* from = static_cast<const uint8_t*>(table[row]) + source.a_offset;
+      const uint8_t* from = static_cast<const uint8_t*>(pointers[row]) + source.a_offset;
       for (Index i = 0; i < last; i += sizeof(Word)) store(to + i, Word(load<Word>(from + i) ^ flip));
       store(to + last, Word(load<Word>(from + last) ^ flip));
     }

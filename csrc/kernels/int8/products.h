@@ -23,25 +23,25 @@ struct QuadProduct {
 
 // `Product` is the depthwise kernels'. Without `Slides` they are only the general one.
 template <class Product, bool Slides = true>
-constexpr Int8Kernels int8_table(const char* isa, double macs_per_cycle, const Int8Tiles& in_place,
-                                 const Int8Packing* packing = nullptr) {
-  Int8Kernels table{};
-  table.gemm.isa = isa;
-  table.gemm.operands = Product::kInputType;
-  table.gemm.sums = DType::kInt32;
-  table.gemm.lanes = kLanes;
-  table.gemm.macs_per_cycle = macs_per_cycle;
-  table.in_place = in_place;
-  table.packing = packing;
-  table.gather = gather;
-  table.pack = pack_int8;
-  table.subtract_row_sums = subtract_row_sums<Product>;
-  table.depthwise = Int8Depthwise<Product>::run;
-  if constexpr (Slides) table.slide = slide<Product>;
-  table.min_sliding_channels = kMinSlidingChannels;
-  table.requantize = requantize;
-  table.gate = gate;
-  return table;
+constexpr Int8Kernels int8_kernels(const char* isa, double macs_per_cycle, const Int8Tiles& in_place,
+                                   const Int8Packing* packing = nullptr) {
+  Int8Kernels kernels{};
+  kernels.gemm.isa = isa;
+  kernels.gemm.operands = Product::kInputType;
+  kernels.gemm.sums = DType::kInt32;
+  kernels.gemm.lanes = kLanes;
+  kernels.gemm.macs_per_cycle = macs_per_cycle;
+  kernels.in_place = in_place;
+  kernels.packing = packing;
+  kernels.gather = gather;
+  kernels.pack = pack_int8;
+  kernels.subtract_row_sums = subtract_row_sums<Product>;
+  kernels.depthwise = Int8Depthwise<Product>::run;
+  if constexpr (Slides) kernels.slide = slide<Product>;
+  kernels.min_sliding_channels = kMinSlidingChannels;
+  kernels.requantize = requantize;
+  kernels.gate = gate;
+  return kernels;
 }
 
 }  // namespace

@@ -11,10 +11,10 @@ inline void pair_rows(const Int8Product& shared, void* arranged) {
   const Int8Product source = shared;
   uint64_t* to = static_cast<uint64_t*>(arranged);
   for (Index row = 0; row < source.rows; row += 2) {
-    const void* const* table = source.a + row;
-    for (Index segment = 0; segment < source.segments; ++segment, table += source.table_stride) {
-      const char* upper = static_cast<const char*>(table[0]) + source.a_offset;
-      const char* lower = static_cast<const char*>(table[row + 1 < source.rows]) + source.a_offset;
+    const void* const* pointers = source.a + row;
+    for (Index segment = 0; segment < source.segments; ++segment, pointers += source.pointer_stride) {
+      const char* upper = static_cast<const char*>(pointers[0]) + source.a_offset;
+      const char* lower = static_cast<const char*>(pointers[row + 1 < source.rows]) + source.a_offset;
       Index i = 0;
       for (; i + 16 <= source.depth; i += 16, to += 4) {
         const uint64x2_t a = load<uint64x2_t>(upper + i), b = load<uint64x2_t>(lower + i);

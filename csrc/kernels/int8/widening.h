@@ -29,7 +29,8 @@ inline void widen_rows(const Int8Product& shared, void* arranged) {
   int16_t* to = static_cast<int16_t*>(arranged);
   for (Index row = 0; row < source.rows; ++row) {
     for (Index segment = 0; segment < source.segments; ++segment) {
-      const int8_t* from = static_cast<const int8_t*>(source.a[segment * source.table_stride + row]) + source.a_offset;
+      const int8_t* from =
+          static_cast<const int8_t*>(source.a[segment * source.pointer_stride + row]) + source.a_offset;
       for (Index i = 0; i < source.depth; i += 8, to += 8)
         store(to, __builtin_convertvector(load<Narrow>(from + i), Wide));
     }
@@ -50,12 +51,12 @@ inline void widen_panels(const void* panels, Index bytes, void* arranged) {
 }
 
 template <bool InRegisters>
-constexpr Int8Packing kWidening{BroadcastGemm<PairProduct, 6>::table<InRegisters>(), 2, 4, 7, widen_rows, widen_panels};
+constexpr Int8Packing kWidening{BroadcastGemm<PairProduct, 6>::tiles<InRegisters>(), 2, 4, 7, widen_rows, widen_panels};
 
 template <bool InRegisters = true>
-constexpr Int8Kernels widening_int8_table(const char* isa, double macs_per_cycle) {
-  return int8_table<SplitProduct, InRegisters>(isa, macs_per_cycle, BroadcastGemm<SplitProduct, 3>::table<false>(),
-                                               &kWidening<InRegisters>);
+constexpr Int8Kernels widening_int8_kernels(const char* isa, double macs_per_cycle) {
+  return int8_kernels<SplitProduct, InRegisters>(isa, macs_per_cycle, BroadcastGemm<SplitProduct, 3>::tiles<false>(),
+                                                 &kWidening<InRegisters>);
 }
 
 }  // namespace

@@ -5,6 +5,6 @@
 
 namespace armops {
 
-constinit const Int8Kernels kAvx2Int8 = widening_int8_table("avx2", 24);
+constinit const Int8Kernels kAvx2Int8 = widening_int8_kernels("avx2", 24);
 
 }  // namespace armops

@@ -5,6 +5,6 @@
 
 namespace armops {
 
-constinit const Int8Kernels kAvx512Int8 = widening_int8_table("avx512", 32);
+constinit const Int8Kernels kAvx512Int8 = widening_int8_kernels("avx512", 32);
 
 }  // namespace armops

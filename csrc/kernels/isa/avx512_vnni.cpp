@@ -18,6 +18,6 @@ struct VnniProduct : QuadProduct {
 }  // namespace
 
 constinit const Int8Kernels kVnniInt8 =
-    int8_table<VnniProduct>("avx512_vnni", 96, BroadcastGemm<VnniProduct, 6>::table());
+    int8_kernels<VnniProduct>("avx512_vnni", 96, BroadcastGemm<VnniProduct, 6>::tiles());
 
 }  // namespace armops

@@ -25,6 +25,7 @@ struct PairwiseProduct : QuadProduct {
 
 }  // namespace
 
-constinit const Int8Kernels kNeonInt8 = int8_table<QuadProduct>("neon", 8, BroadcastGemm<PairwiseProduct, 3>::table());
+constinit const Int8Kernels kNeonInt8 =
+    int8_kernels<QuadProduct>("neon", 8, BroadcastGemm<PairwiseProduct, 3>::tiles());
 
 }  // namespace armops

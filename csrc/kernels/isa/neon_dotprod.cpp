@@ -8,6 +8,6 @@
 namespace armops {
 
 constinit const Int8Kernels kDotprodInt8 =
-    int8_table<QuadProduct>("neon_dotprod", 32, Int8Gemm<LaneTile, 6, 4>::table());
+    int8_kernels<QuadProduct>("neon_dotprod", 32, Int8Gemm<LaneTile, 6, 4>::tiles());
 
 }  // namespace armops

@@ -8,11 +8,11 @@
 namespace armops {
 namespace {
 
-constexpr Int8Packing kPairing{Int8Gemm<MatrixTile, 6, 4>::table(), 1, 2, 10, pair_rows, pair_columns};
+constexpr Int8Packing kPairing{Int8Gemm<MatrixTile, 6, 4>::tiles(), 1, 2, 10, pair_rows, pair_columns};
 
 }  // namespace
 
 constinit const Int8Kernels kI8mmInt8 =
-    int8_table<QuadProduct>("neon_i8mm", 128, Int8Gemm<LaneTile, 6, 4>::table<false>(), &kPairing);
+    int8_kernels<QuadProduct>("neon_i8mm", 128, Int8Gemm<LaneTile, 6, 4>::tiles<false>(), &kPairing);
 
 }  // namespace armops

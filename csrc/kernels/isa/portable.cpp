@@ -5,6 +5,6 @@
 
 namespace armops {
 
-constinit const Int8Kernels kPortableInt8 = widening_int8_table<false>("portable", 2);
+constinit const Int8Kernels kPortableInt8 = widening_int8_kernels<false>("portable", 2);
 
 }  // namespace armops

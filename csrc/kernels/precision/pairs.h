@@ -32,7 +32,7 @@ ARMOPS_INLINE void pair_eight(const uint16_t* upper, const uint16_t* lower, uint
 
 // Returns the end of what it wrote.
 template <class T>
-ARMOPS_INLINE uint16_t* pair_stretch(const T* upper, const T* lower, Index count, uint16_t* to) {
+ARMOPS_INLINE uint16_t* pair_run(const T* upper, const T* lower, Index count, uint16_t* to) {
   Index i = 0;
   _Pragma("GCC unroll 2") for (; i + 8 <= count; i += 8, to += 16) pair_eight(upper + i, lower + i, to);
   for (; i < count; i += kFour, to += 8)
@@ -42,7 +42,7 @@ ARMOPS_INLINE uint16_t* pair_stretch(const T* upper, const T* lower, Index count
 
 // The last four overlap those before, which costs less than a partial vector.
 template <class T>
-ARMOPS_INLINE void round_stretch(const T* from, Index count, uint16_t* to) {
+ARMOPS_INLINE void round_run(const T* from, Index count, uint16_t* to) {
   if (count < kFour) return store_first(to, read_four(from, count), count);
   Index i = 0;
   _Pragma("GCC unroll 2") for (; i + 8 <= count; i += 8) store(to + i, read_eight(from + i));
@@ -53,7 +53,7 @@ ARMOPS_INLINE void round_stretch(const T* from, Index count, uint16_t* to) {
 template <class T>
 void pair_rows_of(const GemmArgs args, uint16_t* to) {
   const auto at = [&](Index segment, Index row) ARMOPS_LAMBDA {
-    return static_cast<const T*>(args.a[segment * args.table_stride + row]) + args.a_offset;
+    return static_cast<const T*>(args.a[segment * args.pointer_stride + row]) + args.a_offset;
   };
   const Index depth = args.segments * args.depth, padded = round_up(depth, kFour);
   // Where a four would span two segments, each row is first joined up.
@@ -63,14 +63,14 @@ void pair_rows_of(const GemmArgs args, uint16_t* to) {
   for (Index upper = 0; upper < args.rows; upper += 2) {
     const Index lower = lesser(upper + 1, args.rows - 1);
     if (!joins) {
-      for (Index i = 0; i < args.segments; ++i) to = pair_stretch(at(i, upper), at(i, lower), args.depth, to);
+      for (Index i = 0; i < args.segments; ++i) to = pair_run(at(i, upper), at(i, lower), args.depth, to);
       continue;
     }
     for (Index i = 0; i < args.segments; ++i) {
-      round_stretch(at(i, upper), args.depth, joined + i * args.depth);
-      round_stretch(at(i, lower), args.depth, joined + padded + i * args.depth);
+      round_run(at(i, upper), args.depth, joined + i * args.depth);
+      round_run(at(i, lower), args.depth, joined + padded + i * args.depth);
     }
-    to = pair_stretch<uint16_t>(joined, joined + padded, padded, to);
+    to = pair_run<uint16_t>(joined, joined + padded, padded, to);
   }
 }
 
@@ -84,7 +84,7 @@ inline void round_rows(const Matrix& from, const Matrix& to, Index rows, Index c
   const float* source = reinterpret_cast<const float*>(from.data);
   for (uint16_t* target = reinterpret_cast<uint16_t*>(to.data); rows > 0;
        --rows, source += from_stride, target += to_stride)
-    round_stretch(source, columns, target);
+    round_run(source, columns, target);
 }
 
 }  // namespace

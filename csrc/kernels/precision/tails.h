@@ -53,7 +53,7 @@ class TailFunction {
   ARMOPS_INLINE explicit TailFunction(const Tail& tail)
       : end_(splat<F16>(float16_t(tail.width * (kTailPieces - 1)))), density_(splat<F16>(float16_t(1 / tail.width))) {
     // A table has the pieces' low bytes, and then their high ones.
-    ARMOPS_UNROLL for (int i = 0; i < 3; ++i) tables_[i] =
+    ARMOPS_UNROLL for (int i = 0; i < 3; ++i) precomputed_[i] =
         vld2q_u8(reinterpret_cast<const uint8_t*>(tail.coefficients[i]));
   }
 
@@ -65,7 +65,8 @@ class TailFunction {
     const auto each = [](auto step) ARMOPS_LAMBDA { ARMOPS_UNROLL for (int i = 0; i < Count; ++i) step(i); };
     F16 sizes[Count], tails[Count];
     uint8x16_t pieces[Count];
-    const auto coefficient = [&](int power, int i) ARMOPS_LAMBDA { return F16(vqtbl2q_u8(tables_[power], pieces[i])); };
+    const auto coefficient = [&](int power, int i)
+                                 ARMOPS_LAMBDA { return F16(vqtbl2q_u8(precomputed_[power], pieces[i])); };
     each([&](int i) ARMOPS_LAMBDA { sizes[i] = at_most(F16(vabsq_f16(x[i])), end_); });
     each([&](int i) ARMOPS_LAMBDA {
       pieces[i] = uint8x16_t(multiply_add(sizes[i], density_, Moves<F16>::load_copy(&kRounder)));
@@ -80,7 +81,7 @@ class TailFunction {
 
  private:
   F16 end_, density_;
-  uint8x16x2_t tables_[3];
+  uint8x16x2_t precomputed_[3];
 };
 
 }  // namespace

@@ -20,9 +20,9 @@ template <class Format, int Rows, int Vectors>
   const Index share = args.segments * depth * kPanel / turns, ahead_step = kLineSteps * kPanel / turns;
   const uint16_t* ahead = args.next_b ? static_cast<const uint16_t*>(args.next_b) + first + turn * share : b;
   for (Index segment = 0; segment < args.segments; ++segment) {
-    const void* const* table = args.a + segment * args.table_stride + row;
+    const void* const* pointers = args.a + segment * args.pointer_stride + row;
     const float* a[Rows];
-    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const float*>(table[r]) + args.a_offset;
+    ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const float*>(pointers[r]) + args.a_offset;
     const auto add_step = [&](Index k) ARMOPS_LAMBDA {
       F32 weights[Vectors];
       ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {

@@ -26,10 +26,10 @@ constexpr DType kRealType = DType::kFloat32;
 }  // namespace
 }  // namespace armops
 
-// Hands a constant table of kernels to table_for. Use it in namespace armops.
-#define ARMOPS_EXPORT(Table, table)                               \
-  template <>                                                     \
-  const Table& exported_table<Table, Vectors::ARMOPS_VECTORS>() { \
-    static constexpr Table kExported = table;                     \
-    return kExported;                                             \
+// Hands a constant family of kernels to kernels_for. Use it in namespace armops.
+#define ARMOPS_EXPORT(Family, family)                                 \
+  template <>                                                         \
+  const Family& exported_kernels<Family, Vectors::ARMOPS_VECTORS>() { \
+    static constexpr Family kExported = family;                       \
+    return kExported;                                                 \
   }

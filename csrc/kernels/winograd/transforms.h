@@ -60,7 +60,7 @@ ARMOPS_INLINE void transform_products(const V (&points)[Side], V (&y)[Outputs]) 
 // How much of a tile exists. At an edge some pixels do not, and in a remainder neither do some of the lanes.
 enum class Extent { kWhole, kEdge, kRemainder };
 
-// Calls transform<extent>(channels) for each stretch of a tile's channels.
+// Calls transform<extent>(channels) for each run of a tile's channels.
 template <class V, class Transform>
 ARMOPS_INLINE void for_each_extent(bool whole, Index channels, Transform transform) {
   const Range vectors{0, round_down(channels, kLanesOf<V>)};

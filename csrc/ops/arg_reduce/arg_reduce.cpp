@@ -96,7 +96,7 @@ class ArgReduceOp final : public Op {
   Index unit() const { return path_ == Path::kRows ? 1 : kPanel; }
 
   void run_lines(std::byte* input, Index count, int64_t* to, std::byte* scratch) const {
-    const ArgReduceKernels& kernels = table_for<ArgReduceKernels>(kernels_.vectors);
+    const ArgReduceKernels& kernels = kernels_for<ArgReduceKernels>(kernels_.vectors);
     const float* from = floats_at(input, 0);
     if (path_ == Path::kRows) return kernels.across({from, lines_.stride(0), count, length_, finds_smallest_, to});
     if (path_ == Path::kColumns) return kernels.down({from, step_, count, length_, finds_smallest_, to});

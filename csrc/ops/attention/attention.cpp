@@ -165,7 +165,7 @@ class AttentionOp final : public Op {
   class Task {
    public:
     Task(const AttentionOp& op, const Operands& operands, const std::byte* query, Index unit, std::byte* scratch)
-        : op_(op), kernels_(table_for<AttentionKernels>(op.kernels_.vectors)), scratch_(scratch) {
+        : op_(op), kernels_(kernels_for<AttentionKernels>(op.kernels_.vectors)), scratch_(scratch) {
       const Index batch = unit * op.group_ / op.heads_, head = unit * op.group_ % op.heads_;
       const auto matrix = [&](std::byte* data, DType type, const Heads& tensor) {
         return Matrix{data + tensor.offset(batch, head) * size_of(type), type, tensor.row_stride, tensor.column_stride};
@@ -252,11 +252,11 @@ class AttentionOp final : public Op {
 
     // One address for each of the strip's rows, `size` bytes to an element.
     template <class Pointer>
-    void point_at_rows(Range strip, const void* first, const Heads& tensor, Index size, Pointer* table) const {
+    void point_at_rows(Range strip, const void* first, const Heads& tensor, Index size, Pointer* pointers) const {
       std::byte* start = static_cast<std::byte*>(const_cast<void*>(first));
       for_each_row(strip, [=, down = tensor.row_stride * size, across = tensor.head_stride * size](Index i, Index query,
                                                                                                    Index head) {
-        table[i] = static_cast<Pointer>(static_cast<void*>(start + query * down + head * across));
+        pointers[i] = static_cast<Pointer>(static_cast<void*>(start + query * down + head * across));
       });
     }
 
@@ -273,7 +273,7 @@ class AttentionOp final : public Op {
     }
 
     // The products are so small that cutting them into blocks would take a tenth of their time.
-    void take_product(const std::optional<MixedProduct>& reduced, const GemmArgs& args) const {
+    void take_product(const std::optional<MixedGemm>& reduced, const GemmArgs& args) const {
       if (reduced) return reduced->run(args, {}, 0, scratch_ + op_.product_);
       const GemmKernel& gemm = op_.kernels_.single->gemm;
       args.depth > 0 && args.depth <= gemm.max_depth ? gemm.multiply(args) : multiply(op_.kernels_, gemm, args, {});
@@ -389,8 +389,8 @@ class AttentionOp final : public Op {
   bool keeps_sums_;  // From one block of keys to the next.
   Index key_panels_, value_panels_, scores_, sums_, softmaxes_, masks_, halves_, product_;  // In a thread's scratch.
   DType precision_ = DType::kFloat32, query_type_, key_type_, value_type_;
-  Packing packing_ = Packing::kFloat32;           // Of the keys and values.
-  std::optional<MixedProduct> scoring_, mixing_;  // The two products, if they are in 16 bits.
+  Packing packing_ = Packing::kFloat32;        // Of the keys and values.
+  std::optional<MixedGemm> scoring_, mixing_;  // The two products, if they are in 16 bits.
   Storage storage_;
   Split split_ = {};
   double cycles_ = 0;

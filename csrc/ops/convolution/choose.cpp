@@ -51,6 +51,7 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
   const auto consider = [&](Form form) {
     double cycles = algorithm_of(form).cycles(kernels, g, f.type, form);
     if (single_use) cycles += tuning::kPrepareCycles * double(prepared_header(f, form).bytes) / 4;
+    if (preferences.byte_price > 0) cycles += preferences.byte_price * double(prepared_header(f, form).bytes);
     ranking.add(form, cycles);
   };
   if (algorithm != Algorithm::kWinograd) {
@@ -61,9 +62,12 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
   for (int tile = 0; tile < kWinogradTileCount && algorithm != Algorithm::kDirect && has_unit_strides(g); ++tile) {
     const WinogradTile shape = kWinogradTiles[tile];
     const bool is_half = half && side_of(shape) <= kMaxHalfSide;
-    const Form form{Form::kWinograd, is_half, tile, is_half ? Packing::kOwnType : Packing::kFloat32};
+    Form form{Form::kWinograd, is_half, tile, is_half ? Packing::kOwnType : Packing::kFloat32};
     const bool wanted = preferences.tile == 0 || preferences.tile == shape.outputs;
-    if (wanted && form.suits(f) && (preferences.fast_math || !needs_fast_math(shape))) consider(form);
+    if (!wanted || !form.suits(f) || (needs_fast_math(shape) && !preferences.fast_math)) continue;
+    consider(form);
+    form.is_transient = true;
+    if (preferences.byte_price > 0 && transformed_bytes(f, form) <= tuning::kMaxTransientBytes) consider(form);
   }
   if (ranking.empty()) refuse_winograd(g, f, preferences);
   return ranking.at(preferences.runner_up);

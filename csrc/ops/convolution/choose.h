@@ -1,7 +1,7 @@
 // Picks a convolution's algorithm by its estimated cost.
 #pragma once
 
-#include "ops/convolution/convolution.h"
+#include "ops/convolution/algorithms.h"
 
 namespace armops {
 
@@ -14,6 +14,8 @@ struct Preferences {
   Index tile = 0;  // The outputs of the Winograd tile to use, or zero for any.
   // For tuning: this many places down the forms that are worth timing, cheapest first, or the last of them.
   Index runner_up = 0;
+  // For a model that must save memory: the cycles of each call that one byte of prepared weights is worth.
+  double byte_price = 0;
 };
 
 // Refuses an algorithm or a tile that the layer cannot have. With `single_use`, preparing counts towards the cost.

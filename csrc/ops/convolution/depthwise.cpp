@@ -8,7 +8,7 @@ constexpr Index kMaxRows = tuning::kDepthwiseRows;
 // Some rows and channels of the output.
 class Task {
  public:
-  Task(const Arithmetic& arithmetic, const Convolution& conv, Range rows, Range channels, Clamp clamp)
+  Task(const Arithmetic& arithmetic, const ConvArgs& conv, Range rows, Range channels, Clamp clamp)
       : arithmetic_(arithmetic),
         conv_(conv),
         g_(conv.geometry),
@@ -53,7 +53,7 @@ class Task {
     };
     for (Index image = rows_.begin / y.output; image * y.output < rows_.end; ++image) {
       const Range rows{greater(0, rows_.begin - image * y.output), lesser(y.output, rows_.end - image * y.output)};
-      for_each_stretch(rows, y_phases, arithmetic_.depthwise.tile_rows, [&](Index top, Index height) {
+      for_each_strip(rows, y_phases, arithmetic_.depthwise.tile_rows, [&](Index top, Index height) {
         args.rows = height;
         args.has_top = y.start(top) >= 0;
         args.has_bottom = ends_inside(y, top + (height - 1) * y_phases);
@@ -72,17 +72,17 @@ class Task {
   }
 
   void run_rows(Range rows, Range channels) const {
-    DepthwiseRow table[kMaxRows];
+    DepthwiseRow input_rows[kMaxRows];
     for (Index i = 0; i < length(rows); ++i) {
       const Index image = (rows.begin + i) / g_.y.output, y = (rows.begin + i) % g_.y.output;
       const Range taps = steps_inside(g_.y.start(y), g_.y.dilation, g_.y.kernel, g_.y.input);
       const Index top = length(taps) ? g_.y.start(y) + taps.begin * g_.y.dilation : 0;
-      table[i] = {conv_.input.at(image, top, 0, channel_), taps.begin, length(taps),
-                  conv_.output.at(image, y, 0, channel_)};
+      input_rows[i] = {conv_.input.at(image, top, 0, channel_), taps.begin, length(taps),
+                       conv_.output.at(image, y, 0, channel_)};
     }
     const Index phases = g_.x.phases();
     DepthwiseArgs args{};
-    args.rows = table;
+    args.rows = input_rows;
     args.row_count = length(rows);
     args.channels = channels;
     args.stride = g_.x.stride * phases;
@@ -96,7 +96,7 @@ class Task {
     args.weights = weights_;
     args.bias = bias_;
     args.clamp = clamp_;
-    for_each_stretch({0, g_.x.output}, phases, kDepthwiseOutputs, [&](Index first, Index count) {
+    for_each_strip({0, g_.x.output}, phases, kDepthwiseOutputs, [&](Index first, Index count) {
       args.outputs = count;
       args.first_column = g_.x.start(first);
       args.output_offset = first * conv_.output.x;
@@ -105,7 +105,7 @@ class Task {
   }
 
   const Arithmetic& arithmetic_;
-  const Convolution& conv_;
+  const ConvArgs& conv_;
   const Geometry& g_;
   const Range rows_;
   const Index channel_, channels_;
@@ -128,17 +128,17 @@ void prepare(const Kernels& kernels, const PreparedPanel& panel) {
   kernels.movement->copy(panel.plain, offset(halves, panel.number * panel.layout.depth, 0), panel.layout.depth, kPanel);
 }
 
-Index scratch_bytes(const Kernels&, const Convolution& conv) {
+Index scratch_bytes(const Kernels&, const ConvArgs& conv) {
   return is_8bit(conv.input.type) ? int8_depthwise_scratch_bytes(conv) : 0;
 }
 
-Split split(const Kernels&, const Convolution& conv, Index threads) {
+Split split(const Kernels&, const ConvArgs& conv, Index threads) {
   const Geometry& g = conv.geometry;
   return split_work(g.batch * g.y.output, conv.layout.panels(), kMaxRows * g.y.phases(), threads,
                     {.rows = .25, .units = 1});
 }
 
-void run_float(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+void run_float(const Kernels& kernels, const ConvArgs& conv, const Split& split, const Team& team) {
   const Geometry& g = conv.geometry;
   const Epilogue& epilogue = conv.epilogue;
   const bool takes_pass = conv.has_residual || epilogue.needs_finish();  // These kernels add no residual.
@@ -152,7 +152,7 @@ void run_float(const Kernels& kernels, const Convolution& conv, const Split& spl
   });
 }
 
-bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+bool run(const Kernels& kernels, const ConvArgs& conv, const Split& split, const Team& team) {
   (is_8bit(conv.input.type) ? run_int8_depthwise : run_float)(kernels, conv, split, team);
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include "core/scratch.h"
 #include "ops/convolution/depthwise.h"
+#include "ops/product/formats/int8.h"
 
 namespace armops {
 namespace {
@@ -27,10 +28,11 @@ struct Buffers {
 
 class Task {
  public:
-  Task(const Kernels& kernels, const Convolution& conv, std::byte* scratch)
+  Task(const Kernels& kernels, const ConvArgs& conv, std::byte* scratch)
       : kernels_(kernels),
         conv_(conv),
         g_(conv.geometry),
+        int8_(Int8Constants::in(conv.precomputed)),
         buffers_(g_),
         phases_(g_.x.phases()),
         tap_rows_(buffer_at<const uint8_t*>(scratch, buffers_.rows)),
@@ -42,9 +44,9 @@ class Task {
     args_.kernel_width = g_.x.kernel;
     args_.stride = g_.x.lattice_stride();
     args_.padding = buffer_at<uint8_t>(scratch, buffers_.padding);
-    args_.flip = conv.sums.input_flip;
+    args_.flip = int8_.sums.input_flip;
     args_.panel_bytes = conv.layout.panel_bytes();
-    args_.weight_zero_point = conv.sums.weight_zero_point;
+    args_.weight_zero_point = int8_.sums.weight_zero_point;
     args_.interleaved = scratch + buffers_.interleaved;
     args_.sums = buffer_at<int32_t>(scratch, buffers_.sums);
     args_.output_row_stride = conv.output.y;
@@ -57,7 +59,7 @@ class Task {
     const Int8Kernels& int8 = *kernels_.int8;
     const bool has_shape = g_.y.kernel == g_.x.kernel && (g_.x.kernel == 3 || g_.x.kernel == 5) && args_.stride <= 2;
     return int8.slide && has_shape && channels % 4 == 0 && channels >= int8.min_sliding_channels &&
-           !args_.weight_zero_point && !conv_.has_residual && conv_.requantization->multipliers;
+           !args_.weight_zero_point && !conv_.has_residual && int8_.requantization.multipliers;
   }
 
   void slide(Range rows, Range channels) {
@@ -70,10 +72,10 @@ class Task {
     for (Index row = rows.begin; row < rows.end; row += args_.output_rows) {
       const Index image = row / g_.y.output, y = row % g_.y.output;
       args_.output_rows = even_block(lesser(rows.end - row, g_.y.output - y), height);
-      for_each_stretch({0, g_.x.output}, phases_, width, [&](Index x, Index count) {
+      for_each_strip({0, g_.x.output}, phases_, width, [&](Index x, Index count) {
         aim(image, {y, y + args_.output_rows}, x, count, channels);
         std::byte* output = conv_.output.at(image, y, x, channels.begin);
-        kernels_.int8->slide(args_, *conv_.requantization,
+        kernels_.int8->slide(args_, int8_.requantization,
                              {channels.begin, output, phases_ * conv_.output.x, nullptr, 0, nullptr});
       });
     }
@@ -82,12 +84,12 @@ class Task {
   void sum(Range rows, Range channels) {
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index image = row / g_.y.output, y = row % g_.y.output;
-      for_each_stretch({0, g_.x.output}, phases_, buffers_.max_outputs, [&](Index x, Index count) {
+      for_each_strip({0, g_.x.output}, phases_, buffers_.max_outputs, [&](Index x, Index count) {
         for (Index channel = channels.begin; channel < channels.end; channel += kMaxChannels) {
           aim(image, {y, y + 1}, x, count, {channel, lesser(channels.end, channel + kMaxChannels)});
           args_.sums_stride = round_up(args_.channels, kPanel);
           kernels_.int8->depthwise(args_);
-          const Int8Output output{conv_.requantization,
+          const Int8Output output{&int8_.requantization,
                                   channel,
                                   conv_.output.at(image, y, x, channel),
                                   phases_ * conv_.output.x,
@@ -108,7 +110,7 @@ class Task {
     args_.columns = steps_inside(g_.x.start(x), lattice, (count - 1) * args_.stride + g_.x.kernel, g_.x.input);
     args_.channels = length(channels);
     args_.weights = conv_.panels + channels.begin / kPanel * args_.panel_bytes;
-    args_.offsets = conv_.sums.offsets + channels.begin;
+    args_.offsets = int8_.sums.offsets + channels.begin;
     const Index left = g_.x.start(x) + args_.columns.begin * lattice;
     for (Index row = rows.begin, entry = 0; row < rows.end; ++row) {
       for (Index tap = 0; tap < g_.y.kernel; ++tap, ++entry) {
@@ -122,8 +124,9 @@ class Task {
   }
 
   const Kernels& kernels_;
-  const Convolution& conv_;
+  const ConvArgs& conv_;
   const Geometry& g_;
+  const Int8Constants& int8_;
   const Buffers buffers_;
   const Index phases_;
   const uint8_t** const tap_rows_;
@@ -133,9 +136,9 @@ class Task {
 
 }  // namespace
 
-Index int8_depthwise_scratch_bytes(const Convolution& conv) { return Buffers(conv.geometry).total; }
+Index int8_depthwise_scratch_bytes(const ConvArgs& conv) { return Buffers(conv.geometry).total; }
 
-void run_int8_depthwise(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+void run_int8_depthwise(const Kernels& kernels, const ConvArgs& conv, const Split& split, const Team& team) {
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
     const Range panels = split.units_of(task);
     const Range channels{panels.begin * kPanel, lesser(conv.geometry.groups, panels.end * kPanel)};

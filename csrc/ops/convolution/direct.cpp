@@ -5,62 +5,54 @@
 
 #include "core/scratch.h"
 #include "ops/convolution/narrow.h"
+#include "ops/product/formats/floats.h"
 
 namespace armops {
 namespace {
 
-MixedProduct product_of(const Kernels& kernels, const Convolution& conv) {
-  const GemmKernel& kernel = conv.narrow ? narrow_kernel(kernels) : gemm_of(kernels, conv.layout.type, conv.use);
-  return {kernels,         kernel,           conv.layout,
-          conv.input.type, conv.output.type, conv.has_residual ? std::optional(conv.residual.type) : std::nullopt};
-}
-
-Index max_pixels(const Kernels& kernels, const Convolution& conv) {
+Index max_pixels(const ConvArgs& conv) {
   const Geometry& g = conv.geometry;
-  const Index in_table = round_down(tuning::kMaxTableEntries / (g.taps() * g.z.kernel), kTileRows);
-  const Index fitting = within(in_table, 2 * kTileRows, tuning::kConvolutionRows);
-  return is_8bit(conv.input.type) ? lesser(fitting, int8_block_rows(kernels, g.taps() * g.group_inputs))
-                                  : product_of(kernels, conv).max_rows(fitting);
+  const Index with_pointers = round_down(tuning::kMaxRowPointers / (g.taps() * g.z.kernel), kTileRows);
+  const Index fitting = within(with_pointers, 2 * kTileRows, tuning::kConvolutionRows);
+  return lesser(fitting, conv.product->max_rows(fitting));
 }
 
 struct Buffers {
-  Index padding, padding_bytes, table, product, total;
+  Index padding, padding_bytes, pointers, product, total;
 
-  Buffers(const Kernels& kernels, const Convolution& conv, Index pixels) {
+  Buffers(const ConvArgs& conv, Index pixels) {
     const Geometry& g = conv.geometry;
     const bool is_padded = g.y.is_padded() || g.x.is_padded() || g.z.is_padded();
     padding_bytes = is_padded ? greater(g.groups, g.x.kernel) * g.plane_inputs() * size_of(conv.input.type) : 0;
     Offsets offsets;
     padding = offsets.take(padding_bytes);
-    table = offsets.take(pixels * g.taps() * g.z.kernel * sizeof(void*));
-    product = offsets.take(is_8bit(conv.input.type) ? int8_scratch_bytes(kernels, pixels, g.taps() * g.group_inputs)
-                                                    : product_of(kernels, conv).scratch_bytes(pixels));
+    pointers = offsets.take(pixels * g.taps() * g.z.kernel * sizeof(void*));
+    product = offsets.take(conv.product->scratch_bytes(pixels));
     total = offsets.total();
   }
 };
 
 // Where a kernel row's pixels are adjacent in memory, they make one longer segment.
-Index segments_in_row(const Convolution& conv) {
+Index segments_in_row(const ConvArgs& conv) {
   const Geometry& g = conv.geometry;
   const bool joins = conv.input.x * g.x.dilation == g.group_inputs && g.groups * g.z.kernel == 1 && !g.x.is_padded();
   return joins ? 1 : g.x.kernel;
 }
 
-// What every product of the layer shares, for a table of that many pixels.
-GemmArgs product_args(const Convolution& conv, Index table_stride) {
+// What every product of the layer shares, with pointers to that many pixels.
+GemmArgs product_args(const ConvArgs& conv, Index pointer_stride) {
   const Geometry& g = conv.geometry;
   const Index row_taps = segments_in_row(conv);
   GemmArgs args{};
-  args.table_stride = table_stride;
+  args.pointer_stride = pointer_stride;
   args.segments = g.y.kernel * row_taps * g.z.kernel;
   args.depth = g.plane_inputs() * (row_taps == 1 ? g.x.kernel : 1);
-  args.panel_stride = conv.layout.depth * kPanel;
-  args.b_row_stride = kPanel;
   return args;
 }
 
-// Fills table[kernel row][segment of the row][z tap][pixel].
-void point_at_taps(const Convolution& conv, Range pixels, const void* padding, const void** table, Index table_stride) {
+// Fills pointers[kernel row][segment of the row][z tap][pixel].
+void point_at_taps(const ConvArgs& conv, Range pixels, const void* padding, const void** pointers,
+                   Index pointer_stride) {
   const Geometry& g = conv.geometry;
   const Index row_taps = segments_in_row(conv);
   const Axis &y = g.y, &x = g.x;
@@ -78,7 +70,7 @@ void point_at_taps(const Convolution& conv, Range pixels, const void* padding, c
         for (Index tap_y = 0; tap_y < y.kernel; ++tap_y) {
           const Index top = y.start(row) + tap_y * y.dilation;
           const Range inside = top >= 0 && top < y.input ? across : Range{0, 0};
-          const void** entries = table + ((tap_y * row_taps + tap_x) * g.z.kernel + tap_z) * table_stride + done;
+          const void** entries = pointers + ((tap_y * row_taps + tap_x) * g.z.kernel + tap_z) * pointer_stride + done;
           for (Index i = 0; i < inside.begin; ++i) entries[i] = padding;
           for (Index i = inside.end; i < run; ++i) entries[i] = padding;
           if (!length(inside)) continue;
@@ -108,36 +100,45 @@ double cycles(const Kernels& kernels, const Geometry& g, DType type, Form form) 
                              std::max(1., pixels / tuning::kConvolutionRows));
 }
 
-Index scratch_bytes(const Kernels& kernels, const Convolution& conv) {
-  return Buffers(kernels, conv, lesser(conv.geometry.pixels(), max_pixels(kernels, conv))).total;
+Index scratch_bytes(const Kernels&, const ConvArgs& conv) {
+  return Buffers(conv, lesser(conv.geometry.pixels(), max_pixels(conv))).total;
 }
 
-Split split(const Kernels& kernels, const Convolution& conv, Index threads) {
-  const Overheads overheads =
-      is_8bit(conv.input.type) ? Overheads{.rows = 12, .units = 1} : Overheads{.rows = 8, .units = .5};
-  return split_work(conv.geometry.pixels(), conv.layout.panels(), max_pixels(kernels, conv), threads, overheads);
+Split split(const Kernels&, const ConvArgs& conv, Index threads) {
+  return split_work(conv.geometry.pixels(), conv.layout.panels(), max_pixels(conv), threads, conv.product->overheads());
 }
 
-bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+bool run(const Kernels&, const ConvArgs& conv, const Split& split, const Team& team) {
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
-    run_direct_block(kernels, conv, split.rows_of(task), split.units_of(task), scratch);
+    run_direct_block(conv, split.rows_of(task), split.units_of(task), scratch);
   });
   return true;
 }
 
 }  // namespace
 
-DType direct_bias_type(const Kernels& kernels, const Convolution& conv) {
-  return product_of(kernels, conv).bias_type();
+ProductRequest product_request(const ConvArgs& conv) {
+  const Geometry& g = conv.geometry;
+  return {.weights = {.type = conv.layout.type, .depth = g.taps() * g.group_inputs, .layout = conv.layout},
+          .rows = conv.input.type,
+          .output = conv.output.type,
+          .addend = conv.has_residual ? std::optional(conv.residual.type) : std::nullopt,
+          .block_depth = conv.layout.depth};
 }
 
-void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pixels, Range panels, std::byte* scratch) {
+std::unique_ptr<Product> make_float_product(const Kernels& kernels, const ConvArgs& conv) {
+  const ProductRequest request = product_request(conv);
+  return std::make_unique<FloatProduct>(kernels, request,
+                                        float_abilities(gemm_of(kernels, conv.layout.type, conv.use), request));
+}
+
+void run_direct_block(const ConvArgs& conv, Range pixels, Range panels, std::byte* scratch) {
   const Geometry& g = conv.geometry;
-  const Buffers buffers(kernels, conv, length(pixels));
+  const Buffers buffers(conv, length(pixels));
   std::memset(scratch + buffers.padding, conv.padding, buffers.padding_bytes);
   const Index inputs = g.plane_inputs();
-  const void** table = buffer_at<const void*>(scratch, buffers.table);
-  point_at_taps(conv, pixels, scratch + buffers.padding, table, length(pixels));
+  const void** pointers = buffer_at<const void*>(scratch, buffers.pointers);
+  point_at_taps(conv, pixels, scratch + buffers.padding, pointers, length(pixels));
 
   GemmArgs args = product_args(conv, length(pixels));
   args.c_is_cold = true;
@@ -145,49 +146,43 @@ void run_direct_block(const Kernels& kernels, const Convolution& conv, Range pix
     const Index channel = group * g.group_outputs + columns.begin;
     args.a_offset = group * inputs;
     args.columns = length(columns);
+    args.bias = conv.bias + panel * kPanel * size_of(conv.product->bias_type());
     conv.for_each_output_run(pixels, {channel, channel + args.columns}, [&](Range run, const OutputBlock& out) {
-      args.a = table + (run.begin - pixels.begin);
+      args.a = pointers + (run.begin - pixels.begin);
       args.rows = length(run);
-      if (is_8bit(conv.input.type)) {
-        args.b = conv.panels;
-        const Int8Output output{conv.requantization, panel * kPanel,      out.data, out.stride,
-                                out.residual,        out.residual_stride, nullptr,  conv.epilogue.activation};
-        return multiply_int8(kernels, args, conv.sums, output, scratch + buffers.product);
-      }
-      args.b = conv.panels + panel * conv.layout.panel_bytes();
-      const MixedProduct product = product_of(kernels, conv);
-      args.bias = conv.bias + panel * kPanel * size_of(product.bias_type());
       args.c = out.data;
       args.c_stride = out.stride;
       args.addend = out.residual;
       args.addend_stride = out.residual_stride;
-      if (conv.narrow) {
-        args.b = conv.narrow + group * narrow_group_bytes(kernels, conv.layout);
-        args.b_row_stride = round_up(args.columns, narrow_kernel(kernels).lanes);
-      }
-      product.run(args, conv.epilogue, channel, scratch + buffers.product);
+      conv.product->multiply({.args = args,
+                              .weights = conv.panels,
+                              .group = group,
+                              .first_column = columns.begin,
+                              .first_channel = channel,
+                              .precomputed = conv.precomputed},
+                             conv.epilogue, scratch + buffers.product);
     });
   });
 }
 
-void sum_directly(const Kernels& kernels, const Convolution& conv, std::span<const Range> runs, Index group,
-                  Range columns, std::byte* sums, std::byte* scratch) {
-  const Index capacity = lesser(conv.geometry.pixels(), max_pixels(kernels, conv));
-  const Buffers buffers(kernels, conv, capacity);
+void sum_directly(const ConvArgs& conv, std::span<const Range> runs, Index group, Range columns, std::byte* sums,
+                  std::byte* scratch) {
+  const Index capacity = lesser(conv.geometry.pixels(), max_pixels(conv));
+  const Buffers buffers(conv, capacity);
   std::memset(scratch + buffers.padding, 0, buffers.padding_bytes);
-  const void** table = buffer_at<const void*>(scratch, buffers.table);
+  const void** pointers = buffer_at<const void*>(scratch, buffers.pointers);
   GemmArgs args = product_args(conv, capacity);
-  args.a = table;
+  args.a = pointers;
   args.a_offset = group * conv.geometry.plane_inputs();
-  args.b = conv.panels + (group * conv.layout.group_panels() + columns.begin / kPanel) * conv.layout.panel_bytes();
   args.columns = args.c_stride = length(columns);
   for (auto run = runs.begin(); run != runs.end();) {
     for (args.rows = 0; run != runs.end() && args.rows + length(*run) <= capacity; ++run) {
-      point_at_taps(conv, *run, scratch + buffers.padding, table + args.rows, capacity);
+      point_at_taps(conv, *run, scratch + buffers.padding, pointers + args.rows, capacity);
       args.rows += length(*run);
     }
     args.c = sums;
-    product_of(kernels, conv).run(args, {}, 0, scratch + buffers.product);
+    conv.product->multiply({.args = args, .weights = conv.panels, .group = group, .first_column = columns.begin}, {},
+                           scratch + buffers.product);
     sums += args.rows * args.c_stride * size_of(conv.output.type);
   }
 }

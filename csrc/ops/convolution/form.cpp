@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "ops/convolution/convolution.h"
+#include "ops/convolution/algorithms.h"
 
 namespace armops {
 namespace {
@@ -31,10 +31,21 @@ bool are_all_handmade(Index outputs, Index depth, DType type, Address address) {
   return true;
 }
 
+void transform_panel(const Kernels& kernels, const std::byte* panels, const Filter& f, Form form,
+                     const PanelLayout& layout, Index panel, std::byte* transformed) {
+  const Matrix plain{const_cast<std::byte*>(panels) + panel * layout.panel_bytes(), layout.type, kPanel, 1};
+  if (const auto prepare = algorithm_of(form).prepare) prepare(kernels, {f, form, layout, panel, plain, transformed});
+}
+
 }  // namespace
 
 Form Form::from_code(Index code, const Filter& f) {
-  const Form form{Kind(code & 3), bool(code & 4), int(code >> 3 & 0xff), Packing(code >> 11 & 3), bool(code >> 16 & 1)};
+  const Form form{.kind = Kind(code & 3),
+                  .half = bool(code & 4),
+                  .tile = int(code >> 3 & 0xff),
+                  .packing = Packing(code >> 11 & 3),
+                  .timed = bool(code >> 16 & 1),
+                  .is_transient = bool(code >> 17 & 1)};
   require(form.code() == code && form.suits(f), "form is ", code, "; it must be one that planning gave for ", f.type,
           " weights with a ", f.height, "x", f.width, " kernel and ", f.group_inputs, " inputs to a group");
   return form;
@@ -42,6 +53,7 @@ Form Form::from_code(Index code, const Filter& f) {
 
 bool Form::suits(const Filter& f) const {
   if ((half && f.type != DType::kFloat16) || !can_pack(f.type, Index(packing))) return false;
+  if (is_transient && kind != kWinograd) return false;
   return size_t(kind) < std::size(kAlgorithms) && algorithm_of(*this).suits(f, *this);
 }
 
@@ -54,15 +66,29 @@ PanelLayout panel_layout(const Filter& f, Form form) {
   return PanelLayout::of(f.groups, f.group_outputs, depth, f.type, form.packing);
 }
 
-PreparedHeader prepared_header(const Filter& f, Form form) {
+Index transformed_bytes(const Filter& f, Form form) {
   const PanelLayout layout = panel_layout(f, form);
-  Index transformed_depth = form.half && form.kind == Form::kDepthwise ? layout.depth : 0;
-  if (form.kind == Form::kWinograd) transformed_depth = points_of(kWinogradTiles[form.tile]) * f.group_inputs;
+  Index depth = form.half && form.kind == Form::kDepthwise ? layout.depth : 0;
+  if (form.kind == Form::kWinograd) depth = points_of(kWinogradTiles[form.tile]) * f.group_inputs;
+  return layout.padded_outputs() * depth * size_of(form.transformed_type());
+}
+
+PreparedHeader prepared_header(const Filter& f, Form form) {
   return {.form = form.code(),
           .type = f.type,
           .shape = {f.groups, f.group_outputs, f.group_inputs, f.height, f.width},
-          .bytes = kHeaderBytes + layout.bytes() +
-                   layout.padded_outputs() * transformed_depth * size_of(form.transformed_type())};
+          .bytes = kHeaderBytes + panel_layout(f, form).bytes() + (form.is_transient ? 0 : transformed_bytes(f, form))};
+}
+
+Taps taps_of(const Tensor& weight, bool is_depthwise, const PanelLayout& layout, Index panel) {
+  const Matrix all{weight.data, weight.type, weight.strides[1], weight.strides[0]};
+  return {.first = offset(all, 0, panel / layout.group_panels() * layout.outputs),
+          .inputs = weight.sizes[1],
+          .height = weight.sizes[2],
+          .width = weight.sizes[3],
+          .y_stride = weight.strides[2],
+          .x_stride = weight.strides[3],
+          .rows_in_fours = is_depthwise && is_8bit(weight.type)};
 }
 
 void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& f, Form form, std::byte* prepared,
@@ -71,22 +97,17 @@ void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& 
   std::memcpy(prepared, &header, kHeaderBytes);
   const PanelLayout layout = panel_layout(f, form);
   std::byte* panels = prepared + kHeaderBytes;
-  const Matrix all{weight.data, weight.type, weight.strides[1], weight.strides[0]};
-  const Index group_panels = layout.group_panels();
   team.run(layout.panels(), [&](Index panel, std::byte*) {
-    const Index group = panel / group_panels;
-    const Taps taps{offset(all, 0, group * layout.outputs),
-                    f.group_inputs,
-                    f.height,
-                    f.width,
-                    weight.strides[2],
-                    weight.strides[3],
-                    form.kind == Form::kDepthwise && is_8bit(f.type)};
-    pack_panel(kernels, taps, layout, panel, panels);
-    const Matrix plain{panels + panel * layout.panel_bytes(), layout.type, kPanel, 1};
-    if (const auto prepare = algorithm_of(form).prepare)
-      prepare(kernels, {f, form, layout, panel, plain, panels + layout.bytes()});
+    pack_panel(kernels, taps_of(weight, form.kind == Form::kDepthwise, layout, panel), layout, panel, panels);
+    if (!form.is_transient) transform_panel(kernels, panels, f, form, layout, panel, panels + layout.bytes());
   });
+}
+
+void transform_filter(const Kernels& kernels, const std::byte* panels, const Filter& f, Form form,
+                      std::byte* transformed, const Team& team) {
+  const PanelLayout layout = panel_layout(f, form);
+  team.run(layout.panels(),
+           [&](Index panel, std::byte*) { transform_panel(kernels, panels, f, form, layout, panel, transformed); });
 }
 
 bool is_handmade(const Tensor& weight) {

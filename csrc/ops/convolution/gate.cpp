@@ -6,7 +6,7 @@
 
 namespace armops {
 
-Gate::Gate(const Context& context, const Tensor& gate, const Convolution& conv, const Filter& filter)
+Gate::Gate(const Context& context, const Tensor& gate, const ConvArgs& conv, const Filter& filter)
     : kernels_(context.kernels),
       type_(conv.use.transformed_type()),
       slot_(gate.slot),
@@ -42,7 +42,7 @@ Matrix Gate::factors(const Operands& operands) const {
 
 void Gate::run(const ConvPlan& plan, const ConvAddresses& addresses, const Operands& operands, const Team& team) const {
   const GateKernels& kernels =
-      layer_.use.half ? *half_table_for<GateKernels>(kernels_) : table_for<GateKernels>(kernels_.vectors);
+      layer_.use.half ? *half_kernels_for<GateKernels>(kernels_) : kernels_for<GateKernels>(kernels_.vectors);
   const Geometry& g = layer_.geometry;
   const Matrix all_factors = factors(operands), scaled{operands.shared + factor_bytes_, type_, channels_, 1};
   Image input = input_;

@@ -8,12 +8,12 @@ namespace armops {
 
 class Gate {
  public:
-  Gate(const Context& context, const Tensor& gate, const Convolution& conv, const Filter& filter);
+  Gate(const Context& context, const Tensor& gate, const ConvArgs& conv, const Filter& filter);
 
   Slot slot() const { return slot_; }
 
   // What to plan. It runs once for each pass.
-  const Convolution& layer() const { return layer_; }
+  const ConvArgs& layer() const { return layer_; }
   Index passes() const { return scales_weights_ ? images_ : 1; }
   Index shared_bytes() const;
 
@@ -28,7 +28,7 @@ class Gate {
   Slot slot_;
   Matrix gate_;
   Image input_;
-  Convolution layer_;
+  ConvArgs layer_;
   Index images_, channels_, factor_bytes_;
   bool scales_weights_;
 };

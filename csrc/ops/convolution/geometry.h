@@ -17,10 +17,10 @@ struct Geometry {
 
   Index plane_inputs() const { return group_inputs / z.kernel; }
   // Whether each plane of outputs reads just the plane of inputs with its own number.
-  bool is_planar() const { return z.kernel == 1 && z.input == z.output && z.stride == 1 && z.padding == 0; }
+  bool is_2d() const { return z.kernel == 1 && z.input == z.output && z.stride == 1 && z.padding == 0; }
   // The plane of inputs under a z tap, or -1 for padding.
   Index input_plane(Index plane, Index tap) const {
-    if (is_planar()) return plane;
+    if (is_2d()) return plane;
     const Index depth = z.start(plane % z.output) + tap * z.dilation;
     return depth >= 0 && depth < z.input ? plane / z.output * z.input + depth : -1;
   }

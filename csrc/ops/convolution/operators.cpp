@@ -1,5 +1,4 @@
 // Reads the arguments of each convolution operator.
-#include "ops/convolution/plan.h"
 #include "ops/convolution/request.h"
 #include "ops/list.h"
 
@@ -21,11 +20,11 @@ std::unique_ptr<Op> make_conv2d(Arguments& arguments, const Context& context) {
   const ActivationCode activation = ActivationCode::read(arguments);
   const Index fast_math = arguments.flag(), algorithm = arguments.integer();
   request.quantization = QuantizationArguments::read(arguments);
-  request.layer = Layer::from_weight(request.weight, stride, padding, dilation);
-  request.layer.groups = groups;
-  request.layer.fast_math = fast_math;
-  request.layer.algorithm = algorithm;
-  request.layer.activation = activation;
+  request.convolution = Convolution::from_weight(request.weight, stride, padding, dilation);
+  request.convolution.groups = groups;
+  request.convolution.fast_math = fast_math;
+  request.convolution.algorithm = algorithm;
+  request.activation = activation;
   return make_ordinary(request, context);
 }
 
@@ -36,11 +35,11 @@ std::unique_ptr<Op> make_winograd_conv2d(Arguments& arguments, const Context& co
   const Index fast_math = arguments.flag(), tile = arguments.integer();
   require(is_float(request.input.type), "input is ", request.input.type,
           "; for Winograd it must be float32, float16 or bfloat16");
-  request.layer = Layer::from_weight(request.weight, Dims{1}, padding, Dims{1});
-  request.layer.fast_math = fast_math;
-  request.layer.algorithm = Index(Algorithm::kWinograd);
-  request.layer.tile = tile;
-  request.layer.activation = activation;
+  request.convolution = Convolution::from_weight(request.weight, Dims{1}, padding, Dims{1});
+  request.convolution.fast_math = fast_math;
+  request.convolution.algorithm = Index(Algorithm::kWinograd);
+  request.tile = tile;
+  request.activation = activation;
   return make_ordinary(request, context);
 }
 
@@ -50,21 +49,21 @@ std::unique_ptr<Op> make_depthwise_native(Arguments& arguments, const Context& c
   const ActivationCode activation = ActivationCode::read(arguments);
   const bool ceil_mode = arguments.flag();
   request.quantization = QuantizationArguments::read(arguments);
-  Layer& layer = request.layer = Layer::from_weight(request.weight, stride, padding, dilation);
+  Convolution& layer = request.convolution = Convolution::from_weight(request.weight, stride, padding, dilation);
   layer.groups = ImageShape("input", request.input, 2).sizes[1];
   require(layer.groups > 0 && layer.group_channels == 1 && layer.out_channels % layer.groups == 0, "weight has shape ",
           request.weight.sizes, "; for ", layer.groups, " input channels it must be [", layer.groups,
           " * multiplier, 1, KH, KW]");
   layer.algorithm = Index(Algorithm::kDepthwise);
   layer.ceil_mode = ceil_mode;
-  request.layer.activation = activation;
+  request.activation = activation;
   return make_ordinary(request, context);
 }
 
-// The arguments that ARMOPS_LAYER names.
-class LayerArguments {
+// The arguments that ARMOPS_CONVOLUTION names.
+class ConvolutionArguments {
  public:
-  explicit LayerArguments(Arguments& a)
+  explicit ConvolutionArguments(Arguments& a)
       : weight_shape_(a.integers()),
         stride_(a.integers()),
         padding_(a.integers()),
@@ -76,8 +75,9 @@ class LayerArguments {
         fast_math_(a.flag()),
         layout_(a.integer()) {}
 
-  Layer checked() const {
-    Layer layer = Layer::from_lists(weight_shape_, stride_, padding_, dilation_, output_padding_, transposed_);
+  Convolution checked() const {
+    Convolution layer =
+        Convolution::from_lists(weight_shape_, stride_, padding_, dilation_, output_padding_, transposed_);
     layer.groups = groups_;
     layer.algorithm = algorithm_;
     layer.fast_math = fast_math_;
@@ -96,18 +96,13 @@ class LayerArguments {
   Index layout_;
 };
 
-std::unique_ptr<Op> make_layer(const ConvRequest& request, const Context& context) {
-  if (!request.layer.transposed) return make_ordinary(request, context);
-  return (is_8bit(request.input.type) ? make_transposed_int8 : make_transposed)(request, context);
-}
-
-std::unique_ptr<Op> make_convolution(Arguments& arguments, const Context& context) {
+std::unique_ptr<Op> make_prepared(Arguments& arguments, const Context& context) {
   ConvRequest request{};
   request.input = arguments.tensor();
   request.prepared = arguments.tensor();
   request.bias = arguments.optional_tensor();
   request.residual = arguments.optional_tensor();
-  const LayerArguments layer(arguments);
+  const ConvolutionArguments layer(arguments);
   const ActivationCode activation = ActivationCode::read(arguments);
   request.slopes = arguments.optional_tensor();
   request.residual_last = arguments.flag();
@@ -117,31 +112,22 @@ std::unique_ptr<Op> make_convolution(Arguments& arguments, const Context& contex
   request.rounds_once = arguments.flag();
   request.table = arguments.integers();
   request.table_step = arguments.real();
-  request.layer = layer.checked();
-  request.layer.activation = activation;
-  return make_layer(request, context);
+  request.convolution = layer.checked();
+  request.activation = activation;
+  return make_convolution(request, context);
 }
 
-ConvRequest read_query(Arguments& arguments) {
+std::unique_ptr<Op> make_best_form(Arguments& arguments, const Context& context) {
   ConvRequest request{};
   request.plans_only = true;
   request.input = arguments.tensor();
   request.weight = arguments.tensor();
-  request.layer = LayerArguments(arguments).checked();
-  request.layer.check_weight(request.weight);
-  return request;
-}
-
-std::unique_ptr<Op> make_best_form(Arguments& arguments, const Context& context) {
-  return make_layer(read_query(arguments), context);
-}
-
-std::unique_ptr<Op> make_runner_up(Arguments& arguments, const Context& context) {
-  const Index place = arguments.integer();
-  ConvRequest request = read_query(arguments);
-  check_range("place", place, 0);
-  request.layer.runner_up = place;
-  return make_layer(request, context);
+  request.convolution = ConvolutionArguments(arguments).checked();
+  request.runner_up = arguments.integer();
+  request.byte_price = arguments.real();
+  check_range("runner_up", request.runner_up, 0);
+  request.convolution.check_weight(request.weight);
+  return make_convolution(request, context);
 }
 
 }  // namespace
@@ -163,26 +149,25 @@ const Operator operators::depthwise_native{
 
 // `weight_shape` is the outputs, the inputs of a group and the kernel, for a transposed layer too. `padding` is before
 // and after each dimension.
-#define ARMOPS_LAYER                                                                                       \
+#define ARMOPS_CONVOLUTION                                                                                 \
   "int[] weight_shape, int[] stride, int[] padding, int[] dilation, int groups=1, bool transposed=False, " \
   "int[] output_padding=[0], int algorithm=0, bool fast_math=False, int layout=1"
 
-// activation(convolution(input * gate) + bias + residual), on weights from _prepare_conv2d. `slopes` are a leaky
+// activation(convolution(input * gate) + bias + residual), on weights from _prepare_convolution. `slopes` are a leaky
 // ReLU's for each channel, and `residual_last` adds the residual after the activation.
 // In 8 bits the bias is int32, in units of input scale times weight scale. The residual is 8-bit, and a clamp's bounds
 // are real values. The output has the input's type, or with `float_output` is float32 and may have any activation.
 // `rounds_once` is a cheaper requantisation for int8. With it, an 8-bit output may take any activation as a `table`,
 // whose segments are `table_step` wide.
 const Operator operators::convolution{
-    "_convolution(Tensor input, Tensor prepared, Tensor? bias, Tensor? residual, " ARMOPS_LAYER ", " ARMOPS_ACTIVATION
-    ", Tensor? slopes=None, bool residual_last=False, Tensor? gate=None, " ARMOPS_QUANTIZATION
+    "_convolution(Tensor input, Tensor prepared, Tensor? bias, Tensor? residual, " ARMOPS_CONVOLUTION
+    ", " ARMOPS_ACTIVATION ", Tensor? slopes=None, bool residual_last=False, Tensor? gate=None, " ARMOPS_QUANTIZATION
     ", bool float_output=False, bool rounds_once=False, int[] table=[0], float table_step=0.) -> Tensor",
-    make_convolution};
+    make_prepared};
 
-const Operator operators::best_form{"best_form(Tensor input, Tensor weight, " ARMOPS_LAYER ") -> Tensor",
+// choose.h says what the last two arguments do.
+const Operator operators::best_form{"best_form(Tensor input, Tensor weight, " ARMOPS_CONVOLUTION
+                                    ", int runner_up, float byte_price) -> Tensor",
                                     make_best_form};
-
-const Operator operators::runner_up{"runner_up(int place, Tensor input, Tensor weight, " ARMOPS_LAYER ") -> Tensor",
-                                    make_runner_up};
 
 }  // namespace armops

@@ -15,31 +15,34 @@ class ConvolutionOp final : public Op {
         weight_(request.weight.slot),
         prepared_(request.prepared.slot),
         residual_(request.residual.slot),
-        slopes_(request.slopes.slot),
-        bias_(request.bias) {
+        slopes_(request.slopes.slot) {
     CheckedRequest checked(request, context);
     type = checked.type;
     sizes = checked.sizes;
     strides = checked.strides;
     channels_last_ = checked.channels_last;
     filter_ = checked.filter;
-    quantization_ = checked.quantization;
-    Convolution& conv = checked.conv;
+    ConvArgs& conv = checked.conv;
     choose(request, checked);
     if (conv.geometry.batch == 0) return;
 
     conv.use = use_;
     if (request.gate.defined) gate_.emplace(context, request.gate, conv, filter_);
-    needs = plan_.emplace(context, gate_ ? gate_->layer() : conv, filter_, !gate_).needs();
+    needs = plan_
+                .emplace(context, gate_ ? gate_->layer() : conv, filter_, !gate_, Channels(request.bias),
+                         checked.quantization)
+                .needs();
     if (gate_) needs.shared_bytes = gate_->shared_bytes();
     if (request.weight.defined && !request.plans_only) {
       weight_sizes_ = request.weight.sizes;
       weight_strides_ = request.weight.strides;
-      prepared_offset_ = needs.table_bytes;
-      needs.table_bytes += prepared_header(filter_, form_).bytes;
-      needs.table_kind += 4 * form_.code();
+      prepared_offset_ = needs.precomputed_bytes;
+      needs.precomputed_bytes += prepared_header(filter_, form_).bytes;
+      needs.precomputed_key.form = form_.code();
     }
-    if (sizes.size() == request.layer.rank + 2) locality_ = locality_of(conv.geometry, request.layer.rank);
+    // Each band would transform transient weights again.
+    if (!use_.is_transient && sizes.size() == request.convolution.rank + 2)
+      locality_ = locality_of(conv.geometry, request.convolution.rank);
   }
 
   Summary summary() const override {
@@ -55,12 +58,12 @@ class ConvolutionOp final : public Op {
   Storage storage() const override { return storage_for(gemm(), input_, residual_, gate_ ? bit_of(gate_->slot()) : 0); }
   std::optional<Locality> locality() const override { return locality_; }
 
-  void fill_tables(const Operands& operands, const Team& team) const override {
+  void precompute(const Operands& operands, const Team& team) const override {
     if (weight_ != kNoSlot) {
       const Tensor weight{true, operands[weight_], filter_.type, weight_sizes_, weight_strides_};
-      prepare_filter(kernels_, weight, filter_, form_, operands.tables + prepared_offset_, team);
+      prepare_filter(kernels_, weight, filter_, form_, operands.precomputed + prepared_offset_, team);
     }
-    plan_->fill_tables(operands, panels(operands), bias_, quantization_, operands.tables);
+    plan_->precompute(operands, panels(operands), operands.precomputed);
   }
 
   void run(const Operands& operands, const Team& team) const override {
@@ -69,7 +72,8 @@ class ConvolutionOp final : public Op {
                                   operands[residual_],
                                   panels(operands),
                                   reinterpret_cast<const float*>(operands[slopes_]),
-                                  operands.tables};
+                                  operands.precomputed,
+                                  operands.shared};
     gate_ ? gate_->run(*plan_, addresses, operands, team) : plan_->run(addresses, team);
   }
 
@@ -78,7 +82,7 @@ class ConvolutionOp final : public Op {
 
   void choose(const ConvRequest& request, const CheckedRequest& checked) {
     const Geometry& g = checked.conv.geometry;
-    Preferences preferences = request.layer.preferences();
+    Preferences preferences = request.preferences();
     const auto choose_with = [&] {
       const bool single_use = request.weight.defined && !request.plans_only;
       form_ =
@@ -123,20 +127,18 @@ class ConvolutionOp final : public Op {
   }
 
   const std::byte* panels(const Operands& operands) const {
-    return (weight_ == kNoSlot ? operands[prepared_] : operands.tables + prepared_offset_) + kHeaderBytes;
+    return (weight_ == kNoSlot ? operands[prepared_] : operands.precomputed + prepared_offset_) + kHeaderBytes;
   }
 
   const Kernels& kernels_;
   Slot input_, weight_, prepared_, residual_, slopes_;
-  Channels bias_;
   Filter filter_;
-  Quantization quantization_;
   bool channels_last_;
   Form form_, use_;
   std::optional<ConvPlan> plan_;
   std::optional<Gate> gate_;
   std::optional<Locality> locality_;
-  // For a weight that is prepared into the tables.
+  // For a weight that is prepared into the precomputed data.
   Dims weight_sizes_, weight_strides_;
   Index prepared_offset_ = 0;
 };

@@ -36,7 +36,7 @@ bool copy_streams(const Kernels& kernels, const Rectangle& from, const Rectangle
   const auto has_pixels = [&](const Matrix& m) { return m.column_stride == 1 && m.row_stride == channels; };
   const bool interleaves = source.row_stride == 1 && has_pixels(target);
   if (!interleaves && !(target.row_stride == 1 && has_pixels(source))) return false;
-  const StreamKernels& streams = table_for<StreamKernels>(kernels.vectors);
+  const StreamKernels& streams = kernels_for<StreamKernels>(kernels.vectors);
   const auto rearrange = [&](const Matrix& first, Index layers, Index count, const Matrix& place,
                              Index from_layer_stride) {
     StreamArgs args{{},       {},    place.data,          to.row_stride,      layers,
@@ -85,7 +85,7 @@ Patches::Division::Division(const Axis& axis)
       block(outputs),
       blocks(1) {}
 
-Patches::Patches(const Caches& caches, const Convolution& whole, const Staging& staging)
+Patches::Patches(const Caches& caches, const ConvArgs& whole, const Staging& staging)
     : staging_(staging),
       y_(whole.geometry.y),
       x_(whole.geometry.x),
@@ -109,7 +109,7 @@ Patches::Patches(const Caches& caches, const Convolution& whole, const Staging& 
       staging.repeats > 1 ? round_up(x_.window(x_.block) * g.inputs() * size_of(staging.input_type), kCacheLine) : 0;
 }
 
-void Patches::choose_sizes(const Caches& caches, const Convolution& whole) {
+void Patches::choose_sizes(const Caches& caches, const ConvArgs& whole) {
   const Geometry& g = whole.geometry;
   const double input_pixel = double(g.inputs() * staging_.repeats * size_of(staging_.input_type));
   const Index output_size = size_of(staging_.output_type) + (whole.has_residual ? size_of(staging_.residual_type) : 0);
@@ -153,9 +153,9 @@ Patches::Plane Patches::plane_of(const Place& place, Index plane) const {
           index % x_.phases + place.columns.begin * x_.phases};
 }
 
-Convolution Patches::describe(const Convolution& whole, Index patch, std::byte* buffers) const {
+ConvArgs Patches::describe(const ConvArgs& whole, Index patch, std::byte* buffers) const {
   const Place place = place_of(patch);
-  Convolution staged = whole;
+  ConvArgs staged = whole;
   Geometry& g = staged.geometry;
   g.batch = length(place.planes);
   g.z = {};
@@ -176,7 +176,7 @@ Convolution Patches::describe(const Convolution& whole, Index patch, std::byte* 
   return staged;
 }
 
-void Patches::fill_input(const Kernels& kernels, const Convolution& whole, Plane plane, const Convolution& staged,
+void Patches::fill_input(const Kernels& kernels, const ConvArgs& whole, Plane plane, const ConvArgs& staged,
                          Index index, Range rows, std::byte* row_buffer) const {
   const Geometry& g = whole.geometry;
   const Index width = staged.geometry.x.input, size = size_of(staging_.input_type), pixel_bytes = staged.input.x * size;
@@ -223,8 +223,8 @@ void Patches::fill_input(const Kernels& kernels, const Convolution& whole, Plane
 // Calls copy(real pixels, staged pixels, rows, columns). A later phase may have fewer outputs than the patch has room
 // for.
 template <class Copy>
-void Patches::for_each_output_block(const Convolution& whole, const Image& image, const Place& place,
-                                    const Image& staged, const Team& team, Copy copy) const {
+void Patches::for_each_output_block(const ConvArgs& whole, const Image& image, const Place& place, const Image& staged,
+                                    const Team& team, Copy copy) const {
   team.run(team.size, [&](Index part, std::byte*) {
     const Range part_rows = share(length(place.rows), team.size, part);
     for (Index i = 0; i < length(place.planes) && length(part_rows); ++i) {
@@ -239,7 +239,7 @@ void Patches::for_each_output_block(const Convolution& whole, const Image& image
   });
 }
 
-void Patches::fill(const Kernels& kernels, const Convolution& whole, Index patch, const Convolution& staged,
+void Patches::fill(const Kernels& kernels, const ConvArgs& whole, Index patch, const ConvArgs& staged,
                    const Team& team) const {
   const Place place = place_of(patch);
   team.run(team.size, [&](Index part, std::byte* scratch) {
@@ -255,7 +255,7 @@ void Patches::fill(const Kernels& kernels, const Convolution& whole, Index patch
                         });
 }
 
-void Patches::write_back(const Kernels& kernels, const Convolution& whole, Index patch, const Convolution& staged,
+void Patches::write_back(const Kernels& kernels, const ConvArgs& whole, Index patch, const ConvArgs& staged,
                          const Team& team) const {
   if (in_place_) return;
   for_each_output_block(whole, whole.output, place_of(patch), staged.output, team,

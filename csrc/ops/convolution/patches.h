@@ -2,7 +2,7 @@
 // copied into cache as a padded channels-last image with no dilation, and its outputs are copied back.
 #pragma once
 
-#include "ops/convolution/convolution.h"
+#include "ops/convolution/algorithms.h"
 
 namespace armops {
 
@@ -16,7 +16,7 @@ struct Staging {
 // A plane is one phase of one image. A patch is the same rows and columns of some planes.
 class Patches {
  public:
-  Patches(const Caches& caches, const Convolution& whole, const Staging& staging);
+  Patches(const Caches& caches, const ConvArgs& whole, const Staging& staging);
 
   Index count() const { return plane_blocks_ * y_.blocks * x_.blocks; }
   // Of the patch's own buffers, and of what each thread needs to fill them.
@@ -24,10 +24,9 @@ class Patches {
   Index thread_bytes() const { return row_bytes_; }
 
   // The first patch is the largest. `buffers` may be null when only planning.
-  Convolution describe(const Convolution& whole, Index patch, std::byte* buffers) const;
-  void fill(const Kernels& kernels, const Convolution& whole, Index patch, const Convolution& staged,
-            const Team& team) const;
-  void write_back(const Kernels& kernels, const Convolution& whole, Index patch, const Convolution& staged,
+  ConvArgs describe(const ConvArgs& whole, Index patch, std::byte* buffers) const;
+  void fill(const Kernels& kernels, const ConvArgs& whole, Index patch, const ConvArgs& staged, const Team& team) const;
+  void write_back(const Kernels& kernels, const ConvArgs& whole, Index patch, const ConvArgs& staged,
                   const Team& team) const;
 
  private:
@@ -45,13 +44,13 @@ class Patches {
     Index image, top, left;  // Its first output in the patch.
   };
 
-  void choose_sizes(const Caches& caches, const Convolution& whole);
+  void choose_sizes(const Caches& caches, const ConvArgs& whole);
   Place place_of(Index patch) const;
   Plane plane_of(const Place& place, Index plane) const;
-  void fill_input(const Kernels& kernels, const Convolution& whole, Plane plane, const Convolution& staged, Index index,
+  void fill_input(const Kernels& kernels, const ConvArgs& whole, Plane plane, const ConvArgs& staged, Index index,
                   Range rows, std::byte* row_buffer) const;
   template <class Copy>
-  void for_each_output_block(const Convolution& whole, const Image& image, const Place& place, const Image& staged,
+  void for_each_output_block(const ConvArgs& whole, const Image& image, const Place& place, const Image& staged,
                              const Team& team, Copy copy) const;
 
   Staging staging_;

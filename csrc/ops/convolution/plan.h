@@ -6,6 +6,7 @@
 
 #include "ops/convolution/choose.h"
 #include "ops/convolution/patches.h"
+#include "ops/product/quantization.h"
 
 namespace armops {
 
@@ -14,49 +15,45 @@ struct ConvAddresses {
   std::byte *input, *output, *residual;
   const std::byte* panels;
   const float* slopes;
-  const std::byte* tables;
+  const std::byte* precomputed;
+  std::byte* shared;  // The scratch for the whole team.
 };
 
 class ConvPlan {
  public:
   // Takes the geometry, use, images and epilogue of `conv`, whose output is not empty. Unless the weights are
-  // fixed, a run may be given other panels than the tables were filled from.
-  ConvPlan(const Context& context, const Convolution& conv, const Filter& filter, bool has_fixed_weights);
+  // fixed, a run may be given other panels than the precomputed data came from. `quantization` is for 8-bit inputs.
+  ConvPlan(const Context& context, const ConvArgs& conv, const Filter& filter, bool has_fixed_weights,
+           const Channels& bias, const Quantization& quantization);
 
   const Needs& needs() const { return needs_; }
   double cycles() const { return cycles_; }
   // How the threads divide the layer, or its first patch.
   const Split& split() const { return split_; }
 
-  // `quantization` is for 8-bit inputs.
-  void fill_tables(const Operands& operands, const std::byte* panels, const Channels& bias,
-                   const Quantization& quantization, std::byte* tables) const;
+  void precompute(const Operands& operands, const std::byte* panels, std::byte* precomputed) const;
   void run(const ConvAddresses& addresses, const Team& team) const;
 
  private:
-  // The start of an 8-bit layer's tables.
-  struct Int8Tables {
-    Int8Sums sums;
-    Requantization requantization;
-    uint8_t padding;
-  };
-
+  std::unique_ptr<Product> make_product(const ConvArgs& staged, const Quantization& quantization) const;
   Staging staging() const;
   bool needs_patches(const Staging& staging) const;
-  bool run_patches(const Convolution& whole, const Team& team) const;
+  bool run_patches(const ConvArgs& whole, const Team& team) const;
 
   const Kernels& kernels_;
   const ConvAlgorithm& algorithm_;
-  Convolution conv_;
+  ConvArgs conv_;
   Filter filter_;
   bool is_narrow_;
+  Channels bias_;
   DType bias_type_;
+  std::unique_ptr<Product> product_;
   std::optional<Patches> patches_;
   std::unique_ptr<ConvPlan> in_float32_;  // For half-precision Winograd, if it overflows or meets NaN.
   Needs needs_;
   Split split_;
   double cycles_;
-  Index bias_, scales_, packed_, packed_bytes_, float32_tables_;  // In the tables.
+  Index product_bytes_, padded_bias_, float32_precomputed_;  // The precomputed data is the product's, and then these.
 };
 
 std::string algorithm_name(const Kernels& kernels, const Filter& filter, Form use);

@@ -7,7 +7,7 @@
 namespace armops {
 namespace {
 
-const PlaneKernel& plane_kernel(const Kernels& kernels) { return table_for<PlaneKernel>(kernels.vectors); }
+const PlaneKernel& plane_kernel(const Kernels& kernels) { return kernels_for<PlaneKernel>(kernels.vectors); }
 
 Index inputs_under(const Axis& axis, Index outputs) { return (outputs - 1) * axis.stride + axis.span(); }
 
@@ -25,8 +25,8 @@ struct Block {
   }
 };
 
-void run_block(const Kernels& kernels, const Convolution& conv, const Block& block, Index image, Range rows,
-               Range columns, Range channels, std::byte* window) {
+void run_block(const Kernels& kernels, const ConvArgs& conv, const Block& block, Index image, Range rows, Range columns,
+               Range channels, std::byte* window) {
   const Geometry& g = conv.geometry;
   const Index top = g.y.start(rows.begin), left = g.x.start(columns.begin);
   const Index window_rows = inputs_under(g.y, length(rows));
@@ -68,18 +68,18 @@ void run_block(const Kernels& kernels, const Convolution& conv, const Block& blo
   }
 }
 
-Index scratch_bytes(const Kernels& kernels, const Convolution& conv) {
+Index scratch_bytes(const Kernels& kernels, const ConvArgs& conv) {
   const Block block(kernels, conv.geometry);
   return inputs_under(conv.geometry.y, block.rows) * block.row_bytes;
 }
 
 // The units are single channels.
-Split split(const Kernels&, const Convolution& conv, Index threads) {
+Split split(const Kernels&, const ConvArgs& conv, Index threads) {
   const Geometry& g = conv.geometry;
   return split_work(g.batch * g.y.output, g.outputs(), g.y.output, threads, {.rows = double(g.y.kernel), .units = 1});
 }
 
-bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+bool run(const Kernels& kernels, const ConvArgs& conv, const Split& split, const Team& team) {
   const Index height = conv.geometry.y.output, width = conv.geometry.x.output;
   const Block block(kernels, conv.geometry);
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {
@@ -102,10 +102,10 @@ double cycles(const Kernels& kernels, const Geometry& g, DType type, Form form) 
 
 }  // namespace
 
-bool runs_on_planes(const Kernels& kernels, const Convolution& conv) {
+bool runs_on_planes(const Kernels& kernels, const ConvArgs& conv) {
   const Geometry& g = conv.geometry;
   const auto has_planes = [](const Image& image) { return image.type == DType::kFloat32 && image.x == 1; };
-  if (conv.use.kind != Form::kDepthwise || conv.use.half || !g.is_planar()) return false;
+  if (conv.use.kind != Form::kDepthwise || conv.use.half || !g.is_2d()) return false;
   if (!has_planes(conv.input) || !has_planes(conv.output) || (conv.has_residual && !has_planes(conv.residual)))
     return false;
   if (!has_plane_kernel(g.y.kernel, g.y.stride, g.x.stride) || g.y.dilation > 1 || g.x.span() > tuning::kPlaneColumns)

@@ -30,7 +30,7 @@ class Ranking {
     double cycles;
   };
 
-  Entry entries_[kWinogradTileCount + 2];  // Direct in two types, and each tile.
+  Entry entries_[2 * kWinogradTileCount + 2];  // Each tile stored and transient, and direct in two types.
   Index count_ = 0;
 };
 

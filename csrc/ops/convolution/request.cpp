@@ -4,15 +4,21 @@
 
 namespace armops {
 
+std::unique_ptr<Op> make_convolution(const ConvRequest& request, const Context& context) {
+  if (!request.convolution.transposed) return make_ordinary(request, context);
+  return (is_8bit(request.input.type) ? make_transposed_int8 : make_transposed)(request, context);
+}
+
 bool QuantizationArguments::given() const {
   return !scales.empty() || channel_scales.defined ||
          std::any_of(zero_points.begin(), zero_points.end(), [](Index each) { return each != 0; });
 }
 
 CheckedRequest::CheckedRequest(const ConvRequest& request, const Context& context) : request_(request) {
-  const Layer& layer = request.layer;
+  const Convolution& layer = request.convolution;
   const Tensor& prepared = request.prepared;
   layer.check();
+  check_range("tile", request.tile, 0);
   std::optional<PreparedHeader> header;
   if (prepared.defined) {
     check_prepared_tensor(prepared);
@@ -22,7 +28,7 @@ CheckedRequest::CheckedRequest(const ConvRequest& request, const Context& contex
   const ImageShape input("input", request.input, layer.rank);
   check_served_type("input", input.type);
   conv.geometry = layer.geometry(input, context.band);
-  conv.epilogue = {layer.activation.checked(), request.residual_last && request.residual.defined};
+  conv.epilogue = {request.activation.checked(), request.residual_last && request.residual.defined};
   filter = layer.filter(weight_type(header));
   shape_output(input, context);
   check_shape("bias", request.bias, Dims{layer.out_channels});
@@ -60,7 +66,7 @@ DType CheckedRequest::weight_type(const std::optional<PreparedHeader>& header) c
 
 void CheckedRequest::shape_output(const ImageShape& input, const Context& context) {
   const Geometry& g = conv.geometry;
-  const Layer& layer = request_.layer;
+  const Convolution& layer = request_.convolution;
   const Tensor& weight = request_.weight;
   channels_last = Layout(layer.layout) == Layout::kChannelsLast;
   if (Layout(layer.layout) == Layout::kLikeInput && g.batch > 0 && layer.rank > 1) {
@@ -75,7 +81,7 @@ void CheckedRequest::shape_output(const ImageShape& input, const Context& contex
   type = request_.float_output ? DType::kFloat32 : context.output_type.value_or(input.type);
   sizes = Integers(batched).last(request_.input.rank());
   strides = Integers(batched_strides).last(request_.input.rank());
-  // A planar output is staged whatever its strides, so any others cost no more.
+  // A channels-first output is staged whatever its strides, so any others cost no more.
   if (!context.wanted_strides.empty() && !channels_last) strides = context.wanted_strides;
   if (channels_last) strides = context.output_strides(sizes, sizes.size() - 1 - layer.rank, strides);
 }
@@ -89,14 +95,14 @@ void CheckedRequest::check_float(const ImageShape& input, const Context& context
   check_type("residual", request_.residual, type);
   if (const Tensor& slopes = request_.slopes; slopes.defined) {
     check_type("slopes", slopes, DType::kFloat32);
-    check_shape("slopes", slopes, Dims{request_.layer.out_channels});
+    check_shape("slopes", slopes, Dims{request_.convolution.out_channels});
     require(has_strides(slopes.sizes, slopes.strides, Dims{1}), "slopes has the stride ", slopes.strides[0],
             "; it must be contiguous");
     require(conv.epilogue.activation.kind == ActivationKind::kLeakyRelu,
             "slopes was given; the activation must then be leaky_relu");
   }
   if (const Tensor& gate = request_.gate; gate.defined) {
-    const Layer& layer = request_.layer;
+    const Convolution& layer = request_.convolution;
     require(type == DType::kFloat32 && request_.input.rank() == 4 && layer.rank == 2 && layer.groups == 1 &&
                 !layer.transposed && conv.geometry.taps() == 1,
             "gate was given; the layer must then be a float32 1x1 convolution of one group, on a batch of images");
@@ -118,7 +124,7 @@ void CheckedRequest::check_8bit() {
           scales.size(), " values and zero_points has ", zero_points.size(), "; each must have ", needed);
   check_type("bias", request_.bias, DType::kInt32);
   check_type("weight_scale", channel_scales, DType::kFloat32);
-  check_shape("weight_scale", channel_scales, Dims{request_.layer.out_channels});
+  check_shape("weight_scale", channel_scales, Dims{request_.convolution.out_channels});
   require(!residual.defined || is_8bit(residual.type), "residual is ", residual.type, "; it must be uint8 or int8");
   const bool has_table = request_.table_step != 0 && !request_.float_output;
   require(!request_.rounds_once ||

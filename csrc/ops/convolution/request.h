@@ -1,7 +1,8 @@
 // What any of the convolution operators was asked, and the checks that they all share.
 #pragma once
 
-#include "ops/convolution/layer.h"
+#include "ops/convolution/convolution.h"
+#include "ops/product/quantization.h"
 
 namespace armops {
 
@@ -21,13 +22,25 @@ struct QuantizationArguments {
 // Either `weight` or `prepared` is defined.
 struct ConvRequest {
   Tensor input, weight, prepared, bias, residual, slopes, gate;
-  Layer layer;
+  Convolution convolution;
+  ActivationCode activation = {};
   bool residual_last = false;
   QuantizationArguments quantization;
   bool float_output = false, rounds_once = false;
   Integers table;
   double table_step = 0;
   bool plans_only = false;  // The layer is planned apart from its quantisation, for weights that are prepared once.
+  // As in Preferences.
+  Index tile = 0, runner_up = 0;
+  double byte_price = 0;
+
+  Preferences preferences() const {
+    return {.algorithm = Algorithm(convolution.algorithm),
+            .fast_math = convolution.fast_math,
+            .tile = tile,
+            .runner_up = runner_up,
+            .byte_price = byte_price};
+  }
 };
 
 // A request that has passed, with all that follows from it but the algorithm.
@@ -38,7 +51,7 @@ class CheckedRequest {
   DType type;
   Dims sizes, strides;  // Of the output.
   bool channels_last;
-  Convolution conv = {};  // Its geometry, images and epilogue.
+  ConvArgs conv = {};  // Its geometry, images and epilogue.
   Filter filter;
   std::optional<Form> prepared_form;  // Unknown for a fake tensor.
   Quantization quantization = {};
@@ -53,6 +66,8 @@ class CheckedRequest {
   const ConvRequest& request_;
 };
 
+// It takes any request to one of the three below.
+std::unique_ptr<Op> make_convolution(const ConvRequest& request, const Context& context);
 std::unique_ptr<Op> make_ordinary(const ConvRequest& request, const Context& context);
 std::unique_ptr<Op> make_transposed(const ConvRequest& request, const Context& context);
 std::unique_ptr<Op> make_transposed_int8(const ConvRequest& request, const Context& context);

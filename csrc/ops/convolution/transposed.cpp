@@ -20,7 +20,7 @@ class TransposedOp final : public Op {
         slopes_(request.slopes.slot),
         bias_(request.bias) {
     const CheckedRequest checked(request, context);
-    const Index rank = request.layer.rank;
+    const Index rank = request.convolution.rank;
     require(is_float(request.input.type), "input is ", request.input.type,
             "; for a transposed layer it must be float32, float16 or bfloat16");
     require(!request.residual.defined, "residual was given; for a transposed layer it must be None");
@@ -45,35 +45,37 @@ class TransposedOp final : public Op {
     if (stages_input)
       whole_.input = ImageShape("input", {true, nullptr, input_type, request.input.sizes, dense_input}, rank).image();
     output_strides_ = stages_output ? dense_output : strides;
+    product_ = make_float_product(kernels_, whole_);
+    whole_.product = product_.get();
     plan_phases(context);
   }
 
   Summary summary() const override {
-    return {std::string("transposed") + arithmetic_suffix(gemm(), whole_.use.packing),
-            gemm().isa,
-            whole_.use.code(),
-            kHeaderBytes + whole_.layout.bytes(),
-            channels_last_,
-            split_,
-            cycles_,
-            reduced_arithmetic(gemm())};
+    return {.algorithm = std::string("transposed") + arithmetic_suffix(gemm(), whole_.use.packing),
+            .isa = gemm().isa,
+            .form = whole_.use.code(),
+            .prepared_bytes = kHeaderBytes + whole_.layout.bytes(),
+            .channels_last = channels_last_,
+            .split = split_,
+            .cycles = cycles_,
+            .arithmetic = reduced_arithmetic(gemm())};
   }
   Storage storage() const override { return storage_for(gemm(), input_slot_, kNoSlot); }
 
-  void fill_tables(const Operands& operands, const Team&) const override {
-    pad_bias(kernels_, operands, bias_, whole_.layout, operands.tables, direct_bias_type(kernels_, whole_));
+  void precompute(const Operands& operands, const Team&) const override {
+    pad_bias(kernels_, operands, bias_, whole_.layout, operands.precomputed, product_->bias_type());
   }
 
   void run(const Operands& operands, const Team& team) const override {
-    Convolution whole = whole_;
+    ConvArgs whole = whole_;
     whole.input.data = input_.fetch(operands, team);
     whole.output.data = output_.place(operands);
     whole.epilogue.slopes = reinterpret_cast<const float*>(operands[slopes_]);
     whole.panels = operands[prepared_] + kHeaderBytes;
-    whole.bias = operands.tables;
+    whole.bias = operands.precomputed;
     // A task makes all the phases of its pixels, which read the same inputs.
     team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
-      for_each_phase(whole, [&](const Convolution& phase) {
+      for_each_phase(whole, [&](const ConvArgs& phase) {
         const Range pixels = share(phase.geometry.pixels(), split_.row_parts, task / split_.unit_parts);
         if (length(pixels)) run_block(phase, pixels, split_.units_of(task), scratch);
       });
@@ -86,7 +88,7 @@ class TransposedOp final : public Op {
 
   Form choose_use(const ConvRequest& request, const CheckedRequest& checked) const {
     const Filter& f = checked.filter;
-    const bool fast_math = request.layer.fast_math;
+    const bool fast_math = request.convolution.fast_math;
     const Index pixels = element_count(request.input.sizes) / (f.groups * f.group_inputs);
     const Form form =
         checked.prepared_form.value_or(Form{.packing = choose_packing(kernels_, f.type, fast_math, pixels)});
@@ -100,13 +102,13 @@ class TransposedOp final : public Op {
   void plan_phases(const Context& context) {
     const Geometry& g = whole_.geometry;
     z_ = phases_of(g.z), y_ = phases_of(g.y), x_ = phases_of(g.x);
-    for_each_phase(whole_, [&](const Convolution& phase) {
+    for_each_phase(whole_, [&](const ConvArgs& phase) {
       cycles_ += kDirectAlgorithm.cycles(kernels_, phase.geometry, whole_.layout.type, whole_.use);
     });
     const Index threads = context.useful_threads(cycles_);
     needs.threads = greater(needs.threads, threads);
     Index direct_bytes = 0;
-    for_each_phase(whole_, [&](const Convolution& phase) {
+    for_each_phase(whole_, [&](const ConvArgs& phase) {
       const Split split = kDirectAlgorithm.split(kernels_, phase, threads);
       if (split.row_parts > split_.row_parts) split_ = split;
       direct_bytes = greater(direct_bytes, kDirectAlgorithm.scratch_bytes(kernels_, phase));
@@ -119,16 +121,16 @@ class TransposedOp final : public Op {
           round_up(ceil_div(pixels, split_.row_parts) * g.outputs() * size_of(whole_.output.type), kCacheLine);
     }
     needs.thread_bytes = gathered_bytes_ + direct_bytes;
-    needs.table_bytes = whole_.layout.padded_outputs() * size_of(direct_bias_type(kernels_, whole_));
+    needs.precomputed_bytes = whole_.layout.padded_outputs() * size_of(product_->bias_type());
   }
 
   template <class Visit>
-  void for_each_phase(const Convolution& whole, Visit visit) const {
+  void for_each_phase(const ConvArgs& whole, Visit visit) const {
     const Geometry& g = whole.geometry;
     const Index rank = sizes.size() - 2, inputs = g.plane_inputs();
     const Index along_x = output_strides_[rank + 1], along_y = rank > 1 ? output_strides_[rank] : 0,
                 along_z = rank > 2 ? output_strides_[2] : 0;
-    Convolution phase = whole;
+    ConvArgs phase = whole;
     for (const Phase& z : z_) {
       for (const Phase& y : y_) {
         for (const Phase& x : x_) {
@@ -155,14 +157,14 @@ class TransposedOp final : public Op {
     }
   }
 
-  void run_block(const Convolution& phase, Range pixels, Range panels, std::byte* scratch) const {
-    if (!gathered_bytes_) return run_direct_block(kernels_, phase, pixels, panels, scratch);
+  void run_block(const ConvArgs& phase, Range pixels, Range panels, std::byte* scratch) const {
+    if (!gathered_bytes_) return run_direct_block(phase, pixels, panels, scratch);
     const Geometry& g = phase.geometry;
     const Matrix gathered{scratch, phase.output.type, g.outputs(), 1};
-    Convolution dense = phase;
+    ConvArgs dense = phase;
     dense.output =
         Image::dense(offset(gathered, -pixels.begin, 0).data, gathered.type, g.y.output, g.x.output, g.outputs());
-    run_direct_block(kernels_, dense, pixels, panels, scratch + gathered_bytes_);
+    run_direct_block(dense, pixels, panels, scratch + gathered_bytes_);
     phase.layout.for_each_group(panels, [&](Index group, Range columns, Index) {
       const Index channel = group * g.group_outputs + columns.begin;
       phase.for_each_output_run(pixels, {channel, channel + length(columns)}, [&](Range run, const OutputBlock& out) {
@@ -179,7 +181,8 @@ class TransposedOp final : public Op {
   StagedInput input_;
   StagedOutput output_;
   Dims output_strides_;  // Of the image that the phases write.
-  Convolution whole_;
+  ConvArgs whole_;
+  std::unique_ptr<Product> product_;
   std::vector<Phase> z_, y_, x_;
   Split split_ = {};
   double cycles_ = 0;

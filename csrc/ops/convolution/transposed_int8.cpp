@@ -6,6 +6,7 @@
 #include "ops/convolution/phases.h"
 #include "ops/convolution/plan.h"
 #include "ops/convolution/request.h"
+#include "ops/product/multiply_int8.h"
 
 namespace armops {
 namespace {
@@ -15,7 +16,7 @@ class TransposedInt8Op final : public Op {
   TransposedInt8Op(const ConvRequest& request, const Context& context)
       : kernels_(context.kernels), input_(request.input.slot), prepared_(request.prepared.slot), bias_(request.bias) {
     const CheckedRequest checked(request, context);
-    require(request.layer.rank == 2 && request.input.rank() == 4, "input has shape ", request.input.sizes,
+    require(request.convolution.rank == 2 && request.input.rank() == 4, "input has shape ", request.input.sizes,
             "; for an 8-bit transposed layer it must be [N, C, H, W]");
     require(!request.residual.defined, "residual was given; for a transposed layer it must be None");
     require(!checked.prepared_form || checked.prepared_form->code() == 0, "prepared has form ",
@@ -23,34 +24,38 @@ class TransposedInt8Op final : public Op {
     type = checked.type;
     sizes = checked.sizes;
     strides = checked.strides;
-    quantization_ = checked.quantization;
-    require(request.plans_only || (checked.filter.type == DType::kInt8 && quantization_.weight.zero_point == 0),
-            "the weights' zero point is ", quantization_.weight.zero_point, " in ", checked.filter.type,
+    require(request.plans_only || (checked.filter.type == DType::kInt8 && checked.quantization.weight.zero_point == 0),
+            "the weights' zero point is ", checked.quantization.weight.zero_point, " in ", checked.filter.type,
             "; for a transposed layer it must be 0 in int8");
     layout_ = panel_layout(checked.filter, {});
-    summary_ = {"transposed", kernels_.int8->gemm.isa, 0, kHeaderBytes + layout_.bytes(), checked.channels_last};
+    summary_ = {.algorithm = "transposed",
+                .isa = kernels_.int8->gemm.isa,
+                .prepared_bytes = kHeaderBytes + layout_.bytes(),
+                .channels_last = checked.channels_last};
     if (is_empty() || request.plans_only) return;
     const Geometry& g = checked.conv.geometry;
     const std::vector<Phase> down = phases_of(g.y), across = phases_of(g.x);
-    // All phases are packed or none, so that plans with the same phases lay out their tables alike.
+    // All phases are packed or none, so that plans with the same phases lay out their precomputed data alike.
     const Index fewest_pixels = g.batch * down.back().axis.output * across.back().axis.output;
     Context phase_context = context;
     phase_context.is_kept = packed_panel_bytes(kernels_, layout_, fewest_pixels, context.is_kept) > 0;
-    Offsets tables;
+    Offsets precomputed;
     for (const Phase& y : down) {
-      for (const Phase& x : across) add_phase(phase_context, checked, y, x, tables);
+      for (const Phase& x : across) add_phase(phase_context, checked, y, x, precomputed);
     }
-    needs.table_bytes = tables.total();
-    needs.table_kind = 2 * (Index(down.size()) * g.x.stride + Index(across.size())) + phase_context.is_kept;
+    needs.precomputed_bytes = precomputed.total();
+    needs.precomputed_key = {.rearranges_weights = phase_context.is_kept,
+                             .phases_down = Index(down.size()),
+                             .phases_across = Index(across.size())};
   }
 
   Summary summary() const override { return summary_; }
 
-  void fill_tables(const Operands& operands, const Team&) const override {
+  void precompute(const Operands& operands, const Team&) const override {
     for (const Part& part : parts_) {
-      std::byte* panels = operands.tables + part.panels;
+      std::byte* panels = operands.precomputed + part.panels;
       copy_weights(operands[prepared_] + kHeaderBytes, part, panels);
-      part.plan->fill_tables(operands, panels, bias_, quantization_, operands.tables + part.tables);
+      part.plan->precompute(operands, panels, operands.precomputed + part.precomputed);
     }
   }
 
@@ -59,8 +64,8 @@ class TransposedInt8Op final : public Op {
       ConvAddresses addresses{};
       addresses.input = operands[input_];
       addresses.output = operands.output + part.first_output * size_of(type);
-      addresses.panels = operands.tables + part.panels;
-      addresses.tables = operands.tables + part.tables;
+      addresses.panels = operands.precomputed + part.panels;
+      addresses.precomputed = operands.precomputed + part.precomputed;
       part.plan->run(addresses, team);
     }
   }
@@ -71,13 +76,13 @@ class TransposedInt8Op final : public Op {
     PanelLayout layout;
     Index first_row, rows;  // Of its weights, among the prepared ones.
     Index first_output;
-    Index panels, tables;  // In the op's tables.
+    Index panels, precomputed;  // In the op's precomputed data.
   };
 
   void add_phase(const Context& context, const CheckedRequest& checked, const Phase& y, const Phase& x,
-                 Offsets& tables) {
+                 Offsets& precomputed) {
     const Geometry& whole = checked.conv.geometry;
-    Convolution conv = checked.conv;
+    ConvArgs conv = checked.conv;
     conv.geometry.y = y.axis;
     conv.geometry.x = x.axis;
     conv.output.y *= whole.y.stride;
@@ -86,15 +91,15 @@ class TransposedInt8Op final : public Op {
     Filter filter = checked.filter;
     filter.height = y.axis.kernel;
     filter.width = x.axis.kernel;
-    Part part{std::make_unique<ConvPlan>(context, conv, filter, true),
+    Part part{std::make_unique<ConvPlan>(context, conv, filter, true, bias_, checked.quantization),
               panel_layout(filter, {}),
               (y.earlier_taps * whole.x.kernel + y.taps * x.earlier_taps) * whole.group_inputs,
               y.taps * x.taps * whole.group_inputs,
               y.first_output * strides[2] + x.first_output * strides[3],
               0,
               0};
-    part.panels = tables.take(part.layout.bytes());
-    part.tables = tables.take(part.plan->needs().table_bytes);
+    part.panels = precomputed.take(part.layout.bytes());
+    part.precomputed = precomputed.take(part.plan->needs().precomputed_bytes);
     needs.threads = greater(needs.threads, part.plan->needs().threads);
     needs.thread_bytes = greater(needs.thread_bytes, part.plan->needs().thread_bytes);
     summary_.cycles += part.plan->cycles();
@@ -118,7 +123,6 @@ class TransposedInt8Op final : public Op {
   const Kernels& kernels_;
   Slot input_, prepared_;
   Channels bias_;
-  Quantization quantization_;
   PanelLayout layout_;
   Summary summary_;
   std::vector<Part> parts_;

@@ -20,7 +20,7 @@ Index slot_bytes(Index tiles, Index inputs, Index outputs, DType type) {
 
 class Block {
  public:
-  Block(const Kernels& kernels, const Convolution& conv, const TileList& tiles, Index group, Range columns,
+  Block(const Kernels& kernels, const ConvArgs& conv, const TileList& tiles, Index group, Range columns,
         std::byte* scratch)
       : kernels_(kernels),
         arithmetic_(arithmetic_of(kernels, conv.use)),
@@ -150,7 +150,7 @@ class Block {
 
   const Kernels& kernels_;
   const Arithmetic& arithmetic_;
-  const Convolution& conv_;
+  const ConvArgs& conv_;
   const Geometry& g_;
   const WinogradTransforms& transforms_;
   const WinogradTile tile_;
@@ -208,10 +208,11 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
   const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
   const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
+  const double preparing = form.is_transient ? tuning::kPrepareCycles * weights : 0;
   return with_weight_traffic(kernels.caches,
                              slowdown_of(kernel, g.group_outputs) * products * weights / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.sums)), passes) +
-         transforms + tuning::kWinogradCallCycles * points * passes;
+         transforms + tuning::kWinogradCallCycles * points * passes + preparing;
 }
 
 // To [group][point][panel][input][kPanel].
@@ -224,7 +225,7 @@ void prepare(const Kernels& kernels, const PreparedPanel& panel) {
       offset(points, panel.number / panels * points_of(tile), panel.number % panels * tap_size));
 }
 
-Index scratch_bytes(const Kernels& kernels, const Convolution& conv) {
+Index scratch_bytes(const Kernels& kernels, const ConvArgs& conv) {
   const Geometry& g = conv.geometry;
   const Index tiles = lesser(tile_count(g, conv.use.tile), block_tiles(kernels, g, conv.use));
   const Index slots = points_of(kWinogradTiles[conv.use.tile]) + 1;
@@ -232,12 +233,12 @@ Index scratch_bytes(const Kernels& kernels, const Convolution& conv) {
          slots * slot_bytes(tiles, g.group_inputs, g.group_outputs, conv.input.type);
 }
 
-Split split(const Kernels& kernels, const Convolution& conv, Index threads) {
+Split split(const Kernels& kernels, const ConvArgs& conv, Index threads) {
   return split_work(tile_count(conv.geometry, conv.use.tile), conv.layout.panels(),
                     block_tiles(kernels, conv.geometry, conv.use), threads, {.rows = 6, .units = 1});
 }
 
-bool run(const Kernels& kernels, const Convolution& conv, const Split& split, const Team& team) {
+bool run(const Kernels& kernels, const ConvArgs& conv, const Split& split, const Team& team) {
   const Index repair_bytes = kDirectAlgorithm.scratch_bytes(kernels, conv);
   std::atomic<bool> complete = true;
   team.run(split.tasks(), [&](Index task, std::byte* scratch) {

@@ -7,7 +7,7 @@
 
 namespace armops {
 
-Repairs::Repairs(const Kernels& kernels, const Convolution& conv, Index group, Range columns)
+Repairs::Repairs(const Kernels& kernels, const ConvArgs& conv, Index group, Range columns)
     : kernels_(kernels),
       conv_(conv),
       group_(group),
@@ -93,7 +93,7 @@ bool Repairs::finish(std::byte* sums, std::byte* scratch) const {
   const Geometry& g = conv_.geometry;
   const Index width = length(columns_);
   const std::span<const Range> runs(runs_, run_count_);
-  sum_directly(kernels_, conv_, runs, group_, columns_, sums, scratch);
+  sum_directly(conv_, runs, group_, columns_, sums, scratch);
   for (const Range& run : runs) {
     const Index row = run.begin / g.x.output, left = run.begin % g.x.output;
     Epilogue{}.apply(kernels_, {sums, conv_.output.type, width, length(run), width, 0, bias_, 0});

@@ -2,7 +2,7 @@
 // whose own receptive fields are too faint for that, or that a NaN or an infinity has spoilt, and makes them again.
 #pragma once
 
-#include "ops/convolution/convolution.h"
+#include "ops/convolution/algorithms.h"
 #include "ops/convolution/winograd_tiling.h"
 
 namespace armops {
@@ -27,7 +27,7 @@ inline float measuring_scale(const TileEnergy& energy) {
 // For some columns of one group, in one block of tiles.
 class Repairs {
  public:
-  Repairs(const Kernels& kernels, const Convolution& conv, Index group, Range columns);
+  Repairs(const Kernels& kernels, const ConvArgs& conv, Index group, Range columns);
 
   // After the tile's outputs have been written. Those that need no products are repaired at once.
   void inspect(const Tile& tile, const PixelEnergies& energies, bool is_finite);
@@ -45,7 +45,7 @@ class Repairs {
   void write(const OutputBlock& outputs, const std::byte* sums, Index stride) const;
 
   const Kernels& kernels_;
-  const Convolution& conv_;
+  const ConvArgs& conv_;
   const Index group_;
   const Range columns_;
   const std::byte* const bias_;

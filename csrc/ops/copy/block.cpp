@@ -10,7 +10,7 @@ Matrix transposed(const Matrix& m) { return {m.data, m.type, m.column_stride, m.
 // For few columns. Returns false if no kernel has these layouts.
 bool copy_streams(const Kernels& kernels, const Matrix& from, const Matrix& to, Index rows, Index columns) {
   const auto is_dense = [&](const Matrix& m) { return m.column_stride == 1 && m.row_stride == columns; };
-  const StreamKernels& streams = table_for<StreamKernels>(kernels.vectors);
+  const StreamKernels& streams = kernels_for<StreamKernels>(kernels.vectors);
   StreamArgs args{.from = {from.data},
                   .from_layer_strides = {},
                   .to = to.data,

@@ -37,7 +37,7 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
   std::copy_n(dims, count, outer);
   Index outer_count = choose_matrix(std::span(outer, count));
   if (from_type_ == to_type_) {
-    if (size_of(to_type_) > 1) choose_stream_kernel(table_for<StreamKernels>(context.kernels.vectors));
+    if (size_of(to_type_) > 1) choose_stream_kernel(kernels_for<StreamKernels>(context.kernels.vectors));
     const Index lanes = context.kernels.single->gemm.lanes;
     const bool has_long_streams = stream_kernel_ && rows_.size >= 2 * lanes;
     if (count > 1 && columns_.size < lanes && !has_long_streams) {

@@ -145,7 +145,7 @@ class DepthwiseTransposedOp final : public Op {
           }
         }
         float* to = at.output + image * strides[0] + row * strides[2] + (first + pixel * x_.stride) * strides[3];
-        table_for<PhaseKernel>(kernels_.vectors)
+        kernels_for<PhaseKernel>(kernels_.vectors)
             .convolve({.taps = taps,
                        .tap_count = tap_count,
                        .input_stride = from_[3],

@@ -26,7 +26,7 @@ struct Request {
 class ElementwiseOp final : public Op {
  public:
   ElementwiseOp(const Request& r, const Context& context)
-      : kernels_(context.kernels), own_(table_for<ElementwiseKernels>(kernels_.vectors)) {
+      : kernels_(context.kernels), own_(kernels_for<ElementwiseKernels>(kernels_.vectors)) {
     require(!r.tensors.empty(), "tensors is empty; it must have at least one tensor");
     const Tensor& first = r.tensors[0];
     type = context.output_type.value_or(is_8bit(first.type) ? DType::kFloat32 : first.type);

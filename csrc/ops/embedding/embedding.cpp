@@ -18,7 +18,7 @@ class EmbeddingOp final : public Op {
     type = float_output ? DType::kFloat32 : weight.type;
     entries_ = weight.sizes[0];
     columns_ = weight.sizes[1];
-    table_ = {nullptr, weight.type, weight.strides[0], weight.strides[1]};
+    all_rows_ = {nullptr, weight.type, weight.strides[0], weight.strides[1]};
     sizes = indices.sizes;
     sizes.push_back(columns_);
     checked_product("the output", sizes);
@@ -59,15 +59,15 @@ class EmbeddingOp final : public Op {
       std::memset(row, 0, columns_ * size_of(type));
       return;
     }
-    Matrix table = table_;
-    table.data = operands[weight_];
-    kernels_.movement->copy(offset(table, index, 0), {row, type, columns_, 1}, 1, columns_);
+    Matrix all_rows = all_rows_;
+    all_rows.data = operands[weight_];
+    kernels_.movement->copy(offset(all_rows, index, 0), {row, type, columns_, 1}, 1, columns_);
   }
 
   const Kernels& kernels_;
   Slot weight_, indices_;
   DType index_type_;
-  Matrix table_;
+  Matrix all_rows_;
   Index entries_, columns_;
   RowWalk<kTensors> rows_;
   Split split_ = {};

@@ -48,7 +48,11 @@ class GateOp final : public Op {
   }
 
   Summary summary() const override {
-    return {"gate", kernels_.int8->gemm.isa, 0, 0, true, {tasks(), 1, tasks(), 1}, cycles()};
+    return {.algorithm = "gate",
+            .isa = kernels_.int8->gemm.isa,
+            .channels_last = true,
+            .split = {tasks(), 1, tasks(), 1},
+            .cycles = cycles()};
   }
   std::optional<Locality> locality() const override { return Locality{2, {sizes[2], sizes[2]}}; }
 

@@ -116,7 +116,7 @@ class GridSampleOp final : public Op {
   }
 
   void run_block(const float* image, std::byte* grid, float* to, Index count, std::byte* scratch) const {
-    const GridSampleKernels& kernels = table_for<GridSampleKernels>(kernels_.vectors);
+    const GridSampleKernels& kernels = kernels_for<GridSampleKernels>(kernels_.vectors);
     Samples& samples = *buffer_at<Samples>(scratch, 0);
     static_assert(offsetof(Samples, y) == kSampleBlock * sizeof(float));
     copy_block(kernels_, {grid, type, outputs_.stride(kGrid), grid_pair_stride_}, {scratch, type, 1, kSampleBlock},

@@ -12,7 +12,7 @@ namespace {
 class InterleaveOp final : public Op {
  public:
   InterleaveOp(const std::vector<Tensor>& tensors, const Context& context)
-      : kernels_(table_for<StreamKernels>(context.kernels.vectors)), isa_(context.kernels.single->gemm.isa) {
+      : kernels_(kernels_for<StreamKernels>(context.kernels.vectors)), isa_(context.kernels.single->gemm.isa) {
     require(!tensors.empty(), "tensors is empty; it must have at least one tensor");
     const Tensor& first = tensors[0];
     require(first.rank() >= 2, "tensors[0] has shape ", first.sizes, "; it must have at least 2 dimensions");

@@ -6,6 +6,7 @@
 #include "ops/checks.h"
 #include "ops/list.h"
 #include "ops/matmul/plan.h"
+#include "ops/product/mixed.h"
 
 namespace armops {
 namespace {
@@ -32,13 +33,7 @@ struct Matrices {
     return {nullptr, type, b.strides[batch.size()], is_vector ? 1 : b.strides.back()};
   }
   PanelLayout layout() const { return PanelLayout::of(checked_product("b", batch), columns, depth, type, packing); }
-  PreparedHeader header() const {
-    const PanelLayout panels = layout();
-    return {.form = kMatrixForm - int(packing),
-            .type = type,
-            .shape = {panels.groups, columns, depth, 1, 1},
-            .bytes = kHeaderBytes + panels.bytes()};
-  }
+  PreparedHeader header() const { return matrix_header(layout(), depth, type); }
 };
 
 // Writes b's panels.
@@ -91,13 +86,17 @@ class Checked {
   Dims sizes, strides;  // Of the output.
 
   Checked(const Request& request, const Matrices& b, const Context& context, Matmul& matmul)
-      : request_(request), b_(b), matmul_(matmul) {
+      : kernels_(context.kernels), request_(request), b_(b), matmul_(matmul) {
     matmul_.activation = request.activation.checked();
     matmul_.alpha = float(request.alpha);
     matmul_.beta = float(request.beta);
     const Index batch_rank = shape_output();
-    matmul_.fast_math = request.fast_math;
-    if (!context.output_type) check_types(), check_addends();
+    // A stretch checks the program's own types before it stores any value in 16 bits.
+    const bool types_were_checked = context.output_type.has_value();
+    if (!types_were_checked) {
+      check_types();
+      check_addends();
+    }
     matmul_.output_type = type = context.output_type.value_or(type);
     if (request.prepared.defined) {
       const Tensor& prepared = request.prepared;
@@ -106,9 +105,9 @@ class Checked {
     }
     strides = contiguous_strides(sizes);
     if (element_count(sizes) == 0) return;
-    const Index multi_rank = describe_operands(batch_rank);
+    const Index group_rank = describe_operands(batch_rank);
     const Integers wanted_strides = context.wanted_strides;
-    if (wanted_strides.empty() || !take_strides(wanted_strides, multi_rank)) take_strides(strides, multi_rank);
+    if (wanted_strides.empty() || !take_strides(wanted_strides, group_rank)) take_strides(strides, group_rank);
   }
 
  private:
@@ -170,38 +169,49 @@ class Checked {
   }
 
   // Returns whether the output can be written with them.
-  bool take_strides(Integers given, Index multi_rank) {
+  bool take_strides(Integers given, Index group_rank) {
     const Index row_rank = sizes.size() - !b_.is_vector;
-    Walk multis, rows;
-    for (Index dim = 0; dim < row_rank; ++dim) (dim < multi_rank ? multis : rows).add(sizes[dim], given[dim]);
+    Walk groups, rows;
+    for (Index dim = 0; dim < row_rank; ++dim) (dim < group_rank ? groups : rows).add(sizes[dim], given[dim]);
     if (!rows.is_linear() || (b_.columns > 1 && given.back() != 1)) return false;
     strides = given;
-    matmul_.output_multis = multis;
+    matmul_.output_groups = groups;
     matmul_.output_stride = matmul_.rows > 1 ? rows.inner_stride() : b_.columns;
     return true;
   }
 
-  // Returns the number of dimensions that the multis take.
+  // Returns the number of dimensions that the groups take.
   Index describe_operands(Index batch_rank) {
     Matmul& m = matmul_;
     const Tensor& a = request_.a;
     m.columns = b_.columns;
     m.depth = b_.depth;
-    m.column_scales = Channels(request_.column_scales);
     m.c_is_known = request_.c.data;
-    m.packed = request_.prepared.defined || is_8bit(b_.type);
-    if (m.packed) m.layout = b_.layout();
-    m.b = request_.b.defined ? b_.first(request_.b) : Matrix{nullptr, b_.type, 0, 0};
+    m.is_in_panels = request_.prepared.defined || is_8bit(b_.type);
+    m.b = {.type = b_.type,
+           .depth = b_.depth,
+           .scales = Channels(request_.column_scales),
+           .fast_math = request_.fast_math};
+    if (m.is_in_panels) {
+      m.b.layout = b_.layout();
+    } else {
+      // A block that would only be widened again is packed as float32.
+      const Packing packing = choose_packing(kernels_, b_.type, request_.fast_math, INT64_MAX);
+      m.b.layout = PanelLayout::of(1, b_.columns, b_.depth, b_.type, packing);
+      m.b.row_stride = b_.first(request_.b).row_stride;
+      m.b.column_stride = b_.first(request_.b).column_stride;
+    }
 
-    const Dims b_strides = m.packed ? contiguous_strides(b_.batch) : Dims(request_.b.strides.first(b_.batch.size()));
+    const Dims b_strides =
+        m.is_in_panels ? contiguous_strides(b_.batch) : Dims(request_.b.strides.first(b_.batch.size()));
     const auto b_stride = [&](Index dim) { return broadcast_stride(b_.batch, b_strides, batch_rank - 1 - dim); };
-    Index multi_rank = batch_rank;
-    while (multi_rank > 0 && b_stride(multi_rank - 1) == 0) --multi_rank;
+    Index group_rank = batch_rank;
+    while (group_rank > 0 && b_stride(group_rank - 1) == 0) --group_rank;
     const Index row_rank = sizes.size() - !b_.is_vector;
     m.a = {true, a.slot, a.type, {}, a.strides.back()};
     for (Index dim = 0; dim < row_rank; ++dim) {
-      (dim < multi_rank ? m.multis : m.rows) *= sizes[dim];
-      if (dim < multi_rank) m.b_matrices.add(sizes[dim], b_stride(dim));
+      (dim < group_rank ? m.groups : m.rows) *= sizes[dim];
+      if (dim < group_rank) m.b_matrices.add(sizes[dim], b_stride(dim));
       m.a.rows.add(sizes[dim], a.rank() == 1 ? 0 : broadcast_stride(a.sizes, a.strides, row_rank - dim));
     }
     const auto like_output = [&](const Tensor& tensor) {
@@ -215,9 +225,10 @@ class Checked {
     // As in torch, a beta of zero ignores c, NaN and all.
     if (request_.c.defined && request_.beta != 0) m.c = like_output(request_.c);
     if (request_.residual.defined) m.residual = like_output(request_.residual);
-    return multi_rank;
+    return group_rank;
   }
 
+  const Kernels& kernels_;
   const Request& request_;
   const Matrices& b_;
   Matmul& matmul_;
@@ -232,16 +243,16 @@ class MatmulOp final : public Op {
     sizes = checked.sizes;
     strides = checked.strides;
     if (is_empty()) return;
-    require(!context.is_kept || !matmul_.packed || request.b.data || request.prepared.data,
+    require(!context.is_kept || !matmul_.is_in_panels || request.b.data || request.prepared.data,
             "b is computed from the inputs; an 8-bit or prepared one must be a constant");
     Matrices best = b;
     if (request.b.defined) best.packing = choose_packing(kernels_, b.type, request.fast_math, matmul_.rows);
     prepared_bytes_ = best.header().bytes;
     needs = plan_.emplace(context, matmul_).needs();
-    if (matmul_.packed && request.b.defined) {
+    if (matmul_.is_in_panels && request.b.defined) {
       packer_.emplace(kernels_, b, request.b);
-      panels_ = needs.table_bytes;
-      needs.table_bytes += matmul_.layout.bytes();
+      panels_ = needs.precomputed_bytes;
+      needs.precomputed_bytes += matmul_.b.layout.bytes();
     }
     const bool has_plain_c = !request.c.defined || request.c.rank() <= 1;
     if (request.prepared.defined && b.batch.empty() && !b.is_vector && has_plain_c && sizes.size() > 1) {
@@ -253,15 +264,10 @@ class MatmulOp final : public Op {
   }
 
   Summary summary() const override {
-    if (!plan_) return {"gemm empty", kernels_.name};
-    return {plan_->algorithm(),
-            plan_->isa(),
-            0,
-            prepared_bytes_,
-            false,
-            plan_->split(),
-            plan_->cycles(),
-            reduced_arithmetic(plan_->kernel())};
+    if (!plan_) return {.algorithm = "gemm empty", .isa = kernels_.name};
+    Summary summary = plan_->summary();
+    summary.prepared_bytes = prepared_bytes_;
+    return summary;
   }
   Storage storage() const override {
     return plan_ && prepared_ != kNoSlot ? storage_for(plan_->kernel(), matmul_.a.slot, matmul_.residual.slot)
@@ -269,9 +275,9 @@ class MatmulOp final : public Op {
   }
   std::optional<Locality> locality() const override { return locality_; }
 
-  void fill_tables(const Operands& operands, const Team& team) const override {
+  void precompute(const Operands& operands, const Team& team) const override {
     if (packer_) packer_->run(operands, first_of_b(operands), team);
-    plan_->fill_tables(operands, first_of_b(operands));
+    plan_->precompute(operands, first_of_b(operands));
   }
   void run(const Operands& operands, const Team& team) const override {
     plan_->run(operands, first_of_b(operands), team);
@@ -279,7 +285,9 @@ class MatmulOp final : public Op {
 
  private:
   std::byte* first_of_b(const Operands& operands) const {
-    return packer_ ? operands.tables + panels_ : matmul_.packed ? operands[prepared_] + kHeaderBytes : operands[b_];
+    return packer_                ? operands.precomputed + panels_
+           : matmul_.is_in_panels ? operands[prepared_] + kHeaderBytes
+                                  : operands[b_];
   }
 
   const Kernels& kernels_;
@@ -301,7 +309,9 @@ class PrepareOp final : public Op {
     needs.threads = context.useful_threads(tuning::kPrepareCycles * double(header_.bytes) / 4);
   }
 
-  Summary summary() const override { return {"gemm packed", isa_, 0, header_.bytes}; }
+  Summary summary() const override {
+    return {.algorithm = "gemm packed", .isa = isa_, .prepared_bytes = header_.bytes};
+  }
 
   void run(const Operands& operands, const Team& team) const override {
     std::memcpy(operands.output, &header_, kHeaderBytes);

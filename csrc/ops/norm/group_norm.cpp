@@ -23,7 +23,7 @@ class GroupNormOp final : public Op {
  public:
   GroupNormOp(const Request& r, const Context& context)
       : kernels_(context.kernels),
-        norm_(table_for<NormKernels>(context.kernels.vectors)),
+        norm_(kernels_for<NormKernels>(context.kernels.vectors)),
         weight_(r.tail.weight),
         bias_(r.tail.bias),
         eps_(r.tail.eps) {

@@ -72,7 +72,7 @@ class LayerNormOp final : public Op {
   std::optional<Locality> locality() const override { return locality_; }
 
   void run(const Operands& operands, const Team& team) const override {
-    const NormKernels& kernels = table_for<NormKernels>(kernels_.vectors);
+    const NormKernels& kernels = kernels_for<NormKernels>(kernels_.vectors);
     std::byte *input = input_.fetch(operands, team), *addend = addend_.fetch(operands, team),
               *residual = residual_.fetch(operands, team);
     const float *weight = floats_at(weight_.fetch(operands, team), 0),

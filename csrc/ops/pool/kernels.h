@@ -24,7 +24,7 @@ struct PoolRowArgs {
 };
 
 struct PoolKernels {
-  void (*largest)(const PoolRowArgs&);  // Float32 or 8 bits, or in the half-precision table, float16.
+  void (*largest)(const PoolRowArgs&);  // Float32 or 8 bits, or in the half-precision family, float16.
   void (*mean)(const PoolRowArgs&);     // Float32.
 };
 

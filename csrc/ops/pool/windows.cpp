@@ -29,10 +29,10 @@ class WindowPoolOp final : public Op {
         mode_(mode),
         divisor_(divisor),
         first_axis_(3 - Index(axes.size())) {
-    const PoolKernels* half = mode == PoolMode::kMaximum ? half_table_for<PoolKernels>(context.kernels) : nullptr;
+    const PoolKernels* half = mode == PoolMode::kMaximum ? half_kernels_for<PoolKernels>(context.kernels) : nullptr;
     work_type_ = is_8bit(input.type) || (half && input.type == DType::kFloat16) ? input.type : DType::kFloat32;
     const PoolKernels& kernels =
-        work_type_ == DType::kFloat16 ? *half : table_for<PoolKernels>(context.kernels.vectors);
+        work_type_ == DType::kFloat16 ? *half : kernels_for<PoolKernels>(context.kernels.vectors);
     kernel_ = mode == PoolMode::kMaximum ? kernels.largest : kernels.mean;
     std::copy(axes.begin(), axes.end(), axes_ + first_axis_);
     type = context.output_type.value_or(input.type);
@@ -71,7 +71,13 @@ class WindowPoolOp final : public Op {
     from_ = VolumeStrides(from), to_ = VolumeStrides(to);
   }
 
-  Summary summary() const override { return {"pool", isa_, 0, 0, !is_planar_, {tasks_, 1, tasks_, 1}, cycles_}; }
+  Summary summary() const override {
+    return {.algorithm = "pool",
+            .isa = isa_,
+            .channels_last = !is_planar_,
+            .split = {tasks_, 1, tasks_, 1},
+            .cycles = cycles_};
+  }
   Storage storage() const override {
     if (mode_ == PoolMode::kMaximum) return {.moves = true, .only = DType::kFloat16};
     return {.reads = kEverySlot, .writes = true};
@@ -228,17 +234,13 @@ class WindowPoolOp final : public Op {
 
 }  // namespace
 
-PoolAxis checked_pool_axis(const std::string& name, Index input, Index kernel, Index stride, Index padding,
-                           Index dilation, bool ceil_mode) {
-  const auto check = [&](const char* part, Index value, Index low, Index high) {
-    if (value < low || value > high) check_range((name.empty() ? part : name + "'s " + part).c_str(), value, low, high);
-  };
-  check("kernel size", kernel, 1, kMaxSetting);
-  check("stride", stride, 1, kMaxSetting);
-  check("dilation", dilation, 1, kMaxSetting);
-  check("padding", padding, 0, kernel / 2);
+PoolAxis checked_pool_axis(Index input, Index kernel, Index stride, Index padding, Index dilation, bool ceil_mode) {
+  check_range("kernel size", kernel, 1);
+  check_range("stride", stride, 1);
+  check_range("dilation", dilation, 1);
+  check_range("padding", padding, 0, kernel / 2);
   const Index room = input + 2 * padding + (ceil_mode ? stride - 1 : 0);
-  check("kernel size", kernel, 1, (room - 1) / dilation + 1);
+  check_range("kernel size", kernel, 1, (room - 1) / dilation + 1);
   // As in torch, a window must start before the image ends.
   const Index outputs = lesser((room - (kernel - 1) * dilation - 1) / stride + 1, ceil_div(input + padding, stride));
   return {{input, outputs, kernel, stride, dilation, padding}, padding};

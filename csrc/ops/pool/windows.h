@@ -16,12 +16,11 @@ struct PoolAxis : Axis {
   bool is_adaptive = false;  // The windows share out the input, as torch's adaptive pooling does.
 };
 
-// Refuses what torch refuses. `name` is the argument that the numbers came in, or empty if each has its own.
-PoolAxis checked_pool_axis(const std::string& name, Index input, Index kernel, Index stride, Index padding,
-                           Index dilation, bool ceil_mode);
+// Refuses what torch refuses.
+PoolAxis checked_pool_axis(Index input, Index kernel, Index stride, Index padding, Index dilation, bool ceil_mode);
 
 // `input` is [N, C, ...], with an axis for each of the rest. A divisor other than 0 replaces each mean's own.
 std::unique_ptr<Op> make_window_pool(const Tensor& input, std::span<const PoolAxis> axes, PoolMode mode, Index divisor,
-                                     const Context& context, PoolLayout layout = PoolLayout::kChannelsLast);
+                                     const Context& context, PoolLayout layout);
 
 }  // namespace armops

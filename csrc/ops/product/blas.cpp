@@ -48,7 +48,7 @@ Matrix floats(const float* data, Index stride) {
 }
 
 const float* row_of_a(const GemmArgs& args, Index row, Index segment = 0) {
-  return static_cast<const float*>(args.a[segment * args.table_stride + row]) + args.a_offset;
+  return static_cast<const float*>(args.a[segment * args.pointer_stride + row]) + args.a_offset;
 }
 
 // The stride of a's rows, or zero unless they make a matrix where they lie.
@@ -108,10 +108,10 @@ void multiply_block(const GemmArgs& args) {
 class Trial {
  public:
   bool blas_wins(Index rows, Index side) {
-    std::vector<const void*> table(rows);
-    for (Index row = 0; row < rows; ++row) table[row] = &a_[row * side];
+    std::vector<const void*> pointers(rows);
+    for (Index row = 0; row < rows; ++row) pointers[row] = &a_[row * side];
     GemmArgs args{};
-    args.a = table.data();
+    args.a = pointers.data();
     args.rows = rows;
     args.columns = args.depth = args.c_stride = side;
     args.segments = 1;

@@ -44,7 +44,7 @@ template <class Visit>
 void for_each_part(const GemmArgs& whole, Index segments, Index depth, Visit visit) {
   GemmArgs part = whole;
   for (Index segment = 0; segment < whole.segments; segment += segments) {
-    part.a = whole.a + segment * whole.table_stride;
+    part.a = whole.a + segment * whole.pointer_stride;
     part.segments = lesser(segments, whole.segments - segment);
     for (Index k = 0; k == 0 || k < whole.depth; k += depth) {
       part.a_offset = whole.a_offset + k;

@@ -50,8 +50,8 @@ const char* arithmetic_suffix(const GemmKernel& kernel, Packing packing) {
   return packing == Packing::kFloat32 ? "" : " from 16-bit weights";
 }
 
-MixedProduct::MixedProduct(const Kernels& kernels, const GemmKernel& kernel, const PanelLayout& weights, DType rows,
-                           DType output, std::optional<DType> addend)
+MixedGemm::MixedGemm(const Kernels& kernels, const GemmKernel& kernel, const PanelLayout& weights, DType rows,
+                     DType output, std::optional<DType> addend)
     : kernels_(kernels),
       kernel_(kernel),
       weights_(weights),
@@ -61,17 +61,17 @@ MixedProduct::MixedProduct(const Kernels& kernels, const GemmKernel& kernel, con
       stages_sums_(output_ != kernel.sums || (addend && addend_ != kernel.sums) ||
                    (is_half() && weights.depth > kMaxHalfDepth)) {}
 
-Index MixedProduct::max_rows(Index limit, bool caller_copies) const {
+Index MixedGemm::max_rows(Index limit, bool caller_copies) const {
   if (!pairs_rows() && !caller_copies) return limit;
   const Index fitting =
       tuning::staged_rows_bytes(kernels_.caches) / (greater(weights_.depth, 1) * size_of(kernel_.operands));
   return lesser(limit, greater(round_down(fitting, kTileRows), tuning::kMinStagedRows));
 }
 
-MixedProduct::Buffers::Buffers(const MixedProduct& p, Index rows) {
+MixedGemm::Buffers::Buffers(const MixedGemm& p, Index rows) {
   const Index staged = p.stages_sums_ ? rows * lesser(p.weights_.outputs, kStagedSumColumns) : 0;
   Offsets offsets;
-  table = offsets.take(p.pairs_rows() ? rows * sizeof(void*) : 0);
+  pointers = offsets.take(p.pairs_rows() ? rows * sizeof(void*) : 0);
   pairs = offsets.take(p.pairs_rows() ? (round_up(rows, 2) + 2) * p.weights_.depth * size_of(DType::kBFloat16) : 0);
   widened = offsets.take(p.widens() ? kWidenedBytes : 0);
   halves = offsets.take(p.is_half() ? staged * size_of(DType::kFloat16) : 0);
@@ -79,26 +79,26 @@ MixedProduct::Buffers::Buffers(const MixedProduct& p, Index rows) {
   total = offsets.total();
 }
 
-GemmArgs MixedProduct::paired(const GemmArgs& whole, const void** table, std::byte* pairs) const {
+GemmArgs MixedGemm::paired(const GemmArgs& whole, const void** pointers, std::byte* pairs) const {
   kernels_.bfloat16->pair_rows(whole, rows_, pairs);
   GemmArgs args = whole;
-  args.a = table;
+  args.a = pointers;
   args.a_offset = 0;
   args.segments = 1;
   args.depth = round_up(whole.segments * whole.depth, kFour) / 2;
   args.panel_stride /= 2;
-  for (Index row = 0; row < whole.rows; row += 2) table[row] = pairs + row * args.depth * sizeof(float);
+  for (Index row = 0; row < whole.rows; row += 2) pointers[row] = pairs + row * args.depth * sizeof(float);
   return args;
 }
 
-void MixedProduct::take(const GemmArgs& args, const Epilogue& epilogue, Index first_channel, std::byte* widened) const {
+void MixedGemm::take(const GemmArgs& args, const Epilogue& epilogue, Index first_channel, std::byte* widened) const {
   widens() ? multiply_widened(kernels_, weights_, args, epilogue, first_channel, widened)
            : multiply(kernels_, kernel_, args, epilogue, first_channel);
 }
 
 // sums = the product + the bias, and with an addend, which is then the sums themselves, what they held. The bias comes
 // last, since a large one would swallow the smaller terms.
-void MixedProduct::sum_halves(const GemmArgs& args, const Matrix& sums, std::byte* halves) const {
+void MixedGemm::sum_halves(const GemmArgs& args, const Matrix& sums, std::byte* halves) const {
   const auto add = [&](const void* addend, DType type, Index stride) {
     Epilogue{}.apply(kernels_, {sums.data, sums.type, sums.row_stride, args.rows, args.columns, 0,
                                 static_cast<const std::byte*>(addend), stride, type});
@@ -116,11 +116,11 @@ void MixedProduct::sum_halves(const GemmArgs& args, const Matrix& sums, std::byt
   if (args.bias) add(args.bias, DType::kFloat32, 0);
 }
 
-void MixedProduct::run(const GemmArgs& whole, const Epilogue& epilogue, Index first_channel, std::byte* scratch) const {
+void MixedGemm::run(const GemmArgs& whole, const Epilogue& epilogue, Index first_channel, std::byte* scratch) const {
   if (!stages_sums_ && !pairs_rows()) return take(whole, epilogue, first_channel, scratch);
   const Buffers buffers(*this, whole.rows);
   const GemmArgs all =
-      pairs_rows() ? paired(whole, buffer_at<const void*>(scratch, buffers.table), scratch + buffers.pairs) : whole;
+      pairs_rows() ? paired(whole, buffer_at<const void*>(scratch, buffers.pointers), scratch + buffers.pairs) : whole;
   if (!stages_sums_) return take(all, epilogue, first_channel, scratch + buffers.widened);
 
   for (Index column = 0; column < whole.columns; column += kStagedSumColumns) {

@@ -21,11 +21,11 @@ inline std::optional<DType> reduced_arithmetic(const GemmKernel& kernel) {
 // For the name of an algorithm.
 const char* arithmetic_suffix(const GemmKernel& kernel, Packing packing);
 
-class MixedProduct {
+class MixedGemm {
  public:
   // `rows` is a row_type.
-  MixedProduct(const Kernels& kernels, const GemmKernel& kernel, const PanelLayout& weights, DType rows, DType output,
-               std::optional<DType> addend);
+  MixedGemm(const Kernels& kernels, const GemmKernel& kernel, const PanelLayout& weights, DType rows, DType output,
+            std::optional<DType> addend);
 
   DType bias_type() const { return stages_sums_ ? DType::kFloat32 : kernel_.sums; }
   // No more than `limit`, and fewer if they must be copied.
@@ -37,15 +37,15 @@ class MixedProduct {
 
  private:
   struct Buffers {
-    Index table, pairs, widened, halves, sums, total;
-    Buffers(const MixedProduct& product, Index rows);
+    Index pointers, pairs, widened, halves, sums, total;
+    Buffers(const MixedGemm& product, Index rows);
   };
 
   bool is_half() const { return kernel_.operands == DType::kFloat16; }
   bool pairs_rows() const { return kernel_.operands == DType::kBFloat16; }
   bool widens() const { return kernel_.operands != weights_.type; }
 
-  GemmArgs paired(const GemmArgs& whole, const void** table, std::byte* pairs) const;
+  GemmArgs paired(const GemmArgs& whole, const void** pointers, std::byte* pairs) const;
   void take(const GemmArgs& args, const Epilogue& epilogue, Index first_channel, std::byte* widened) const;
   void sum_halves(const GemmArgs& args, const Matrix& sums, std::byte* halves) const;
 

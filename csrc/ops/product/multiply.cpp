@@ -63,7 +63,7 @@ void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const 
   without_b.b = without_b.next_b = nullptr;
   const Matrix panels{static_cast<std::byte*>(const_cast<void*>(whole.b)), weights.type, whole.panel_stride, 1};
   if (in_registers) {
-    const WideningKernels& widening = table_for<WideningKernels>(kernels.vectors);
+    const WideningKernels& widening = kernels_for<WideningKernels>(kernels.vectors);
     const auto chosen = weights.type == DType::kFloat16 ? widening.from_float16 : widening.from_bfloat16;
     const auto take = [&](const GemmArgs& block, Index column, Range depth) {
       chosen(on_panels(block, panels, whole, column, depth));
@@ -78,7 +78,7 @@ void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const 
     const Index count = ceil_div(block.columns, kPanel);
     if (step == 1) kernels.movement->copy(from, to, count, to.row_stride);
     for (Index i = 0; step > 1 && i < count; ++i) {
-      table_for<FoursKernels>(kernels.vectors)
+      kernels_for<FoursKernels>(kernels.vectors)
           .widen(offset(from, i, 0).data, length(rows), reinterpret_cast<float*>(offset(to, i, 0).data));
     }
     block.b = offset(to, 0, (depth.begin - rows.begin) * kPanel).data;

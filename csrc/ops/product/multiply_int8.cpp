@@ -6,7 +6,7 @@ namespace armops {
 namespace {
 
 struct Buffers {
-  Index column_block, plain_table, packed_table, gathered, packed_rows, packed_panels, sums, total;
+  Index column_block, plain_pointers, packed_pointers, gathered, packed_rows, packed_panels, sums, total;
 
   Buffers(const Kernels& kernels, Index rows, Index depth) {
     const Int8Packing* packing = kernels.int8->packing;
@@ -16,8 +16,8 @@ struct Buffers {
                                     : within(round_down(fitting, tuning::kMinBlockColumns), tuning::kMinBlockColumns,
                                              tuning::kMaxInt8Columns);
     Offsets offsets;
-    plain_table = offsets.take(rows * sizeof(void*));
-    packed_table = offsets.take(rows * sizeof(void*));
+    plain_pointers = offsets.take(rows * sizeof(void*));
+    packed_pointers = offsets.take(rows * sizeof(void*));
     gathered = offsets.take(rows * depth);
     packed_rows = offsets.take((rows + 1) * packed_depth);
     packed_panels = offsets.take(column_block * packed_depth);
@@ -26,9 +26,9 @@ struct Buffers {
   }
 };
 
-const void* const* point_at_rows(const void** table, const void* first, Index rows, Index stride) {
-  for (Index row = 0; row < rows; ++row) table[row] = static_cast<const std::byte*>(first) + row * stride;
-  return table;
+const void* const* point_at_rows(const void** pointers, const void* first, Index rows, Index stride) {
+  for (Index row = 0; row < rows; ++row) pointers[row] = static_cast<const std::byte*>(first) + row * stride;
+  return pointers;
 }
 
 Int8Target target_of(const Int8Output& out) {
@@ -69,14 +69,14 @@ struct BlockWriter {
     const Index stride = is_raw ? output.stride : round_up(length(columns), kPanel);
     const Index height =
         is_raw ? length(rows) : round_down(tuning::int8_strip_bytes(kernels.caches) / 4 / stride, tiles.rows);
-    const void* const* table = product.a;
+    const void* const* pointers = product.a;
     product.b += columns.begin / kPanel * product.panel_bytes;
     product.offsets += columns.begin;
     product.columns = is_raw ? length(columns) : round_up(length(columns), kernels.int8->gemm.lanes);
     for (Index row = rows.begin; row < rows.end; row += height, product.next_b = nullptr) {
       const Int8Output part = output.advanced(row, columns.begin);
       int32_t* sums = is_raw ? buffer_at<int32_t>(part.data, 0) : strip;
-      product.a = table + row;
+      product.a = pointers + row;
       product.rows = lesser(height, rows.end - row);
       tiles.sum(product, sums, stride);
       if (weight_zero_point) {
@@ -131,13 +131,13 @@ void multiply_int8(const Kernels& kernels, const GemmArgs& operands, const Int8S
 
   Int8Product product{};
   product.a = operands.a;
-  product.table_stride = operands.table_stride;
+  product.pointer_stride = operands.pointer_stride;
   product.a_offset = operands.a_offset;
   product.rows = rows;
   product.segments = operands.segments;
   product.depth = operands.depth;
-  const auto take_rows_from = [&](Index table, Index first, Index stride, Index row_bytes) {
-    product.a = point_at_rows(buffer_at<const void*>(scratch, table), scratch + first, rows, stride);
+  const auto take_rows_from = [&](Index pointers, Index first, Index stride, Index row_bytes) {
+    product.a = point_at_rows(buffer_at<const void*>(scratch, pointers), scratch + first, rows, stride);
     product.a_offset = 0;
     product.segments = 1;
     product.depth = row_bytes;
@@ -146,14 +146,14 @@ void multiply_int8(const Kernels& kernels, const GemmArgs& operands, const Int8S
   const bool is_in_pieces = operands.segments > 1 || operands.a_offset;
   if (operands.depth % word || sums.input_flip || (sums.weight_zero_point && is_in_pieces)) {
     if (depth) int8.gather(product, sums.input_flip, buffer_at<uint8_t>(scratch, buffers.gathered));
-    take_rows_from(buffers.plain_table, buffers.gathered, depth, round_up(real_depth, word));
+    take_rows_from(buffers.plain_pointers, buffers.gathered, depth, round_up(real_depth, word));
   }
   const BlockWriter writer{kernels, packing ? packing->tiles : int8.in_place, product, sums.weight_zero_point,
                            buffer_at<int32_t>(scratch, buffers.sums)};
   const Index column_bytes = packing ? depth * packing->expansion : depth;
   if (packing) {
     packing->pack_rows(product, scratch + buffers.packed_rows);
-    take_rows_from(buffers.packed_table, buffers.packed_rows, column_bytes, column_bytes);
+    take_rows_from(buffers.packed_pointers, buffers.packed_rows, column_bytes, column_bytes);
   }
   product.panel_bytes = column_bytes * kPanel;
 

@@ -1,43 +1,38 @@
 // The layout of prepared weights, which matrices and convolutions share.
 #pragma once
 
+#include "core/prepared.h"
 #include "ops/op.h"
 
 namespace armops {
 
-// How float weights lie in their panels. Prepared weights store these numbers.
+// How weights lie in their panels. Prepared weights store these numbers.
 enum class Packing {
   kFloat32,
   kOwnType,  // 16 bits.
   kFours,    // bfloat16, as BFMMLA takes it.
 };
 
-constexpr bool can_pack(DType weights, Index packing) {
-  const Packing last = weights == DType::kBFloat16  ? Packing::kFours
-                       : weights == DType::kFloat16 ? Packing::kOwnType
-                                                    : Packing::kFloat32;
-  return packing >= 0 && packing <= Index(last);
-}
+bool can_pack(DType weights, Index packing);
 
-// Each group's outputs, padded to whole panels. 8-bit panels are followed by an int32 sum for each padded output.
+// Each group's outputs, padded to whole panels. A format may put something for each padded output after them all.
 struct PanelLayout {
   Index groups, outputs, depth;
   DType type;
   Packing packing = Packing::kFloat32;
+  Index bytes_per_panel = 0, trailing_bytes_per_output = 0;
 
-  static PanelLayout of(Index groups, Index outputs, Index depth, DType weights, Packing packing = Packing::kFloat32) {
-    checked_product("the prepared weights", {groups, greater(outputs, kPanel), depth});
-    if (is_8bit(weights)) return {groups, outputs, round_up(depth, 8), DType::kInt8};
-    return {groups, outputs, packing == Packing::kFours ? round_up(depth, kFour) : depth,
-            packing == Packing::kFloat32 ? DType::kFloat32 : weights, packing};
-  }
+  static PanelLayout of(Index groups, Index outputs, Index depth, DType weights, Packing packing = Packing::kFloat32);
 
   Index group_panels() const { return ceil_div(outputs, kPanel); }
   Index panels() const { return groups * group_panels(); }
   Index padded_outputs() const { return panels() * kPanel; }
-  Index panel_bytes() const { return depth * kPanel * size_of(type); }
+  Index panel_bytes() const { return bytes_per_panel; }
   Index sums_offset() const { return panels() * panel_bytes(); }
-  Index bytes() const { return sums_offset() + (is_8bit(type) ? padded_outputs() * 4 : 0); }
+  Index bytes() const { return sums_offset() + padded_outputs() * trailing_bytes_per_output; }
+  // In its group.
+  Index first_output_of(Index panel) const { return panel % group_panels() * kPanel; }
+  Index outputs_of(Index panel) const { return lesser(kPanel, outputs - first_output_of(panel)); }
 
   // Calls visit(group, its outputs, the first panel) for each group that has some of those panels.
   template <class Visit>
@@ -61,6 +56,21 @@ struct Taps {
 
 // Writes panel number `panel` of `prepared`, and its sums, from the group that holds it.
 void pack_panel(const Kernels& kernels, const Taps& taps, const PanelLayout& layout, Index panel, std::byte* prepared);
+
+// The reverse.
+void unpack_panel(const Kernels& kernels, const std::byte* prepared, const PanelLayout& layout, Index panel,
+                  const Taps& taps);
+
+// For the formats. `rows` are one panel's plain [depth][kPanel], in the layout's type.
+void copy_taps_to_rows(const Kernels& kernels, const Taps& taps, const PanelLayout& layout, Index panel,
+                       std::byte* rows);
+void copy_rows_to_taps(const Kernels& kernels, const std::byte* rows, const PanelLayout& layout, Index panel,
+                       const Taps& taps);
+// From a panel in which each output has four steps of the depth side by side.
+std::vector<std::byte> rows_from_fours(const std::byte* panel, const PanelLayout& layout);
+
+// Of the stack of matrices that arm::_prepare_gemm makes from weights of that depth and type.
+PreparedHeader matrix_header(const PanelLayout& layout, Index depth, DType weights);
 
 // Copies one value for each output into an array of padded_outputs().
 void pad_channels(const Kernels& kernels, const std::byte* values, DType type, Index stride, const PanelLayout& layout,

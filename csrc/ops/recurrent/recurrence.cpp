@@ -49,16 +49,16 @@ class RecurrenceOp final : public Op {
     const Dims dense = contiguous_strides(gates.sizes);
     gates_ = StagedInput(context, gates, !has_strides(gates.sizes, gates.strides, dense), type, dense, needs);
     const Index rows = ceil_div(r_.batch, batch_parts_), unit_bytes = rows * r_.units * Index{sizeof(float)};
-    Offsets tables, working;
-    padded_bias_ = tables.take(r_.weights.layout.padded_outputs() * sizeof(float));
+    Offsets precomputed, working;
+    padded_bias_ = precomputed.take(r_.weights.layout.padded_outputs() * sizeof(float));
     hidden_ = working.take(rows * r_.width * sizeof(float));
     memory_ = working.take(r_.cell == Cell::kLstm ? unit_bytes : 0);
     unprojected_ = r_.projection ? working.take(unit_bytes) : hidden_;
     sums_ = working.take(gates_of(r_.cell) * unit_bytes);
-    product_.emplace(context, r_.weights, rows, tables, working);
-    if (r_.projection) projection_.emplace(context, *r_.projection, rows, tables, working);
+    product_.emplace(context, r_.weights, rows, precomputed, working);
+    if (r_.projection) projection_.emplace(context, *r_.projection, rows, precomputed, working);
     working_bytes_ = working.total();
-    needs.table_bytes = tables.total();
+    needs.precomputed_bytes = precomputed.total();
     needs.thread_bytes = greater(needs.thread_bytes, (shares_steps() ? 0 : working_bytes_) + product_->thread_bytes());
     shared_working_ = round_up(needs.shared_bytes, kCacheLine);
     needs.shared_bytes = shared_working_ + (shares_steps() ? working_bytes_ : 0);
@@ -66,7 +66,7 @@ class RecurrenceOp final : public Op {
 
   Summary summary() const override {
     const GemmKernel& kernel = r_.weights.kernel(kernels_);
-    const char* suffix = is_8bit(r_.weights.type) ? " dynamic" : arithmetic_suffix(kernel, r_.weights.layout.packing);
+    const char* suffix = product_ ? product_->suffix() : "";
     const Index units = r_.directions * step_threads_;
     return {.algorithm = std::string("recurrence") + suffix,
             .isa = kernel.isa,
@@ -75,9 +75,9 @@ class RecurrenceOp final : public Op {
             .arithmetic = reduced_arithmetic(kernel)};
   }
 
-  void fill_tables(const Operands& operands, const Team&) const override {
-    pad_bias(kernels_, operands, bias_, r_.weights.layout, operands.tables + padded_bias_, DType::kFloat32);
-    product_->fill_tables(operands);
+  void precompute(const Operands& operands, const Team&) const override {
+    pad_bias(kernels_, operands, bias_, r_.weights.layout, operands.precomputed + padded_bias_, DType::kFloat32);
+    product_->precompute(operands);
   }
 
   void run(const Operands& operands, const Team& team) const override {
@@ -171,11 +171,11 @@ class RecurrenceOp final : public Op {
     float* unprojected = buffer_at<float>(working, unprojected_);
     product_->run(operands, {direction, hidden, sums, rows, backwards}, working, team);
     const Index first_bias = direction * r_.weights.layout.group_panels() * kPanel;
-    table_for<CellKernels>(kernels_.vectors)
+    kernels_for<CellKernels>(kernels_.vectors)
         .step[int(r_.cell)]({.from_input = buffer_at<float>(gates.data, 0),
                              .input_stride = gates.row_stride,
                              .from_state = sums,
-                             .state_bias = buffer_at<float>(operands.tables, padded_bias_) + first_bias,
+                             .state_bias = buffer_at<float>(operands.precomputed, padded_bias_) + first_bias,
                              .hidden = unprojected,
                              .memory = buffer_at<float>(working, memory_),
                              .rows = rows,
@@ -192,7 +192,7 @@ class RecurrenceOp final : public Op {
   Index rows_ = 0;  // Of all steps.
   Index batch_parts_ = 1, step_threads_ = 1;
   double cycles_ = 0;
-  Index padded_bias_ = 0;                                       // In the tables.
+  Index padded_bias_ = 0;                                       // In the precomputed data.
   Index hidden_ = 0, memory_ = 0, unprojected_ = 0, sums_ = 0;  // In a pass's working memory.
   Index working_bytes_ = 0, shared_working_ = 0;
 };

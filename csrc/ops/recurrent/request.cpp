@@ -19,10 +19,7 @@ StepWeights checked_weights(const Tensor& prepared, DType type, Index directions
   const PreparedHeader header = read_header(prepared.data, prepared.sizes[0]);
   const Index packing = Index{kMatrixForm} - header.form;
   if (can_pack(type, packing)) weights.layout = PanelLayout::of(directions, outputs, depth, type, Packing(packing));
-  check_header(header, {.form = kMatrixForm - int(weights.layout.packing),
-                        .type = type,
-                        .shape = {directions, outputs, depth, 1, 1},
-                        .bytes = kHeaderBytes + weights.layout.bytes()});
+  check_header(header, matrix_header(weights.layout, depth, type));
   return weights;
 }
 

@@ -3,18 +3,13 @@
 
 #include "core/scratch.h"
 #include "ops/product/mixed.h"
-#include "ops/product/multiply_int8.h"
+#include "ops/product/product.h"
 
 namespace armops {
 
 // A stack of matrices from arm::_prepare_gemm, one for each direction.
-struct StepWeights {
+struct StepWeights : Weights {
   Slot slot = kNoSlot;
-  DType type = {};  // Before they were prepared.
-  Index depth = 0;  // Without the padding that the layout may add.
-  PanelLayout layout = {};
-  Channels scales;  // Of 8-bit weights, for each output of each direction.
-  bool fast_math = false;
 
   const GemmKernel& kernel(const Kernels& kernels) const;
   // Estimated, on one thread.
@@ -23,11 +18,13 @@ struct StepWeights {
 
 class StepProduct {
  public:
-  // It takes its tables, and its part of a sequence's working memory, from those.
-  StepProduct(const Context& context, const StepWeights& weights, Index max_rows, Offsets& tables, Offsets& working);
+  // It takes its precomputed data, and its part of a sequence's working memory, from those.
+  StepProduct(const Context& context, const StepWeights& weights, Index max_rows, Offsets& precomputed,
+              Offsets& working);
 
+  const char* suffix() const { return product_->suffix(); }
   Index thread_bytes() const { return thread_bytes_; }
-  void fill_tables(const Operands& operands) const;
+  void precompute(const Operands& operands) const;
 
   struct Call {
     Index direction;
@@ -40,19 +37,13 @@ class StepProduct {
   void run(const Operands& operands, const Call& call, std::byte* working, const Team& team) const;
 
  private:
-  GemmArgs staged_rows(const Call& call, std::byte* working) const;
   void multiply_floats(const GemmArgs& block) const;
-  void multiply_bytes(const Operands& operands, const GemmArgs& block, Index first_channel, std::byte* working,
-                      std::byte* scratch) const;
 
-  const Kernels& kernels_;
   const StepWeights weights_;
-  const GemmKernel& kernel_;
-  DType row_type_;
-  std::optional<MixedProduct> mixed_;  // For 16-bit panels.
-  Index block_columns_, block_depth_, thread_bytes_ = 0;
-  Index pointers_, staged_, row_scales_;                        // In the working memory.
-  Index int8_sums_, offsets_, scales_, packed_, packed_bytes_;  // In the tables.
+  const std::unique_ptr<Product> product_;
+  Index block_columns_, block_depth_, thread_bytes_;
+  Index pointers_, staged_;  // In the working memory.
+  Index precomputed_, precomputed_bytes_;
 };
 
 }  // namespace armops

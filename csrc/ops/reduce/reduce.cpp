@@ -92,7 +92,7 @@ class ReduceOp final : public Op {
   ReduceOp(const Request& r, const Context& context)
       : all_kernels_(context.kernels),
         input_type_(r.input.type),
-        kernels_(table_for<ReduceKernels>(context.kernels.vectors)),
+        kernels_(kernels_for<ReduceKernels>(context.kernels.vectors)),
         isa_(context.kernels.single->gemm.isa),
         reduction_(Reduction(r.reduction)) {
     const Tensor& input = r.input;

@@ -45,7 +45,11 @@ class RescaleOp final : public Op {
   }
 
   Summary summary() const override {
-    return {"rescale", kernels_.single->gemm.isa, 0, 0, channels_last_, {tasks(), 1, tasks(), 1}, cycles()};
+    return {.algorithm = "rescale",
+            .isa = kernels_.single->gemm.isa,
+            .channels_last = channels_last_,
+            .split = {tasks(), 1, tasks(), 1},
+            .cycles = cycles()};
   }
   std::optional<Locality> locality() const override { return pointwise_locality(sizes, strides); }
 

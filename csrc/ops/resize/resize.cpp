@@ -30,7 +30,7 @@ struct Request {
 class ResizeOp final : public Op {
  public:
   ResizeOp(const Request& r, const Context& context)
-      : kernels_(context.kernels), own_(table_for<ResizeKernels>(kernels_.vectors)), mode_(ResizeMode(r.mode)) {
+      : kernels_(context.kernels), own_(kernels_for<ResizeKernels>(kernels_.vectors)), mode_(ResizeMode(r.mode)) {
     read_axes(r);
     type = context.output_type.value_or(type);
     const Index last = sizes.size() - 1;
@@ -55,7 +55,11 @@ class ResizeOp final : public Op {
   }
 
   Summary summary() const override {
-    return {"resize", kernels_.single->gemm.isa, 0, 0, !is_planar_, {tasks_, 1, tasks_, 1}, cycles_};
+    return {.algorithm = "resize",
+            .isa = kernels_.single->gemm.isa,
+            .channels_last = !is_planar_,
+            .split = {tasks_, 1, tasks_, 1},
+            .cycles = cycles_};
   }
 
   Storage storage() const override {

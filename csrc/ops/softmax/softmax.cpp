@@ -97,7 +97,7 @@ class SoftmaxOp final : public Op {
   Index unit() const { return path_ == Path::kRows ? 1 : kPanel; }
 
   void run_lines(std::byte* input, std::byte* output, Index count, std::byte* scratch) const {
-    const SoftmaxKernels& kernels = table_for<SoftmaxKernels>(kernels_.vectors);
+    const SoftmaxKernels& kernels = kernels_for<SoftmaxKernels>(kernels_.vectors);
     float *from = floats_at(input, 0), *to = floats_at(output, 0), *staged = floats_at(scratch, 0);
     if (path_ == Path::kRows)
       return kernels.along_rows({from, to, lines_.stride(kInput), lines_.stride(kOutput), count, length_, mode_});

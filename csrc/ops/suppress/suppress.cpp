@@ -40,7 +40,7 @@ class SuppressOp final : public Op {
     args.boxes = buffer_at<float>(operands[boxes_], 0);
     args.kept = buffer_at<BoxGroup>(operands.shared, 0);
     args.keeps = buffer_at<uint8_t>(operands.output, 0);
-    table_for<SuppressKernel>(kernels_.vectors).run(args);
+    kernels_for<SuppressKernel>(kernels_.vectors).run(args);
   }
 
  private:

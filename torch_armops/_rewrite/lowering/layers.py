@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..._ops.convolution import Convolution, planar
+from ..._ops.convolution import Convolution, weight_as_2d
 from ..._ops.encoding import DTYPE_CODES, algorithm_code, matrix_form
+from ..._ops.memory import SizedLayer, leaner_forms
 from ..._ops.planning import plan_convolution
 from ..._ops.schema import arm
 from ..lineage import OPERAND, Operand
-from ..nodes import become, emit, example_size, find, set_arguments, value
+from ..nodes import become, emit, example_size, find, first_input, is_constant, set_arguments, value
 from ..passes import weight_math
 from ..passes.layers import FAST_MATH, Fused, fused_layer, lineage_of
 
 TUNED_FOR = "armops_tuned_for"  # In Node.meta of prepared weights: the input shape that their form was chosen for.
+CONVOLUTION = "armops_convolution"  # There too: their layer, in two dimensions.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,15 +50,16 @@ def operand(layer: Node, role: str, target: Callable[..., Tensor], *args: Any, l
 
 def prepared_convolution(node: Node, input: Node, weight: Node, layer: Convolution, target: Target) -> Node:
     if layer.transposed or layer.rank != 2:
-        weight = emit(node, planar, weight, layer.stride, layer.dilation, layer.transposed)
-    return prepared_planar(node, input, weight, layer, target)
+        weight = emit(node, weight_as_2d, weight, layer.stride, layer.dilation, layer.transposed)
+    return prepared_2d(node, input, weight, layer, target)
 
 
-def prepared_planar(node: Node, input: Node, weight: Node, layer: Convolution, target: Target) -> Node:
+def prepared_2d(node: Node, input: Node, weight: Node, layer: Convolution, target: Target) -> Node:
     example = torch.empty(target.example_shape(input), dtype=value(input).dtype, device="meta")
     form = plan_convolution(example, value(weight), layer).form
-    prepared = operand(node, "weight", arm._prepare_conv2d.default, weight, list(layer.planar_layer()), form)
-    prepared.meta[TUNED_FOR] = layer.planar_input(example.shape)
+    prepared = operand(node, "weight", arm._prepare_convolution.default, weight, layer.groups, form)
+    prepared.meta[TUNED_FOR] = layer.input_as_2d(example.shape)
+    prepared.meta[CONVOLUTION] = layer.as_2d()
     return prepared
 
 
@@ -67,6 +70,19 @@ def prepared_matrix(node: Node, input: Node, matrix: Node, fast_math: bool, targ
     if value(matrix).dtype != torch.float32:  # That has only one form.
         prepared.meta[TUNED_FOR] = tuple(shape)
     return prepared
+
+
+def fit_in_memory(graph: Graph) -> None:
+    """Changes the forms of a large model's weights, as `load` would."""
+    nodes = list(find(graph, arm._prepare_convolution.default))
+    layers = []
+    for node in nodes:
+        weight = value(first_input(node))
+        input = torch.empty(node.meta[TUNED_FOR], dtype=weight.dtype, device="meta")
+        layers.append(SizedLayer(input, weight, node.meta[CONVOLUTION]))
+    matrices = [value(first_input(node)) for node in find(graph, arm._prepare_gemm.default) if is_constant(node)]
+    for place, form in leaner_forms(layers, matrices).items():
+        set_arguments(nodes[place], form=form)
 
 
 def lower_layers(graph: Graph, target: Target) -> None:

@@ -1,4 +1,4 @@
-"""Max, average and adaptive pooling in 1 to 3 dimensions, but for what pooling.py gives to the 8-bit passes."""
+"""Max, average and adaptive pooling in 1 to 3 dimensions."""
 
 import operator
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._ops.encoding import FLOAT_TYPES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING, output_size
-from ..._ops.fake import shaped_by
-from ..._ops.schema import Arguments, arm
+from ..._ops.encoding import FLOAT_TYPES, POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING
+from ..._ops.pool import Windows
+from ..._ops.schema import arm, bind
 from ..nodes import (
     arguments,
     aten,
@@ -41,23 +41,6 @@ _POOLS: dict[Any, int] = {
 }
 
 
-@shaped_by(arm._pool.default)
-def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
-    input = call["input"]
-    sizes = list(input.shape[:2])
-    windows = [call[name] for name in ("kernel", "stride", "padding", "dilation")]
-    for size, kernel, stride, padding, dilation in zip(input.shape[2:], *windows, strict=True):
-        # The last window must start before the image ends.
-        overhang = min(stride - 1, (kernel - 1) * dilation - padding) if call["ceil_mode"] else 0
-        sizes.append(output_size(size, kernel, stride, 2 * padding + overhang, dilation))
-    return sizes, input.dtype
-
-
-@shaped_by(arm._adaptive_pool.default)
-def _adaptive_shape(call: Arguments) -> tuple[list[int], torch.dtype]:
-    return [*call["input"].shape[:2], *call["size"]], call["input"].dtype
-
-
 def lower(graph: Graph) -> None:
     for node in find(graph, *_POOLS):
         if is_constant(node):
@@ -83,6 +66,21 @@ def _for_each_axis(given: Any, rank: int) -> list[Any]:
     return values * rank if len(values) == 1 else values
 
 
+def sliding_windows(node: Node) -> Windows:
+    call, rank = arguments(node), _POOLS[node.target]
+    return Windows(
+        kernel=_for_each_axis(call["kernel_size"], rank),
+        stride=_for_each_axis(call["stride"] or call["kernel_size"], rank),
+        padding=_for_each_axis(call["padding"], rank),
+        dilation=_for_each_axis(call.get("dilation", 1), rank),
+    )
+
+
+def pool_arguments(input: Node, mode: int, windows: Windows, **options: Any) -> list[Any]:
+    """All of arm::_pool's, in their order."""
+    return list(bind(arm._pool.default, (input, mode), windows._asdict() | options).values())
+
+
 def _covers_image(node: Node) -> bool:
     """Whether it has one window, of the whole image. Older models spell that as `avg_pool2d(x, x.shape[2:])`."""
     call, rank = arguments(node), _POOLS[node.target]
@@ -104,20 +102,19 @@ def _lower_pool(node: Node, result: Node) -> None:
         reduce.become_reduction(result, input, range(-rank, 0), True, reduce.MAXIMUM if is_max else reduce.MEAN)
         return
     mode = POOL_MAX if is_max else POOL_MEAN_WITH_PADDING if call.get("count_include_pad") else POOL_MEAN
-    settings: list[Any]
     if "output_size" in call:
-        target, settings = arm._adaptive_pool.default, [_for_each_axis(call["output_size"], rank)]
+        windows = Windows.adaptive(_for_each_axis(call["output_size"], rank))
     elif len(node.all_input_nodes) > 1:
         note(node).reason = "its window depends on the input's size"
         return
     else:
-        given = call["kernel_size"], call["stride"] or call["kernel_size"], call["padding"], call.get("dilation", 1)
-        windows = [_for_each_axis(each, rank) for each in given]
-        target, settings = arm._pool.default, [*windows, call["ceil_mode"], call.get("divisor_override") or 0]
+        windows = sliding_windows(node)
+    options = {"ceil_mode": call.get("ceil_mode", False), "divisor": call.get("divisor_override") or 0}
     pooled = result
     if value(input).dim() == rank + 2:
-        become(result, target, input, mode, *settings)
+        become(result, arm._pool.default, *pool_arguments(input, mode, windows, **options))
     else:
-        pooled = emit(result, target, emit(result, aten.unsqueeze.default, input, 0), mode, *settings)
+        batch = emit(result, aten.unsqueeze.default, input, 0)
+        pooled = emit(result, arm._pool.default, *pool_arguments(batch, mode, windows, **options))
         become(result, aten.squeeze.dim, pooled, 0)
     note(pooled).kind = "max_pool" if is_max else "average_pool"

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..._ops.activations import Activation
-from ..._ops.convolution import Convolution, outputs_first, planar, why_no_kernel
-from ..._ops.encoding import ALGORITHMS, CHANNELS_LAST, DTYPE_CODES, FLOAT_TYPES
+from ..._ops.convolution import Convolution, outputs_first, weight_as_2d, why_no_kernel
+from ..._ops.encoding import ALGORITHMS, DTYPE_CODES, FLOAT_TYPES
 from ..._ops.planning import plan_convolution
-from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, layer_of
+from ..._ops.schema import CONVOLUTIONS, Arguments, Operator, arm, convolution_of
 from ..lineage import LINEAGE, Lineage, detached
 from ..lowering.coverage import why_not
 from ..nodes import SOURCE, arguments, aten, become, emit, example_size, find, is_constant, note, replace, value
@@ -38,8 +38,8 @@ def fused_layer(
         output: Tensor = arm._gemm_prepared(input, prepared, operand, bias, residual, 1, 1, *activation)
     else:
         layer = Convolution(*geometry)
-        weight = planar(weight, layer.stride, layer.dilation, layer.transposed)
-        prepared = arm._prepare_conv2d(weight, layer.planar_layer(), plan_convolution(input, weight, layer).form)
+        weight = weight_as_2d(weight, layer.stride, layer.dilation, layer.transposed)
+        prepared = arm._prepare_convolution(weight, layer.groups, plan_convolution(input, weight, layer).form)
         output = arm._convolution(input, prepared, bias, residual, *layer, *activation, *float_only)
     return output
 
@@ -158,14 +158,9 @@ def _activation(call: Arguments) -> Activation:
 
 
 def _geometry_of_ours(op: Operator, call: Arguments) -> Convolution:
-    layer = layer_of(op, {name: value(x) if isinstance(x, Node) else x for name, x in call.items()})
-    algorithm = ALGORITHMS.index("winograd") if op is arm.winograd_conv2d.default else layer.algorithm
-    return Convolution.of_layer(layer)._replace(
-        algorithm=call.get("algorithm", algorithm),
-        fast_math=bool(call.get("fast_math", layer.fast_math)),
-        groups=int(layer.groups),
-        layout=CHANNELS_LAST,
-    )
+    layer = convolution_of(op, {name: value(x) if isinstance(x, Node) else x for name, x in call.items()})
+    algorithm = ALGORITHMS.index("winograd") if op is arm.winograd_conv2d.default else call.get("algorithm", 0)
+    return layer._replace(algorithm=algorithm, fast_math=call.get("fast_math", False), groups=int(layer.groups))
 
 
 def _geometry(call: Arguments, weight_shape: Sequence[int], transposed: bool) -> Convolution:

@@ -10,7 +10,7 @@ from ..._ops.convolution import Convolution
 from ..._ops.encoding import DTYPE_CODES
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
-from ..lowering.layers import Target, prepared_matrix, prepared_planar
+from ..lowering.layers import Target, prepared_2d, prepared_matrix
 from ..lowering.recurrent import prepared_in_16_bits
 from ..nodes import arguments, calls, emit, first_input, note, retype, set_arguments, value
 from ..passes.weight_math import UnfaithfulFoldError
@@ -51,7 +51,7 @@ def _reduce(node: Node, dtype: torch.dtype, target: Target) -> None:
         weight.meta[OPERAND] = Operand(node.meta[LINEAGE], "weight")
         set_arguments(node, weight=weight, float_output=True)
     elif calls(node, arm._convolution.default):
-        set_arguments(node, prepared=prepared_planar(node, input, weight, Convolution.of(call), target))
+        set_arguments(node, prepared=prepared_2d(node, input, weight, Convolution.of(call), target))
     else:
         operand = [DTYPE_CODES[dtype], *value(weight).shape]
         if calls(node, arm._recurrence.default):

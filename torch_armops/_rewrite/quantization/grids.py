@@ -10,8 +10,8 @@ from torch.fx import Graph, Node
 
 from ... import _torch
 from ..._ops.schema import Operator
-from ..lowering.pooling import is_max_pool
 from ..nodes import arguments, aten, become, calls, first_input, is_constant, is_view, replace, value
+from .pools import is_max_pool
 
 EIGHT_BIT = (torch.int8, torch.uint8)
 

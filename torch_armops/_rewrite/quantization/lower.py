@@ -14,7 +14,7 @@ from ..._ops.convolution import Convolution
 from ..._ops.encoding import DTYPE_CODES
 from ..._ops.schema import arm
 from ..lowering.layers import Target, operand, prepared_convolution
-from ..lowering.pooling import mean_of, overhangs
+from ..lowering.pool import pool_arguments
 from ..lowering.resize import WAS_CHANNELS_LAST
 from ..nodes import (
     arguments,
@@ -57,6 +57,7 @@ from .grids import (
     quantize,
     stored_weight,
 )
+from .pools import mean_of, overhangs
 from .tables import Table, table_for
 
 _FLOAT = Grid(1.0, 0, dtype=torch.float32)
@@ -287,16 +288,23 @@ def _layer(
 def _lower_mean(node: Node, target: Target) -> None:
     mean = mean_of(node)
     input = mean and _stored(first_input(node))
-    if mean is None or input is None or input.grid is _FLOAT or overhangs(node, mean.window):
+    if mean is None or input is None or input.grid is _FLOAT or overhangs(node, mean.windows):
         return
-    window = mean.window[:2] if mean.window[0] else map(target.size, value(first_input(node)).shape[2:])
+    window = target.example_shape(first_input(node))[2:] if mean.windows.is_adaptive else mean.windows.kernel
     if math.prod(window) > _LARGEST_WINDOW:
         return
     result, output, user = node, _FLOAT, only_user(node)
     if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and not Grid.of(user).is_narrow:
         result, output = user, Grid.of(user)
-    quantization = [input.grid.scale, output.scale], [input.grid.zero_point, output.zero_point]
-    pooled = emit(node, arm._pool2d.default, input.node, *mean, *quantization, output is _FLOAT, like=result)
+    pool = pool_arguments(
+        input.node,
+        mean.mode,
+        mean.windows,
+        scales=[input.grid.scale, output.scale],
+        zero_points=[input.grid.zero_point, output.zero_point],
+        float_output=output is _FLOAT,
+    )
+    pooled = emit(node, arm._pool.default, *pool, like=result)
     if value(node).dim() == 2:
         pooled = emit(node, aten.flatten.using_ints, pooled, 1, like=result)
     replace(result, pooled)

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..lowering.pooling import mean_of
 from ..nodes import aten, calls, emit, is_constant, note, retype, same_shape_and_type, value
 from ..passes.activations import activation_of, is_clamp
 from ..passes.layers import Fused, lineage_of
@@ -30,6 +29,7 @@ from .grids import (
     moves_values,
     quantize,
 )
+from .pools import mean_of
 
 OUTPUT = -1  # In place of an argument's position.
 _RESIDUAL = Fused._fields.index("residual")

@@ -6,7 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from ... import _torch
-from ..._ops.encoding import Layer
 from ..._ops.schema import Operator, bind
 from ..._program.steps import Body, Buffer, Note, Step, Value, operator_name
 from . import operators, weights
@@ -55,20 +54,15 @@ class BodyWriter:
     def _named_arguments(self, operator: Operator, step: Step) -> dict[str, Any]:
         names = [argument.name for argument in _torch.schema_of(operator).arguments]
         given = dict(zip(names, step.args, strict=False)) | step.kwargs
-        if step.operator in weights.PREPARED_OPERATORS:
+        if operator.namespace == "arm" and "prepared" in given:
             prepared = given["prepared"]
             prepared = self._buffers[prepared.name] if isinstance(prepared, Buffer) else prepared
             if isinstance(prepared, Tensor):  # In a branch it is an input, and stays prepared.
-                call = bind(operator, step.args, step.kwargs)
-                layer = weights.PREPARED_OPERATORS[step.operator](call)
-                flags = bool(call.get("fast_math")), bool(call.get("transposed"))
-                self._literals.tensors.add(prepared, weights.Use(layer, step.tuned_for, *flags))
+                use = weights.Use.of(bind(operator, step.args, step.kwargs), step.tuned_for)
+                self._literals.tensors.add(prepared, use)
         if any(text in given.get("assert_msg", "") for text in self._private):
             given["assert_msg"] = "one of the model's assertions failed"
-        stored = {name: self._argument(argument) for name, argument in given.items()}
-        if operator.namespace == "arm" and "layer" in given:
-            stored["layer"] = {"convolution": Layer(*given["layer"])._asdict()}
-        return stored
+        return {name: self._argument(argument) for name, argument in given.items()}
 
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, list):
@@ -138,7 +132,7 @@ class BodyReader:
         if tag == "body":
             return self.read(expect(content, dict, "a body"))
         if tag == "convolution":
-            return list(weights.layer_from(content))
+            return list(weights.checked_fields(content).values())
         return self._literals.read(stored)
 
 

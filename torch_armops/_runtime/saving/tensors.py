@@ -86,16 +86,26 @@ def read_tensors(entries: Any, read_block: Callable[[str], Tensor]) -> list[Tens
     places: dict[str, list[int]] = {}
     for index, entry in enumerate(expect(entries, list, "the list of tensors")):
         places.setdefault(expect(entry["data"], str, "a tensor's data"), []).append(index)
+    recipes = {i: expect(entry["prepare"], dict, "a recipe") for i, entry in enumerate(entries) if "prepare" in entry}
+    lean_forms = weights.forms_that_fit({i: (_without_data(entries[i]), recipe) for i, recipe in recipes.items()})
     tensors: dict[int, Tensor] = {}
     # The largest go first, so that the rest fill the holes which those leave in the heap.
     for key, indices in sorted(places.items(), key=lambda item: -_elements(entries[item[1][0]])):
         block = read_block(key)
-        tensors |= {index: _tensor(entries[index], block) for index in indices}
+        for i in indices:
+            tensors[i] = _tensor(entries[i], block)
+            if i in recipes:
+                tensors[i] = weights.prepare(tensors[i], recipes[i], lean_forms.get(i))
     return [tensors[index] for index in range(len(entries))]
 
 
 def _elements(entry: dict[str, Any]) -> int:
     return math.prod(weights.shape_from(entry["shape"]))
+
+
+def _without_data(entry: dict[str, Any]) -> Tensor:
+    dtype = look_up(DTYPES, entry["dtype"], "a tensor's type")
+    return torch.empty(weights.shape_from(entry["shape"]), dtype=dtype, device="meta")
 
 
 def _tensor(entry: dict[str, Any], block: Tensor) -> Tensor:
@@ -111,5 +121,4 @@ def _tensor(entry: dict[str, Any], block: Tensor) -> Tensor:
     if dtype == torch.bool:  # torch's kernels assume that its bytes are 0 or 1.
         block = block != 0
     values = block.reshape(-1).view(dtype) if block.numel() else torch.empty(0, dtype=dtype)
-    tensor = values.as_strided(shape, strides).detach()
-    return weights.prepare(tensor, expect(entry["prepare"], dict, "a recipe")) if "prepare" in entry else tensor
+    return values.as_strided(shape, strides).detach()

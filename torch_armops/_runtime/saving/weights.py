@@ -1,39 +1,25 @@
-"""Turns prepared weights back into plain ones, and prepares those again for this CPU.
-
-Every prepared form starts with the plain taps, in the panels of csrc/ops/product/panels.h, so nothing is lost.
-"""
+"""Stores prepared weights as plain ones with a recipe, and prepares those again for this CPU."""
 
 import dataclasses
-import math
-import struct
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._native import extension
 from ..._ops.convolution import Convolution
-from ..._ops.encoding import DTYPES, Layer, matrix_form
-from ..._ops.planning import plan_convolution
+from ..._ops.encoding import matrix_form
+from ..._ops.memory import SizedLayer, leaner_forms
+from ..._ops.prepared import contents_of, plain_taps
 from ..._ops.schema import Arguments, arm
-from .errors import expect, integer
+from .errors import MalformedError, expect, integer
 
-# The operators that take an argument named `prepared`, each with the convolution that a call does: None for a matrix.
-PREPARED_OPERATORS: dict[str, Callable[[Arguments], Layer | None]] = {
-    "arm._convolution.default": lambda call: Convolution.of(call).planar_layer(),
-    "arm._conv2d_prepared.default": lambda call: Layer(*call["layer"]),
-    "arm._conv2d_int8.default": lambda call: Layer(*call["layer"]),
-    "arm._gemm_prepared.default": lambda call: None,
-    "arm._linear_dynamic.default": lambda call: None,
-    "arm._recurrence.default": lambda call: None,
-}
-
-_HEADER = struct.Struct("<4sIii5qq")  # csrc/core/prepared.h
-_PANEL = 16
-_FORM_KIND, _DEPTHWISE, _PACKING_SHIFT = 3, 1, 11  # csrc/ops/convolution/form.h
-_MATRIX_FORM = -1
-_FLOAT32, _OWN_TYPE, _FOURS = range(3)  # The packings of csrc/ops/product/panels.h.
+# How a file names the settings of a 2-D convolution.
+CONVOLUTION_FIELDS = (
+    *("out_channels", "group_channels", "kernel_h", "kernel_w", "stride_h", "stride_w"),
+    *("left", "right", "top", "bottom", "dilation_h", "dilation_w"),
+    *("groups", "algorithm", "fast_math", "layout", "activation"),
+)
 _MAX_SIZE = 2**31 - 1
 
 
@@ -41,98 +27,100 @@ _MAX_SIZE = 2**31 - 1
 class Use:
     """What a step does with its prepared weights."""
 
-    layer: Layer | None
-    tuned_for: tuple[int, ...]
+    convolution: Convolution | None  # As a 2-D layer, or None for a matrix.
+    tuned_for: tuple[int, ...] = ()
     fast_math: bool = False
-    transposed: bool = False
 
-
-def plain_taps(prepared: Tensor) -> tuple[Tensor, int]:
-    """The weights in the shape of torch's `Conv2d`, and how many bytes after the header hold them."""
-    form = extension.describe_prepared(prepared.data_ptr(), prepared.numel())  # It checks the header.
-    groups, outputs, inputs, height, width = _read_header(prepared)[4:-1]
-    dtype, panels, packing = type_of(prepared), prepared[_HEADER.size :], _packing(form)
-    if form < 0 or form & _FORM_KIND != _DEPTHWISE:
-        taps, used = _unpack(panels, groups, outputs, height * width * inputs, dtype, packing)
-        return taps.reshape(groups * outputs, height, width, inputs).permute(0, 3, 1, 2), used
-    rows = 1 if dtype.is_floating_point else 4  # 8-bit kernel rows go in fours, innermost.
-    blocks = math.ceil(height / rows)
-    taps, used = _unpack(panels, 1, groups * outputs, blocks * width * rows, dtype, packing)
-    return taps.reshape(-1, blocks, width, rows).transpose(2, 3).reshape(-1, 1, blocks * rows, width)[
-        :, :, :height
-    ], used
-
-
-def _packing(form: int) -> int:
-    return _MATRIX_FORM - form if form < 0 else form >> _PACKING_SHIFT & 3
-
-
-def type_of(prepared: Tensor) -> torch.dtype:
-    """The type of the weights that it was prepared from."""
-    return DTYPES[_read_header(prepared)[3]]
-
-
-def _read_header(prepared: Tensor) -> tuple[Any, ...]:
-    return _HEADER.unpack(bytes(prepared[: _HEADER.size].tolist()))
+    @classmethod
+    def of(cls, call: Arguments, tuned_for: tuple[int, ...]) -> "Use":
+        """From the arguments of any operator that has one named `prepared`."""
+        convolution = Convolution.of(call).as_2d() if "weight_shape" in call else None
+        return cls(convolution, tuned_for, bool(call.get("fast_math")))
 
 
 def unprepare(prepared: Tensor, use: Use) -> tuple[Tensor, dict[str, Any]]:
     """The weights in the shape of torch's `Conv2d` or `Linear`, and the recipe that `prepare` takes."""
-    weight, used = plain_taps(prepared)
-    _, _, form, _, *shape, _ = _read_header(prepared)
-    recipe: dict[str, Any]
-    if use.layer is None:
-        weight, recipe = weight.reshape(shape[:3]).squeeze(0), {"form": _packing(form)}
+    weight, contents, convolution = plain_taps(prepared), contents_of(prepared), use.convolution
+    recipe: dict[str, Any] = {}
+    if convolution is None:
+        weight = weight.reshape(contents.shape[:3]).squeeze(0)
     else:
-        recipe = {"convolution": use.layer._asdict(), "form": form}
-    weight = weight.contiguous()
-    # A form that this file does not know must not turn into wrong weights.
-    if not torch.equal(prepare(weight, recipe)[: _HEADER.size + used], prepared[: _HEADER.size + used]):
-        raise RuntimeError(f"prepared weights of form {form} and shape {shape} do not hold their plain taps")
-    if use.tuned_for:  # Otherwise the form stays. Each suits any CPU.
-        del recipe["form"]
-        recipe["tuned_for"] = list(use.tuned_for)
-        recipe |= {"fast_math": use.fast_math} if use.layer is None else {"transposed": use.transposed}
-    return weight, recipe
+        recipe["convolution"] = _fields_of(convolution)
+    if not use.tuned_for:  # The form stays. Each suits any CPU.
+        return weight, recipe | {"form": contents.form}
+    flag = {"fast_math": use.fast_math} if convolution is None else {"transposed": convolution.transposed}
+    return weight, recipe | {"tuned_for": list(use.tuned_for)} | flag
 
 
-def _unpack(
-    panels: Tensor, groups: int, outputs: int, depth: int, dtype: torch.dtype, packing: int
-) -> tuple[Tensor, int]:
-    """A row of `depth` taps for each output of each group, and how many bytes their panels take."""
-    count = groups * math.ceil(outputs / _PANEL)
-    stored = torch.uint8 if not dtype.is_floating_point else torch.float32 if packing == _FLOAT32 else dtype
-    # Each output has this many steps of the depth side by side, and the depth is padded to a multiple of the second.
-    together, multiple = (4, 8) if stored == torch.uint8 else (4, 4) if packing == _FOURS else (1, 1)
-    padded = math.ceil(depth / multiple) * multiple
-    used = count * padded * _PANEL * stored.itemsize
-    rows = panels[:used].view(stored).view(count, padded // together, _PANEL, together).transpose(1, 2)
-    rows = rows.reshape(count, _PANEL, padded)
-    rows = rows.to(dtype) if dtype.is_floating_point else rows ^ 0x80 if dtype == torch.uint8 else rows.view(dtype)
-    return rows[:, :, :depth].reshape(groups, -1, depth)[:, :outputs], used
+def forms_that_fit(stored: Mapping[int, tuple[Tensor, dict[str, Any]]]) -> dict[int, int]:
+    """From all of a module's weights and recipes, the forms that are to save memory. No values are read."""
+    layers = {key: layer for key, each in stored.items() if (layer := _sized_layer(*each))}
+    matrices = [weight for weight, recipe in stored.values() if "convolution" not in recipe]
+    keys = list(layers)
+    try:
+        forms = leaner_forms(list(layers.values()), matrices)
+    except RuntimeError:  # The file is not valid. Reading and preparing that tensor will say why.
+        return {}
+    return {keys[place]: form for place, form in forms.items()}
 
 
-def prepare(weight: Tensor, recipe: dict[str, Any]) -> Tensor:
-    tuned_for = shape_from(recipe["tuned_for"]) if "tuned_for" in recipe else None
+def _sized_layer(weight: Tensor, recipe: dict[str, Any]) -> SizedLayer | None:
+    if "convolution" not in recipe or "tuned_for" not in recipe:
+        return None
+    transposed = expect(recipe.get("transposed", False), bool, "transposed")
+    convolution = convolution_from(checked_fields(recipe["convolution"]))._replace(transposed=transposed)
+    return SizedLayer(
+        torch.empty(shape_from(recipe["tuned_for"]), dtype=weight.dtype, device="meta"), weight, convolution
+    )
+
+
+def prepare(weight: Tensor, recipe: dict[str, Any], lean_form: int | None = None) -> Tensor:
     form = integer(recipe.get("form", 0), "a form", 0, _MAX_SIZE)
-    if "convolution" not in recipe:
-        if tuned_for:
+    prepared: Tensor
+    if "convolution" in recipe:
+        if layer := _sized_layer(weight, recipe):
+            form = layer.plan().form if lean_form is None else lean_form
+        prepared = arm._prepare_convolution(weight, checked_fields(recipe["convolution"])["groups"], form)
+    else:
+        if tuned_for := shape_from(recipe.get("tuned_for", [])):
             form = matrix_form(weight.dtype, tuned_for, expect(recipe["fast_math"], bool, "fast_math"))
-        matrix: Tensor = arm._prepare_gemm(weight.mT, form)
-        return matrix
-    layer = layer_from(recipe["convolution"])
-    if tuned_for is not None:
-        planar = Convolution.of_layer(layer)._replace(
-            transposed=expect(recipe.get("transposed", False), bool, "transposed")
-        )
-        form = plan_convolution(torch.empty(tuned_for, dtype=weight.dtype, device="meta"), weight, planar).form
-    prepared: Tensor = arm._prepare_conv2d(weight, layer, form)
+        prepared = arm._prepare_gemm(weight.mT, form)
     return prepared
 
 
-def layer_from(fields: Any) -> Layer:
-    named = expect(fields, dict, "a convolution")
-    return Layer(**{name: integer(number, f"a convolution's {name}", 0, _MAX_SIZE) for name, number in named.items()})
+def _fields_of(convolution: Convolution) -> dict[str, int]:
+    fields = {
+        **dict(zip(("out_channels", "group_channels", "kernel_h", "kernel_w"), convolution.weight_shape, strict=True)),
+        **dict(zip(("stride_h", "stride_w"), convolution.stride, strict=True)),
+        **dict(zip(("top", "bottom", "left", "right"), convolution.padding, strict=True)),
+        **dict(zip(("dilation_h", "dilation_w"), convolution.dilation, strict=True)),
+        "groups": convolution.groups,
+        "algorithm": convolution.algorithm,
+        "fast_math": int(convolution.fast_math),
+        "layout": convolution.layout,
+        "activation": 0,
+    }
+    return {name: fields[name] for name in CONVOLUTION_FIELDS}
+
+
+def checked_fields(stored: Any) -> dict[str, int]:
+    """In the order of CONVOLUTION_FIELDS."""
+    if expect(stored, dict, "a convolution").keys() != set(CONVOLUTION_FIELDS):
+        raise MalformedError(f"a convolution has the fields {list(stored)}; it must have {list(CONVOLUTION_FIELDS)}")
+    return {name: integer(stored[name], f"a convolution's {name}", 0, _MAX_SIZE) for name in CONVOLUTION_FIELDS}
+
+
+def convolution_from(fields: Mapping[str, int]) -> Convolution:
+    return Convolution(
+        weight_shape=(fields["out_channels"], fields["group_channels"], fields["kernel_h"], fields["kernel_w"]),
+        stride=(fields["stride_h"], fields["stride_w"]),
+        padding=(fields["top"], fields["bottom"], fields["left"], fields["right"]),
+        dilation=(fields["dilation_h"], fields["dilation_w"]),
+        groups=fields["groups"],
+        algorithm=fields["algorithm"],
+        fast_math=bool(fields["fast_math"]),
+        layout=fields["layout"],
+    )
 
 
 def shape_from(sizes: Any) -> tuple[int, ...]:

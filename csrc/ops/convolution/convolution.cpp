@@ -1,9 +1,9 @@
-#include "ops/convolution/layer.h"
+#include "ops/convolution/convolution.h"
 
 namespace armops {
 namespace {
 
-Axis checked_axis(const char* name, Index input, const Sweep& s, const Layer& layer) {
+Axis checked_axis(const char* name, Index input, const Sweep& s, const Convolution& layer) {
   const Index span = s.dilation * (s.kernel - 1) + 1;
   // Settings that have no effect are made plain, which also keeps offsets small.
   Axis axis{input, 0, s.kernel, s.stride, s.kernel == 1 ? 1 : s.dilation, s.before};
@@ -52,8 +52,8 @@ Image ImageShape::image() const {
   return image;
 }
 
-Layer Layer::from_lists(Integers weight_shape, Integers stride, Integers padding, Integers dilation,
-                        Integers output_padding, bool transposed) {
+Convolution Convolution::from_lists(Integers weight_shape, Integers stride, Integers padding, Integers dilation,
+                                    Integers output_padding, bool transposed) {
   require(weight_shape.size() >= 3 && weight_shape.size() <= 5, "weight_shape is ", weight_shape,
           "; it must be the outputs, the inputs of a group, and a kernel of 1 to 3 dimensions");
   const size_t rank = weight_shape.size() - 2;
@@ -62,7 +62,7 @@ Layer Layer::from_lists(Integers weight_shape, Integers stride, Integers padding
   require(padding.size() == 2 * rank, "padding is ", padding, "; it must have ", 2 * rank, " values");
   require(output_padding.size() == 1 || output_padding.size() == rank, "output_padding is ", output_padding,
           "; it must have 1 or ", rank, " values");
-  Layer layer;
+  Convolution layer;
   layer.out_channels = weight_shape[0];
   layer.group_channels = weight_shape[1];
   layer.rank = Index(rank);
@@ -77,7 +77,7 @@ Layer Layer::from_lists(Integers weight_shape, Integers stride, Integers padding
   return layer;
 }
 
-Layer Layer::from_weight(const Tensor& weight, Integers stride, Integers padding, Integers dilation) {
+Convolution Convolution::from_weight(const Tensor& weight, Integers stride, Integers padding, Integers dilation) {
   require(weight.rank() == 4, "weight has shape ", weight.sizes,
           "; it must have 4 dimensions: [outputs, inputs / groups, height, width]");
   require(stride.size() == 1 || stride.size() == 2, "stride is ", stride, "; it must have 1 or 2 values");
@@ -85,7 +85,7 @@ Layer Layer::from_weight(const Tensor& weight, Integers stride, Integers padding
   require(padding.size() == 1 || padding.size() == 2 || padding.size() == 4, "padding is ", padding,
           "; it must have 1, 2 or 4 values");
   const Dims sides = padding.size() == 4 ? Dims(padding) : Dims{padding.back(), padding.back(), padding[0], padding[0]};
-  Layer layer;
+  Convolution layer;
   layer.out_channels = weight.sizes[0];
   layer.group_channels = weight.sizes[1];
   layer.y = {weight.sizes[2], stride[0], dilation[0], sides[2], sides[3]};
@@ -93,19 +93,7 @@ Layer Layer::from_weight(const Tensor& weight, Integers stride, Integers padding
   return layer;
 }
 
-Layer Layer::from_integers(Integers values) {
-  Layer l;
-  Index* fields[] = {&l.out_channels, &l.group_channels, &l.y.kernel,  &l.x.kernel, &l.y.stride,       &l.x.stride,
-                     &l.x.before,     &l.x.after,        &l.y.before,  &l.y.after,  &l.y.dilation,     &l.x.dilation,
-                     &l.groups,       &l.algorithm,      &l.fast_math, &l.layout,   &l.activation.code};
-  require(values.size() == std::size(fields), "layer has ", values.size(), " entries; it must have ",
-          std::size(fields));
-  for (size_t i = 0; i < values.size(); ++i) *fields[i] = values[i];
-  l.check();
-  return l;
-}
-
-void Layer::check() const {
+void Convolution::check() const {
   Dims shape{out_channels, group_channels};
   if (rank > 2) shape.push_back(z.kernel);
   if (rank > 1) shape.push_back(y.kernel);
@@ -125,24 +113,21 @@ void Layer::check() const {
   require(out_channels % groups == 0, "groups is ", groups, "; it must divide the weight's ", out_channels,
           " output channels");
   check_range("algorithm", algorithm, 0, Index(Algorithm::kCount) - 1);
-  check_range("fast_math", fast_math, 0, 1);
-  check_range("activation", activation.code, 0, Index(ActivationKind::kCount) - 1);
   check_range("layout", layout, 0, Index(Layout::kCount) - 1);
-  check_range("tile", tile, 0);
 }
 
-Filter Layer::filter(DType type) const {
+Filter Convolution::filter(DType type) const {
   if (transposed) return {groups, group_channels, out_channels / groups, 1, z.kernel * y.kernel * x.kernel, type};
   return {groups, z.kernel * group_channels, out_channels / groups, y.kernel, x.kernel, type};
 }
 
-void Layer::check_weight(const Tensor& weight) const {
+void Convolution::check_weight(const Tensor& weight) const {
   check_served_type("weight", weight.type);
   const Filter f = filter(weight.type);
   check_shape("weight", weight, Dims{out_channels, f.group_inputs, f.height, f.width});
 }
 
-Geometry Layer::geometry(const ImageShape& input, const std::optional<Locality>& band) const {
+Geometry Convolution::geometry(const ImageShape& input, const std::optional<Locality>& band) const {
   const Dims& sizes = input.sizes;
   require(sizes[1] == groups * group_channels, "input has ", sizes[1], " channels; with groups=", groups,
           " and this weight it must have ", groups * group_channels);

@@ -1,30 +1,18 @@
-// The pooling that 8-bit models use, and their means.
-#include <algorithm>
-
+// The mean of 8-bit images.
 #include "ops/checks.h"
 #include "ops/copy/staged.h"
-#include "ops/list.h"
-#include "ops/pool/windows.h"
+#include "ops/pool/request.h"
 
 namespace armops {
 namespace {
 
-struct Request {
-  Tensor input;
-  Integers window;
-  Index mode;
-  Reals scales;
-  Integers zero_points;
-  bool float_output, ceil_mode;
-};
-
 class MeanOp final : public Op {
  public:
-  MeanOp(const Request& r, const Axis& y, const Axis& x, const Context& context)
+  MeanOp(const PoolRequest& r, const Axis& y, const Axis& x, const Context& context)
       : kernels_(context.kernels), mode_(PoolMode(r.mode)), input_type_(r.input.type), y_(y), x_(x) {
     const Integers shape = r.input.sizes;
-    require(!r.ceil_mode, "ceil_mode is True; for a mean it must be False");
-    require(is_8bit(input_type_), "input is ", input_type_, "; for a mean it must be uint8 or int8");
+    require(!r.ceil_mode, "ceil_mode is True; for a mean in 8 bits it must be False");
+    require(!r.divisor, "divisor is ", r.divisor, "; for a mean in 8 bits it must be 0");
     require(r.scales.size() == 2 && r.zero_points.size() == 2, "scales has ", r.scales.size(),
             " values and zero_points has ", r.zero_points.size(), "; each must have 2");
     check_sum_fits(lesser(y_.kernel, y_.input) * lesser(x_.kernel, x_.input), 512, INT32_MAX);
@@ -45,7 +33,11 @@ class MeanOp final : public Op {
 
   Summary summary() const override {
     const Index rows = sizes[0] * y_.output;
-    return {"pool", kernels_.single->gemm.isa, 0, 0, true, {rows, 1, rows, 1}, cycles_};
+    return {.algorithm = "pool",
+            .isa = kernels_.single->gemm.isa,
+            .channels_last = true,
+            .split = {rows, 1, rows, 1},
+            .cycles = cycles_};
   }
   std::optional<Locality> locality() const override { return Locality{2, y_}; }
 
@@ -88,35 +80,11 @@ class MeanOp final : public Op {
   Encoding input_encoding_ = {}, output_encoding_ = {};
 };
 
-PoolAxis checked_axis(const Request& r, Index i) {
-  const Index input = r.input.sizes[2 + i];
-  if (std::count(r.window.begin(), r.window.end(), 0) == 6) return {{input, 1, input, 1, 1, 0}};
-  return checked_pool_axis("window", input, r.window[i], r.window[2 + i], r.window[4 + i], 1, r.ceil_mode);
-}
-
-std::unique_ptr<Op> make(Arguments& a, const Context& context) {
-  const Request r{a.tensor(), a.integers(), a.integer(), a.reals(), a.integers(), a.flag(), a.flag()};
-  const Integers shape = r.input.sizes;
-  require(shape.size() == 4 && shape[2] > 0 && shape[3] > 0, "input has shape ", shape,
-          "; it must be [N, C, H, W], with a height and a width");
-  checked_product("input", shape);
-  require(r.window.size() == 6, "window is ", r.window, "; it must have 6 values");
-  check_range("mode", r.mode, 0, Index(PoolMode::kCount) - 1);
-  const PoolAxis axes[] = {context.band ? PoolAxis{context.band->rows} : checked_axis(r, 0), checked_axis(r, 1)};
-  if (PoolMode(r.mode) != PoolMode::kMaximum) return std::make_unique<MeanOp>(r, axes[0], axes[1], context);
-  require(r.input.type == DType::kFloat32 || is_8bit(r.input.type) || context.output_type, "input is ", r.input.type,
-          "; it must be float32, uint8 or int8");
-  return make_window_pool(r.input, axes, PoolMode::kMaximum, 0, context);
-}
-
 }  // namespace
 
-// Pools [N,C,H,W] into a channels-last output. `window` is kernel, stride and padding, each as height then width, or
-// all zeros for the whole image. A maximum takes float32 or 8 bits, and `ceil_mode`. A mean takes 8 bits, with the
-// scales and zero points of the input and the output.
-const Operator operators::pool2d{
-    "_pool2d(Tensor input, int[] window, int mode=0, float[] scales=[], int[] zero_points=[0, 0], "
-    "bool float_output=False, bool ceil_mode=False) -> Tensor",
-    make};
+std::unique_ptr<Op> make_quantized_mean(const PoolRequest& request, const Axis& y, const Axis& x,
+                                        const Context& context) {
+  return std::make_unique<MeanOp>(request, y, x, context);
+}
 
 }  // namespace armops

@@ -1,0 +1,67 @@
+"""Chooses the forms of a whole model's convolutions, so that a large model does not take many times its size.
+
+Winograd's weights are up to four times the plain ones, which are kept too.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .convolution import Convolution
+from .planning import NativePlan, plan_convolution
+
+# Preparing may add this share of the layers' weights, or of the second number of bytes if that is more.
+_GROWTH, _SMALL_MODEL_BYTES = 1.2, 100e6
+# The prices that are searched, in cycles for a byte, and the number of halvings.
+_LOWEST_PRICE, _HIGHEST_PRICE, _SEARCH_STEPS = 1e-4, 1e6, 16
+
+
+class SizedLayer(NamedTuple):
+    """A 2-D convolution and the input to choose its form for. Only the tensors' sizes and types are read."""
+
+    input: Tensor
+    weight: Tensor
+    convolution: Convolution
+
+    def plan(self, byte_price: float = 0.0) -> NativePlan:
+        return plan_convolution(self.input, self.weight, self.convolution, byte_price=byte_price)
+
+
+def _bytes(weight: Tensor) -> int:
+    return int(weight.numel()) * weight.dtype.itemsize
+
+
+def _total(plans: Sequence[NativePlan]) -> int:
+    return sum(plan.prepared_bytes for plan in plans)
+
+
+def leaner_forms(layers: Sequence[SizedLayer], matrices: Sequence[Tensor]) -> dict[int, int]:
+    """By their places, the forms of those layers that must give up their fastest one. They lose the least time.
+
+    `matrices` are the weights of the model's linear layers, whose share they may use.
+    """
+    filter_bytes, matrix_bytes = sum(_bytes(layer.weight) for layer in layers), sum(map(_bytes, matrices))
+    widened = sum(_bytes(matrix) for matrix in matrices if matrix.dtype.itemsize == 2)  # They may become float32.
+    allowed = filter_bytes + _GROWTH * max(filter_bytes + matrix_bytes, _SMALL_MODEL_BYTES) - widened
+    fastest = [layer.plan() for layer in layers]
+    if _total(fastest) <= allowed:
+        return {}
+
+    # Find the least price of memory at which all fit.
+    low, high = _LOWEST_PRICE, _HIGHEST_PRICE
+    too_large, fitting = fastest, [layer.plan(high) for layer in layers]
+    for _ in range(_SEARCH_STEPS):
+        price = (low * high) ** 0.5
+        plans = [layer.plan(price) for layer in layers]
+        if _total(plans) <= allowed:
+            high, fitting = price, plans
+        else:
+            low, too_large = price, plans
+
+    # Layers of one shape all give way at one price, though only some of them need to.
+    room = allowed - _total(fitting)
+    for place, faster in enumerate(too_large):
+        if (growth := faster.prepared_bytes - fitting[place].prepared_bytes) <= room:
+            fitting[place], room = faster, room - growth
+    return {place: plan.form for place, plan in enumerate(fitting) if plan.form != fastest[place].form}
