@@ -62,6 +62,15 @@ def test_arithmetic_treats_nan_and_infinity_as_torch_does(operation, isa):
     assert_equal(arm._elementwise([x, y], [operation, 1], [0.0, 0.0]), OPERATIONS[operation](x, y))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_one_step_on_a_large_tensor(seed, isa):
+    rng = random.Random(seed)
+    shape = rng.choice([(3, 70, 301), (2, 2, 20_001), (9000, 2, 5)])
+    x, y = in_any_layout(rng, *shape), in_any_layout(rng, *[rng.choice([size, size, 1]) for size in shape])
+    assert_equal(arm._elementwise([x, y], [Operation.SUBTRACT, 1], [0.0, 0.0]), x - y)
+    assert_equal(arm._elementwise([y, x], [Operation.SUBTRACT, 1], [0.0, 0.0]), y - x)
+
+
 @pytest.mark.emulated
 def test_exp_is_accurate_over_its_whole_range(isa):
     x = torch.cat([torch.linspace(-110, 95, 4001), SPECIAL, -SPECIAL])

@@ -44,9 +44,9 @@ class ElementwiseOp final : public Op {
     if (is_empty()) return;
     find_locality(r.tensors);
     layouts.push_back(strides);
-    tiling_ = Tiling(sizes, layouts, kernels_.single->gemm.lanes);
     cycles_ *= double(element_count(sizes));
     needs.threads = context.useful_threads(cycles_);
+    choose_tiling(layouts);
     lay_out_scratch();
     tasks_ = lesser(tiling_.count(), needs.threads == 1 ? 1 : 4 * needs.threads);
   }
@@ -153,6 +153,22 @@ class ElementwiseOp final : public Op {
       if (locality_ && missing > 0 && locality_->dim >= missing && tensor.sizes[locality_->dim - missing] > 1)
         locality_.reset();
     }
+  }
+
+  // One step that copies nothing keeps nothing in L1, so it starts fewer and larger tiles.
+  void choose_tiling(const std::vector<Dims>& layouts) {
+    const Index lanes = kernels_.single->gemm.lanes;
+    tiling_ = Tiling(sizes, layouts, lanes);
+    if (steps_.size() > 1 || steps_[0].operation >= Operation::kSine || tiling_.joins_rows()) return;
+    const Tiling::Tile tile = tiling_.tile(0);
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      const bool is_output = i == slots_.size();
+      const Matrix m = tiling_.layout_of(i, is_output ? type : types_[i]);
+      if (!kernels_can_use(m, tile) && (i == 0 || is_output || !kernels_can_repeat(m))) return;
+    }
+    constexpr Index kLargeTile = 16 * Tiling::kElements;
+    const Index thread_share = round_down(element_count(sizes) / (4 * needs.threads), Tiling::kElements);
+    tiling_ = Tiling(sizes, layouts, lanes, within(thread_share, Tiling::kElements, kLargeTile));
   }
 
   // The first two tiles are for the chain's value and for an operand.

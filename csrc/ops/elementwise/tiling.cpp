@@ -4,7 +4,8 @@
 
 namespace armops {
 
-Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides, Index lanes) : layouts_(strides.size()) {
+Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides, Index lanes, Index elements)
+    : layouts_(strides.size()) {
   // Dimensions merge where every tensor allows, and then have the strides of the innermost.
   struct Merged {
     Index size, dim;
@@ -46,9 +47,9 @@ Tiling::Tiling(Integers sizes, const std::vector<Dims>& strides, Index lanes) : 
     for (size_t i = 0; i < strides.size(); ++i) layouts_[i].matrices.add(each.size, strides[i][each.dim]);
   }
   constexpr Index kTransposedColumns = 64, kLineValues = kCacheLine / sizeof(float);
-  column_block_ = lesser(
-      columns_, transposes ? greater(kTransposedColumns, round_down(kElements / rows_, kLineValues)) : kElements);
-  row_block_ = kElements / column_block_;
+  column_block_ =
+      lesser(columns_, transposes ? greater(kTransposedColumns, round_down(elements / rows_, kLineValues)) : elements);
+  row_block_ = elements / column_block_;
   if (row_block_ > kLineValues) row_block_ = round_down(row_block_, kLineValues);
   row_blocks_ = ceil_div(rows_, row_block_);
   column_blocks_ = ceil_div(columns_, column_block_);

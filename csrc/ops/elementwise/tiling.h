@@ -17,8 +17,8 @@ class Tiling {
   };
 
   Tiling() = default;
-  // The shape is not empty. Tiles follow the memory order of the last tensor.
-  Tiling(Integers sizes, const std::vector<Dims>& strides, Index lanes);
+  // The shape is not empty. Tiles follow the memory order of the last tensor, and have at most that many elements.
+  Tiling(Integers sizes, const std::vector<Dims>& strides, Index lanes, Index elements = kElements);
 
   Index count() const { return matrices_ * row_blocks_ * column_blocks_; }
   Tile tile(Index index) const;
@@ -27,6 +27,10 @@ class Tiling {
   bool joins_rows() const { return joins_rows_; }
   // Whether a tensor's rows are all one row of different values, as a factor for each channel is.
   bool repeats_row(size_t tensor) const { return layouts_[tensor].row_stride == 0 && layouts_[tensor].column_stride; }
+  // The strides that each of a tensor's tiles has, with no data.
+  Matrix layout_of(size_t tensor, DType type) const {
+    return {nullptr, type, layouts_[tensor].row_stride, layouts_[tensor].column_stride};
+  }
   Matrix part_of(size_t tensor, std::byte* data, DType type, const Tile& tile) const;
 
  private:
