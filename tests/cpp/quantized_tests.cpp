@@ -154,6 +154,7 @@ struct QuantizedCase {
 
     const ArgumentList older = prepared_arguments(clamp, residual, false);
     ArgumentList arguments = layer.query(input, weight);
+    arguments.resize(arguments.size() - 2);  // Those that only best_form takes.
     arguments[1] = older[1];
     arguments.back() = Index(one_of({0, 1, 1}));
     arguments.insert(arguments.begin() + 2, {bias, residual});

@@ -28,8 +28,8 @@ def test_the_prepared_weights_fit(shapes, dtype):
 
 
 def test_a_small_model_or_one_of_large_matrices_keeps_its_fastest_forms():
-    assert memory.leaner_forms([sized(256, 56)] * 8, []) == {}
-    assert memory.leaner_forms([sized(256, 56)] * 30, [torch.empty(8192, 8192, device="meta")]) == {}
+    assert memory.leaner_forms([sized(256, 56)] * 30, []) == {}
+    assert memory.leaner_forms([sized(256, 56)] * 40, [torch.empty(8192, 8192, device="meta")]) == {}
 
 
 def test_weights_that_are_transformed_on_each_call_give_the_same_bits(isa):
@@ -42,7 +42,7 @@ def test_weights_that_are_transformed_on_each_call_give_the_same_bits(isa):
 
 
 def test_optimize_and_load_make_the_same_choice(monkeypatch, tmp_path):
-    monkeypatch.setattr(memory, "_SMALL_MODEL_BYTES", 0)
+    monkeypatch.setattr(memory, "_LARGE_MODEL_BYTES", 0)
     model, input = (
         nn.Sequential(*[nn.Conv2d(64, 64, 3, padding=1) for _ in range(4)]).eval(),
         torch.randn(1, 64, 40, 40),

@@ -11,8 +11,9 @@ from torch import Tensor
 from .convolution import Convolution
 from .planning import NativePlan, plan_convolution
 
-# Preparing may add this share of the layers' weights, or of the second number of bytes if that is more.
-_GROWTH, _SMALL_MODEL_BYTES = 1.2, 100e6
+# A model is large from 100 MB. Its layers are taken to be at least three quarters of that.
+_LARGE_MODEL_BYTES, _SHARE_OF_LAYERS = 100e6, 0.75
+_GROWTH = 1.2  # Preparing may add this many times a large model's weights.
 # The prices that are searched, in cycles for a byte, and the number of halvings.
 _LOWEST_PRICE, _HIGHEST_PRICE, _SEARCH_STEPS = 1e-4, 1e6, 16
 
@@ -42,8 +43,10 @@ def leaner_forms(layers: Sequence[SizedLayer], matrices: Sequence[Tensor]) -> di
     `matrices` are the weights of the model's linear layers, whose share they may use.
     """
     filter_bytes, matrix_bytes = sum(_bytes(layer.weight) for layer in layers), sum(map(_bytes, matrices))
+    if filter_bytes + matrix_bytes < _SHARE_OF_LAYERS * _LARGE_MODEL_BYTES:
+        return {}
     widened = sum(_bytes(matrix) for matrix in matrices if matrix.dtype.itemsize == 2)  # They may become float32.
-    allowed = filter_bytes + _GROWTH * max(filter_bytes + matrix_bytes, _SMALL_MODEL_BYTES) - widened
+    allowed = filter_bytes + _GROWTH * max(filter_bytes + matrix_bytes, _LARGE_MODEL_BYTES) - widened
     fastest = [layer.plan() for layer in layers]
     if _total(fastest) <= allowed:
         return {}

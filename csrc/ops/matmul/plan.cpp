@@ -110,14 +110,7 @@ class MatmulPlan::Task {
   }
 
  private:
-  void multiply(Range depth, Range columns, const Matrix& sums) const {
-    const Product& product = *plan_.product_;
-    const StagedRows staged{buffer_at<const void*>(scratch_, plan_.pointers_), scratch_ + plan_.staged_, length(rows_)};
-    m_.a.rows.for_each_run(rows_, [&](Range run, Index row_offset) {
-      const Range places{run.begin - rows_.begin, run.end - rows_.begin};
-      product.stage(m_.a.at(operands_, row_offset, depth.begin), places, length(depth), staged);
-    });
-
+  GemmArgs args_for(const StagedRows& staged, Range depth, Range columns, const Matrix& sums) const {
     GemmArgs args{};
     args.a = staged.pointers;
     args.rows = length(rows_);
@@ -135,9 +128,20 @@ class MatmulPlan::Task {
       args.addend_stride = residual.rows.inner_stride();
     }
     if (depth.begin == 0 && plan_.c_is_bias_)
-      args.bias = operands_.precomputed + plan_.bias_ + columns.begin * size_of(product.bias_type());
+      args.bias = operands_.precomputed + plan_.bias_ + columns.begin * size_of(plan_.product_->bias_type());
+    return args;
+  }
+
+  void multiply(Range depth, Range columns, const Matrix& sums) const {
+    const Product& product = *plan_.product_;
+    const StagedRows staged{buffer_at<const void*>(scratch_, plan_.pointers_), scratch_ + plan_.staged_, length(rows_)};
+    m_.a.rows.for_each_run(rows_, [&](Range run, Index row_offset) {
+      const Range places{run.begin - rows_.begin, run.end - rows_.begin};
+      product.stage(m_.a.at(operands_, row_offset, depth.begin), places, length(depth), staged);
+    });
+
     const bool activates = plan_.fuses_epilogue_ && depth.end == m_.depth;
-    product.multiply({.args = args,
+    product.multiply({.args = args_for(staged, depth, columns, sums),
                       .weights = b_,
                       .group = b_place_,
                       .first_column = columns.begin,
