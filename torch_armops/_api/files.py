@@ -8,7 +8,6 @@ from torch import nn
 from .._compat.operators import with_todays_steps
 from .._runtime.frozen import FrozenModule
 from .._runtime.saving import document, files
-from .._runtime.tuning import require_flag, tuned
 from .frozen import make_frozen
 
 
@@ -29,6 +28,8 @@ def load(path: str | os.PathLike[str], tune: bool = False) -> nn.Module:
 
     With `tune`, each convolution's algorithms are timed on this machine, which takes a few seconds.
     """
+    from .._runtime.tuning import require_flag, tuned  # It would add a tenth to the package's time to import.
+
     require_flag(tune)
     module = files.read(path, lambda parts: make_frozen(with_todays_steps(parts)))
     return document.on_a_thread_of_its_own(lambda: tuned(module)) if tune else module

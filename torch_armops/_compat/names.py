@@ -10,12 +10,14 @@ from torch import nn
 from .._runtime.origin import Parts
 from .._runtime.saving import operators
 from ..nn import _stand_ins
-from . import accelerated, norms, pickles
+from . import accelerated, norms
 from .operators import with_todays_steps
 
 
 def serve_old_names(make_frozen: Callable[[Parts], nn.Module], install: accelerated.Install) -> None:
     def load(version: int, state: dict[str, Any]) -> nn.Module:
+        from . import pickles  # Most processes never need it.
+
         return make_frozen(with_todays_steps(pickles.read(version, state)))
 
     _serve("_graph")

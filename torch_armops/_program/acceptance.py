@@ -67,13 +67,18 @@ class Acceptance:
         if [tensor.dim() for tensor in tensors] != [rank for _, rank, _ in self.interface.tensors]:
             return False
         shapes = tuple([tensor.shape for tensor in tensors])
-        if _is_dynamo_compiling() or not _have_plain_sizes(tensors):
+        if _is_dynamo_compiling():
             return all_hold(self.interface.guards, shapes)
-        verdict = self._verdicts.get(shapes)
-        if verdict is None:
+        try:
+            return self._verdicts[shapes]
+        except (KeyError, TypeError):  # A symbolic size cannot be hashed.
+            pass
+        verdict = all_hold(self.interface.guards, shapes)
+        # A trace may give symbols or tensors as sizes, and has to see each guard.
+        if all(type(size) is int for shape in shapes for size in shape):
             if len(self._verdicts) >= _MAX_REMEMBERED_SHAPES:
                 self._verdicts = {}
-            verdict = self._verdicts[shapes] = all_hold(self.interface.guards, shapes)
+            self._verdicts[shapes] = verdict
         return verdict
 
     def suits_layout(self, tensors: Sequence[Tensor]) -> bool:
@@ -113,11 +118,6 @@ class Acceptance:
                 were = "one object" if is_one else "two objects"
                 return f"the model may ask whether input tensors {i} and {j} are the same, and they were {were}"
         return f"the inputs' layout, with the strides {[list(tensor.stride()) for tensor in tensors]}, is new"
-
-
-def _have_plain_sizes(tensors: Sequence[Tensor]) -> bool:
-    """A trace may give symbols or tensors as sizes, and has to see each guard."""
-    return all(type(size) is int for tensor in tensors for size in tensor.shape)
 
 
 def _lies_in_order(tensor: Tensor, order: list[int]) -> bool:
