@@ -11,7 +11,7 @@ from torch import nn
 
 import torch_armops as armops
 from torch_armops._ops import activations
-from torch_armops._rewrite.quantization.grids import Grid
+from torch_armops._rewrite.quantization.qparams import QParams
 from torch_armops._rewrite.quantization.tables import LARGEST_ERROR, table_for
 
 TOLERANCE = 4e-2
@@ -33,10 +33,10 @@ def conversions(small, x):
     return [row.operator for row in armops.explain(small, x) if "quantize" in row.operator]
 
 
-def grid_of(values):
+def qparams_of(values):
     low, high = min(float(values.min()), 0), max(float(values.max()), 0)
     scale = (high - low) / 255
-    return Grid(scale, -128 - round(low / scale))
+    return QParams(scale, -128 - round(low / scale))
 
 
 @pytest.mark.parametrize("module", ACTIVATIONS, ids=str)
@@ -45,8 +45,8 @@ def test_a_table_follows_its_activation(module, low, high):
     """The layer's sums take every value in the range, in steps much finer than the table's."""
     count = 4096
     inputs = torch.linspace(low, high, count, dtype=torch.float64)
-    output, activation = grid_of(module(inputs)), activations.parse(module)
-    table = table_for(activation, grid_of(inputs), output)
+    output, activation = qparams_of(module(inputs)), activations.parse(module)
+    table = table_for(activation, qparams_of(inputs), output)
     unit = (high - low) / 2**20
     prepared = torch.ops.arm._prepare_convolution(torch.zeros(count, 1, 1, 1, dtype=torch.int8), 1, 0)
     result = torch.ops.arm._convolution(

@@ -21,7 +21,7 @@ from .._rewrite.quantization.arithmetic import (
     unquantizable,
     weight_key,
 )
-from .._rewrite.quantization.sites import grids_for
+from .._rewrite.quantization.sites import calibration_for
 from .._runtime.frozen import FrozenModule, RetraceWarning
 from .arguments import require_inference_model, require_module
 from .batches import Batch, Outputs, Selector, as_batches, counted, require_selector, run
@@ -94,7 +94,7 @@ class _Quantizer:
         self._traced, self._constants = traced_and_fused(model, first.structure, first.tensors, fixed_size)
         self._policy = Policy(skip, dynamic, unquantizable(self._traced.graph, self._constants))
         self._policy.scheme.expose_sites(self._traced.graph)
-        self._grids: dict[str, tuple[float, int]] | None = None
+        self._calibration: dict[str, tuple[float, int]] | None = None
 
     def calibrate(self, batches: Iterable[Batch], total: int | None) -> None:
         # Importing torchao reports its missing CUDA libraries.
@@ -103,7 +103,9 @@ class _Quantizer:
 
         with torch.inference_mode(False):
             first = self._traced, self._constants
-            self._grids = calibrate(self._model, self._inputs, first, batches, total, self._policy, self._fixed_size)
+            self._calibration = calibrate(
+                self._model, self._inputs, first, batches, total, self._policy, self._fixed_size
+            )
 
     def layers(self) -> dict[str, Candidate]:
         return {
@@ -115,7 +117,7 @@ class _Quantizer:
     def build(self, exceptions: Mapping[str, Choice]) -> FrozenModule:
         added = {key: list(choice) for key, choice in exceptions.items()}
         policy = self._policy._replace(exceptions={**self._policy.exceptions, **added})
-        calibration = self._grids and grids_for(self._traced.graph, policy, self._policy, self._grids)
+        calibration = self._calibration and calibration_for(self._traced.graph, policy, self._policy, self._calibration)
         quantization = QuantizationSettings(policy.skip, policy.exceptions, calibration)
         settings = Settings(fixed_size=self._fixed_size, quantization=quantization)
         return make_frozen(freeze(self._model, copied(self._traced), self._constants, settings))

@@ -17,7 +17,7 @@ from .._rewrite.constants import buffer_name, recipe
 from .._rewrite.lineage import Fold, Lineage
 from .._rewrite.nodes import arguments, value
 from .._rewrite.passes.layers import Fused
-from .._rewrite.quantization.grids import is_quantized_weight, stored_weight
+from .._rewrite.quantization.qparams import is_quantized_weight, stored_weight
 from .._rewrite.quantization.scheme import Scheme
 from .._runtime.origin import Origin
 

@@ -44,9 +44,9 @@ from .passes.sizes import read_sizes_from_inputs
 from .passes.strides import pin_strides, restore_strides
 from .precision.lower import lower_precision
 from .quantization.arithmetic import Policy, choose_arithmetic
-from .quantization.grids import read_pt2e
 from .quantization.lower import lower_8bit
 from .quantization.pools import lower_max_pools
+from .quantization.qparams import read_pt2e
 from .quantization.sites import apply_quantization
 
 _FUSED = "armops_fused"  # In Node.meta of the output.
@@ -87,7 +87,7 @@ def rewrite_in_place(graph: Graph, settings: Settings, context: Context) -> Boun
     if settings.quantization is not None:
         _mark_8bit_tensors(graph, settings.quantization, context)
     context.before_lowering(graph)
-    target = Target(settings.fast_math, context.example_size, settings.algorithm, settings.precision)
+    target = Target(settings, context.example_size)
     _lower_graph(graph, target, context.read)
     lower_precision(graph, target, context.float16_judge(graph) if settings.precision == torch.float16 else None)
     fit_in_memory(graph)

@@ -171,7 +171,7 @@ class _Calibration:
         for layer, meter in self._meters.values():
             layer.meta[OFFSETS] = meter.offsets()
 
-    def grids(self) -> dict[str, tuple[float, int]]:
+    def qparams(self) -> dict[str, tuple[float, int]]:
         observers = (self._observers or {}) | self._ranges
         chosen = {observer: observer.calculate_qparams() for observer in set(observers.values())}
         return {name: (float(chosen[observer][0]), int(chosen[observer][1])) for name, observer in observers.items()}
@@ -204,4 +204,4 @@ def calibrate(
                 calibration.observe(tensors)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         calibration.mark_offsets()
-    return calibration.grids()
+    return calibration.qparams()

@@ -22,7 +22,7 @@ from ..._rewrite.nodes import Note, find
 from ..._rewrite.pipeline import fuse_graph, rewrite
 from ..._rewrite.precision.ranges import measure_ranges
 from ..._rewrite.precision.steps import key_of
-from ..._rewrite.quantization.grids import Grid, quantize
+from ..._rewrite.quantization.qparams import QParams, quantize
 from ..._rewrite.quantization.scheme import Scheme
 from ..._rewrite.records import Record, Records, record_operands, widened_tables
 from ..._runtime.attributes import Attributes
@@ -79,7 +79,7 @@ class _FirstTrace(_TraceContext):
         self.calibration: list[float] = []
 
     def before_lowering(self, graph: Graph) -> None:
-        self.calibration = [number for node in find(graph, quantize) for number in Grid.of(node)[:2]]
+        self.calibration = [number for node in find(graph, quantize) for number in QParams.of(node)[:2]]
 
     def float16_judge(self, graph: Graph) -> Callable[[Node], str]:
         run = functools.partial(interpret, self.traced, self._example)

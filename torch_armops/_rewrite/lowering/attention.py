@@ -31,7 +31,7 @@ from ..nodes import (
 from ..patterns import Match, anything, apply_first, call, require, require_none, rule, tensor, through
 from . import softmax
 from .coverage import why_not
-from .matching import changes_nothing, first_result, is_like, same_sizes, source_of, transposed
+from .neighbours import changes_nothing, first_result, is_like, same_sizes, source_of, transposed
 
 _OPERATORS = (aten.scaled_dot_product_attention.default, aten._scaled_dot_product_flash_attention_for_cpu.default)
 _MULTIPLY, _DIVIDE = (aten.mul.Tensor, aten.mul.Scalar), (aten.div.Tensor, aten.div.Scalar)

@@ -9,7 +9,7 @@ from ..._ops.schema import arm
 from ..nodes import arguments, aten, emit, find, is_constant, note, only_reader, replace, value
 from ..patterns import Match, Pattern, apply_first, call, number, require, require_none, rule, tensor
 from .coverage import why_not
-from .matching import is_like, permuted, same_sizes
+from .neighbours import is_like, permuted, same_sizes
 
 _X = tensor("x")
 

@@ -13,8 +13,9 @@ from ..._ops.encoding import DTYPE_CODES, algorithm_code, matrix_form
 from ..._ops.memory import SizedLayer, leaner_forms
 from ..._ops.planning import plan_convolution
 from ..._ops.schema import arm
+from ..._program.settings import Settings
 from ..lineage import OPERAND, Operand
-from ..nodes import become, emit, example_size, find, first_input, is_constant, set_arguments, value
+from ..nodes import become, emit, find, first_input, is_constant, set_arguments, value
 from ..passes import weight_math
 from ..passes.layers import FAST_MATH, Fused, fused_layer, lineage_of
 
@@ -26,16 +27,13 @@ CONVOLUTION = "armops_convolution"  # There too: their layer, in two dimensions.
 class Target:
     """What lowering needs to know beyond the graph."""
 
-    fast_math: bool = False
-    # The value that a symbolic size has in the input to tune for.
-    size: Callable[[Any], int] = example_size
-    algorithm: str | None = None  # "direct" rules Winograd out.
-    precision: torch.dtype | None = None
+    settings: Settings
+    size: Callable[[Any], int]  # The value that a symbolic size has in the input to tune for.
 
     @property
     def allows_fast_math(self) -> bool:
         """What that gives up in float32 is far below the rounding of either precision."""
-        return self.fast_math or self.precision is not None
+        return self.settings.fast_math or self.settings.precision is not None
 
     def example_shape(self, node: Node) -> list[int]:
         return [self.size(size) for size in value(node).shape]
@@ -110,10 +108,10 @@ def lower_layers(graph: Graph, target: Target) -> None:
                 fast_math,
             )
         else:
-            algorithm = algorithm_code(target.algorithm) or geometry.algorithm
+            algorithm = algorithm_code(target.settings.algorithm) or geometry.algorithm
             layer = geometry._replace(algorithm=algorithm, fast_math=geometry.fast_math or target.allows_fast_math)
             operands = input, prepared_convolution(node, input, weight, layer, target), bias, residual
             become(node, arm._convolution.default, *operands, *layer.arguments().values(), *activation, *float_only)
-    if target.algorithm:
+    if target.settings.algorithm:
         for node in find(graph, arm.conv2d.default):  # Its weight is computed from the input.
-            set_arguments(node, algorithm=algorithm_code(target.algorithm))
+            set_arguments(node, algorithm=algorithm_code(target.settings.algorithm))

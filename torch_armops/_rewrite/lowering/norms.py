@@ -24,14 +24,7 @@ from ..nodes import (
 )
 from . import decomposed_norms
 from .coverage import why_not
-from .matching import (
-    first_result,
-    fuse_activation,
-    is_like,
-    other_operand,
-    same_sizes,
-    skip_reshapes_back,
-)
+from .neighbours import first_result, fuse_activation, is_like, other_operand, same_sizes, skip_reshapes_back
 
 _LAYER_NORMS = (aten.layer_norm.default, aten.native_layer_norm.default, aten.rms_norm.default)
 _GROUP_NORMS = (aten.group_norm.default, aten.native_group_norm.default, aten.instance_norm.default)

@@ -33,7 +33,7 @@ from ..nodes import (
 )
 from ..passes import weight_math
 from ..quantization.arithmetic import FEEDS_RECURRENCE
-from ..quantization.grids import QUANTIZE_WEIGHT
+from ..quantization.qparams import QUANTIZE_WEIGHT
 from .coverage import why_not
 from .layers import TUNED_FOR, Target, operand
 

@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 
 from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, value
 from .coverage import MOVED_TYPES, why_not
-from .matching import is_like
+from .neighbours import is_like
 
 _SCATTER = aten.select_scatter.default
 

@@ -10,7 +10,7 @@ from torch.fx import Node
 from ..constants import MissingWeightError
 from ..lineage import Fold, detached, paths_of
 from ..nodes import emit, retype, value
-from ..quantization.grids import is_quantized_weight
+from ..quantization.qparams import is_quantized_weight
 from ..records import Records
 from . import weight_math
 from .layers import Fused, lineage_of, update

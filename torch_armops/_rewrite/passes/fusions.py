@@ -49,7 +49,7 @@ from ..patterns import (
     tensor,
     through,
 )
-from ..quantization.grids import dequantize, is_quantized_weight, quantize
+from ..quantization.qparams import dequantize, is_quantized_weight, quantize
 from . import weight_math
 from .activations import ACTIVATION_OPERATORS, activation_of
 from .folds import Folded, Folder, flush_denormals, per_channel

@@ -27,13 +27,14 @@ def rounded(weight: Tensor, bias: Tensor | None, channel_dim: int | None, dtype:
 
 def lower_precision(graph: Graph, target: Target, why_float32: Callable[[Node], str] | None) -> None:
     """`why_float32` gives a step's reason to stay so, if it has one. bfloat16 has float32's range, and needs none."""
-    if target.precision is None:
+    precision = target.settings.precision
+    if precision is None:
         return
     for node in reducible(graph):
-        if target.precision == torch.float16 and why_float32 and (reason := why_float32(node)):
+        if precision == torch.float16 and why_float32 and (reason := why_float32(node)):
             note(node).reason = reason
         else:
-            _reduce(node, target.precision, target)
+            _reduce(node, precision, target)
     graph.eliminate_dead_code()
 
 

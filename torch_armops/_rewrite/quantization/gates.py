@@ -12,7 +12,7 @@ from ..nodes import calls
 from ..passes.activations import activation_of
 from ..passes.fusions import GatedImage, gated_images
 from ..passes.layers import Fused, fused_layer
-from .grids import before_moves
+from .qparams import before_moves
 
 LARGEST_RATIO = 128  # Of the input's scale to the output's: kMaxGateRatio in csrc/kernels/int8/contract.h.
 

@@ -39,7 +39,8 @@ from ..passes.folds import for_each_channel, per_channel
 from ..passes.layers import ACTIVATION_CALL, Fused, fused_layer, lineage_of, reshaped_to_rows
 from .arithmetic import NO_8BIT_KERNEL, can_be_dynamic, has_8bit_kernel, room_for_bias
 from .gates import LARGEST_RATIO
-from .grids import (
+from .pools import mean_of, overhangs
+from .qparams import (
     ACTIVATION_INPUTS,
     DYNAMIC,
     EIGHT_BIT,
@@ -47,7 +48,7 @@ from .grids import (
     NEAREST_UPSAMPLING,
     QUANTIZE_WEIGHT,
     ROUNDS_ONCE,
-    Grid,
+    QParams,
     before_moves,
     dequantize,
     dynamically_quantized,
@@ -57,10 +58,9 @@ from .grids import (
     quantize,
     stored_weight,
 )
-from .pools import mean_of, overhangs
 from .tables import Table, table_for
 
-_FLOAT = Grid(1.0, 0, dtype=torch.float32)
+_FLOAT = QParams(1.0, 0, dtype=torch.float32)
 _MOVED = "armops_moved"  # In Node.meta of a `moves_values` node: its 8-bit twin, once that is made.
 _LARGEST_WINDOW = (2**31 - 1) // 512  # An 8-bit mean sums in 32 bits.
 
@@ -69,7 +69,7 @@ class _Values(NamedTuple):
     """An activation as it is stored, and what its values stand for."""
 
     node: Node
-    grid: Grid
+    qparams: QParams
 
 
 class _Weight(NamedTuple):
@@ -112,14 +112,14 @@ def _move(before: Node, mover: Node, inputs: Any, dtype: torch.dtype) -> Node:
 
 def _quantize_earlier(node: Node) -> bool:
     """Moves a `quantize` node one step towards the layer that can write 8 bits itself."""
-    source, grid = first_input(node), Grid.of(node)
-    if calls(source, dequantize) and Grid.of(source) == grid:
+    source, qparams = first_input(node), QParams.of(node)
+    if calls(source, dequantize) and QParams.of(source) == qparams:
         stored = first_input(source)
-        if not grid.is_narrow or (calls(stored, quantize) and Grid.of(stored) == grid):
+        if not qparams.is_narrow or (calls(stored, quantize) and QParams.of(stored) == qparams):
             replace(node, stored)
             return True
     origin = before_moves(source)
-    if calls(origin, dequantize) and Grid.of(origin) == grid and not grid.is_narrow:
+    if calls(origin, dequantize) and QParams.of(origin) == qparams and not qparams.is_narrow:
         replace(node, _stored(source).node)
         return True
     if not moves_values(source) or only_user(source) is not node:
@@ -127,30 +127,30 @@ def _quantize_earlier(node: Node) -> bool:
     operands: Any = source.args[0]
     if any(value(x).dtype != torch.float32 for x in (operands if isinstance(operands, list) else [operands])):
         return False
-    inputs = torch.fx.map_arg(operands, lambda x: retype(emit(node, quantize, x, *grid, like=x), grid.dtype))
-    replace(node, _move(node, source, inputs, grid.dtype))
+    inputs = torch.fx.map_arg(operands, lambda x: retype(emit(node, quantize, x, *qparams, like=x), qparams.dtype))
+    replace(node, _move(node, source, inputs, qparams.dtype))
     return True
 
 
 def _stored(node: Node) -> _Values:
     """The 8-bit tensor behind a float one, if there is one; otherwise the float one."""
     if calls(node, dequantize):
-        return _Values(first_input(node), Grid.of(node))
+        return _Values(first_input(node), QParams.of(node))
     if not calls(before_moves(node), dequantize):
         return _Values(node, _FLOAT)
     if _MOVED not in node.meta or not node.meta[_MOVED].node.users:
-        source, grid = _stored(first_input(node))
-        node.meta[_MOVED] = _Values(_move(node, node, source, grid.dtype), grid)
+        source, qparams = _stored(first_input(node))
+        node.meta[_MOVED] = _Values(_move(node, node, source, qparams.dtype), qparams)
     moved: _Values = node.meta[_MOVED]
     return moved
 
 
-def _within(clamp: Activation, grid: Grid) -> Activation:
-    """The clamp that also keeps to a grid that is narrower than its type."""
+def _within(clamp: Activation, qparams: QParams) -> Activation:
+    """The clamp that also keeps to a range that is narrower than its type's."""
     bounds = bounds_of(clamp)
-    if bounds is None or not grid.is_narrow:
+    if bounds is None or not qparams.is_narrow:
         return clamp
-    low, high = [(q - grid.zero_point) * grid.scale for q in (grid.low, grid.high)]
+    low, high = [(q - qparams.zero_point) * qparams.scale for q in (qparams.low, qparams.high)]
     return activations.parse(("hardtanh", *[min(max(bound, low), high) for bound in bounds]))
 
 
@@ -194,23 +194,25 @@ def _lower_layer(node: Node, target: Target, read: Callable[[Node], Tensor]) -> 
         become(node, arm._linear_dynamic.default, unrounded, prepared, scales, bias, fused.residual, *fused.activation)
         return
     input, residual = _stored(fused.input), _stored(fused.residual) if fused.residual else None
-    if input.grid is _FLOAT:
+    if input.qparams is _FLOAT:
         note(node).reason = "float: its input is not quantised to a fixed 8-bit scale"
     elif not room_for_bias(node, weight.zero_point):
         note(node).reason = "float: too wide for 32-bit sums"
-    elif residual is None or residual.grid.dtype == input.grid.dtype:
+    elif residual is None or residual.qparams.dtype == input.qparams.dtype:
         user = only_user(node)
-        grid = Grid.of(user) if user and calls(user, quantize) else _FLOAT
-        table = _table(node, grid)
-        if user and grid.dtype == input.grid.dtype and (table or is_clamp(fused.activation)):
-            replace(user, _layer(node, input, weight, residual, _within(fused.activation, grid), grid, target, table))
+        qparams = QParams.of(user) if user and calls(user, quantize) else _FLOAT
+        table = _table(node, qparams)
+        if user and qparams.dtype == input.qparams.dtype and (table or is_clamp(fused.activation)):
+            replace(
+                user, _layer(node, input, weight, residual, _within(fused.activation, qparams), qparams, target, table)
+            )
         else:
             replace(node, _layer(node, input, weight, residual, fused.activation, _FLOAT, target))
     else:
         _lower_with_separate_sum(node, input, weight, residual, target)
 
 
-def _table(layer: Node, output: Grid) -> Table | None:
+def _table(layer: Node, output: QParams) -> Table | None:
     if ACTIVATION_INPUTS not in layer.meta or output.dtype != torch.int8 or output.is_narrow:
         return None
     table = table_for(Fused.of(layer).activation, layer.meta[ACTIVATION_INPUTS], output)
@@ -243,21 +245,21 @@ def _layer(
     weight: _Weight,
     residual: _Values | None,
     activation: Activation,
-    output: Grid,
+    output: QParams,
     target: Target,
     table: Table | None = None,
 ) -> Node:
     values, scales, zero_point = weight
     bias, geometry = Fused.of(node).bias, Fused.of(node).geometry
     room, lineage = room_for_bias(node, zero_point), lineage_of(node)
-    lineage.arithmetic, lineage.input_scale = "int8", input.grid.scale
+    lineage.arithmetic, lineage.input_scale = "int8", input.qparams.scale
     if bias is not None:
         bias = emit(node, weight_math.finite, bias, like=bias)
-        coarser = emit(node, weight_math.scales_that_fit, scales, bias, input.grid.scale, room, like=scales)
+        coarser = emit(node, weight_math.scales_that_fit, scales, bias, input.qparams.scale, room, like=scales)
         values, scales = emit(node, weight_math.requantized, values, zero_point, scales, coarser, like=values), coarser
     scales = operand(node, "scales", weight_math.packed, scales, torch.float32, like=scales)
     if bias is not None:
-        bias = operand(node, "bias", weight_math.int32_bias, bias, scales, input.grid.scale, room, like=bias)
+        bias = operand(node, "bias", weight_math.int32_bias, bias, scales, input.qparams.scale, room, like=bias)
         bias = retype(bias, torch.int32)
     image, added = input.node, residual and residual.node
     if geometry is None:  # Each row of a linear layer's input is an image of one pixel.
@@ -266,16 +268,16 @@ def _layer(
         image = emit(node, aten.reshape.default, image, [-1, depth, 1, 1])
         added = added and emit(node, aten.reshape.default, added, [-1, columns, 1, 1])
     layer = (geometry or Convolution.pointwise(*value(values).shape[:2]))._replace(algorithm=0, fast_math=False)
-    grids = (input.grid, Grid(1.0, zero_point), output, residual.grid if residual else _FLOAT)
+    all_qparams = (input.qparams, QParams(1.0, zero_point), output, residual.qparams if residual else _FLOAT)
     operands = image, prepared_convolution(node, image, values, layer, target), bias, added
     result = emit(node, arm._convolution.default, *operands, *layer.arguments().values(), *activation, like=node)
     set_arguments(
         result,
-        scales=[grid.scale for grid in grids],
-        zero_points=[grid.zero_point for grid in grids],
+        scales=[each.scale for each in all_qparams],
+        zero_points=[each.zero_point for each in all_qparams],
         channel_scales=scales,
         float_output=output is _FLOAT,
-        rounds_once=node.meta.get(ROUNDS_ONCE, False) and input.grid.dtype == torch.int8,
+        rounds_once=node.meta.get(ROUNDS_ONCE, False) and input.qparams.dtype == torch.int8,
         **(table._asdict() if table else {}),
     )
     note(result).kind, note(result).fused = note(node).kind, list(note(node).fused)
@@ -288,20 +290,25 @@ def _layer(
 def _lower_mean(node: Node, target: Target) -> None:
     mean = mean_of(node)
     input = mean and _stored(first_input(node))
-    if mean is None or input is None or input.grid is _FLOAT or overhangs(node, mean.windows):
+    if mean is None or input is None or input.qparams is _FLOAT or overhangs(node, mean.windows):
         return
     window = target.example_shape(first_input(node))[2:] if mean.windows.is_adaptive else mean.windows.kernel
     if math.prod(window) > _LARGEST_WINDOW:
         return
     result, output, user = node, _FLOAT, only_user(node)
-    if user and calls(user, quantize) and Grid.of(user).dtype == input.grid.dtype and not Grid.of(user).is_narrow:
-        result, output = user, Grid.of(user)
+    if (
+        user
+        and calls(user, quantize)
+        and QParams.of(user).dtype == input.qparams.dtype
+        and not QParams.of(user).is_narrow
+    ):
+        result, output = user, QParams.of(user)
     pool = pool_arguments(
         input.node,
         mean.mode,
         mean.windows,
-        scales=[input.grid.scale, output.scale],
-        zero_points=[input.grid.zero_point, output.zero_point],
+        scales=[input.qparams.scale, output.scale],
+        zero_points=[input.qparams.zero_point, output.zero_point],
         float_output=output is _FLOAT,
     )
     pooled = emit(node, arm._pool.default, *pool, like=result)
@@ -312,16 +319,16 @@ def _lower_mean(node: Node, target: Target) -> None:
 
 def _lower_gate(node: Node) -> bool:
     """Takes in a gated product that nothing else uses."""
-    product, output = first_input(node), Grid.of(node)
+    product, output = first_input(node), QParams.of(node)
     if GATES not in product.meta or not only_user(product) or output.dtype != torch.int8 or output.is_narrow:
         return False
     operands: Any = product.args
     image, gate = _stored(operands[product.meta[GATES]]), operands[1 - product.meta[GATES]]
-    if image.grid.dtype != torch.int8 or image.grid.scale >= LARGEST_RATIO * output.scale:
+    if image.qparams.dtype != torch.int8 or image.qparams.scale >= LARGEST_RATIO * output.scale:
         return False
     if calls(gate, aten.expand.default, aten.expand_as.default):
         gate = first_input(gate)
-    quantization = [image.grid.scale, output.scale], [image.grid.zero_point, output.zero_point]
+    quantization = [image.qparams.scale, output.scale], [image.qparams.zero_point, output.zero_point]
     become(node, arm._gate.default, image.node, gate, *quantization)
     note(node).name = note(product).name
     return True
@@ -340,12 +347,12 @@ def _lower_quantize(node: Node) -> None:
         terms = source.args
     input, other = [*map(_stored, terms), None][:2]
     assert input is not None
-    _rescale(node, input, other, Grid.of(node), _within(clamp, Grid.of(node)))
+    _rescale(node, input, other, QParams.of(node), _within(clamp, QParams.of(node)))
 
 
-def _rescale(node: Node, input: _Values, other: _Values | None, output: Grid, clamp: Activation) -> None:
-    grids = (input.grid, other.grid if other else _FLOAT, output)
-    quantization = [grid.scale for grid in grids], [grid.zero_point for grid in grids]
+def _rescale(node: Node, input: _Values, other: _Values | None, output: QParams, clamp: Activation) -> None:
+    all_qparams = (input.qparams, other.qparams if other else _FLOAT, output)
+    quantization = [each.scale for each in all_qparams], [each.zero_point for each in all_qparams]
     options = DTYPE_CODES[output.dtype], _is_image(node), *clamp
     become(node, arm._rescale.default, input.node, other and other.node, *quantization, *options)
 

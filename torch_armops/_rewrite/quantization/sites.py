@@ -17,19 +17,19 @@ from ..passes.activations import activation_of, is_clamp
 from ..passes.layers import Fused, lineage_of
 from .arithmetic import Choice, Policy, choose_arithmetic
 from .corrections import correct_bias
-from .grids import (
+from .pools import mean_of
+from .qparams import (
     ACTIVATION_INPUTS,
     DYNAMIC,
     GATES,
     QUANTIZE_WEIGHT,
     ROUNDS_ONCE,
-    Grid,
+    QParams,
     dequantize,
     merge_duplicates,
     moves_values,
     quantize,
 )
-from .pools import mean_of
 
 OUTPUT = -1  # In place of an argument's position.
 _RESIDUAL = Fused._fields.index("residual")
@@ -130,12 +130,12 @@ def choose_sites(
     return {f"{names[node]}:{i}": (node, i) for node in reversed(positions) for i in positions[node]}
 
 
-def grids_for(
-    graph: Graph, policy: Policy, calibrated: Policy, grids: Mapping[str, tuple[float, int]]
+def calibration_for(
+    graph: Graph, policy: Policy, calibrated: Policy, calibration: Mapping[str, tuple[float, int]]
 ) -> dict[str, tuple[float, int]]:
-    """The grids for a policy with more exceptions than the calibrated one. It has fewer sites, numbered otherwise."""
+    """The calibration for a policy with more exceptions than the measured one. Its sites are fewer, and renumbered."""
     before, now = [choose_sites(graph, choose_arithmetic(graph, each), each) for each in (calibrated, policy)]
-    by_site = {site: grids[name] for name, site in before.items()}
+    by_site = {site: calibration[name] for name, site in before.items()}
     return {name: by_site[site] for name, site in now.items()}
 
 
@@ -153,8 +153,10 @@ def _calibrated_sites(sites: Mapping[str, Site], calibrated: Collection[str]) ->
     return {name: site for name, site in sites.items() if name in calibrated and name.rsplit(":", 2)[0] not in slipped}
 
 
-def _shared_grids(graph: Graph, sites: Mapping[str, Site], grids: Mapping[str, tuple[float, int]]) -> dict[str, Grid]:
-    """One grid for a layer's output and all the sites that its values reach unchanged, or each would round again."""
+def _shared_qparams(
+    graph: Graph, sites: Mapping[str, Site], calibration: Mapping[str, tuple[float, int]]
+) -> dict[str, QParams]:
+    """A layer's output shares them with all the sites that its values reach unchanged, or each would round again."""
     outputs = {node: name for name, (node, position) in sites.items() if position == OUTPUT}
 
     origins: dict[Any, set[str]] = {}
@@ -169,33 +171,35 @@ def _shared_grids(graph: Graph, sites: Mapping[str, Site], grids: Mapping[str, t
         linked = {name} if position in (OUTPUT, ACTIVATION) else {name, *origins.get(node.args[position], ())}
         group = set().union(*[groups[member] for member in linked])
         groups |= dict.fromkeys(group, group)
-    return {name: Grid.covering({Grid(*grids[member]) for member in group}) for name, group in groups.items()}
+    return {
+        name: QParams.covering({QParams(*calibration[member]) for member in group}) for name, group in groups.items()
+    }
 
 
 def apply_quantization(
-    graph: Graph, choices: Mapping[Node, Choice], policy: Policy, grids: Mapping[str, tuple[float, int]]
+    graph: Graph, choices: Mapping[Node, Choice], policy: Policy, calibration: Mapping[str, tuple[float, int]]
 ) -> None:
-    """`grids` has each site's scale and zero point."""
+    """`calibration` has each site's scale and zero point."""
     for node, (arithmetic, reason) in choices.items():
         note(node).reason = reason
         node.meta |= {QUANTIZE_WEIGHT: arithmetic != "float", DYNAMIC: arithmetic == "dynamic"}
         node.meta[ROUNDS_ONCE] = policy.scheme.rounds_once
         if arithmetic != "float":
             correct_bias(node)
-    sites = _calibrated_sites(choose_sites(graph, choices, policy, grids), grids)
-    for name, grid in _shared_grids(graph, sites, grids).items():
+    sites = _calibrated_sites(choose_sites(graph, choices, policy, calibration), calibration)
+    for name, qparams in _shared_qparams(graph, sites, calibration).items():
         node, position = sites[name]
         if position == ACTIVATION:
-            node.meta[ACTIVATION_INPUTS] = grid
+            node.meta[ACTIVATION_INPUTS] = qparams
             continue
         if node in choices and position == 0:
-            lineage_of(node).shares_scale = grid != Grid(*grids[name])
+            lineage_of(node).shares_scale = qparams != QParams(*calibration[name])
         if calls(node, aten.mul.Tensor) and position != OUTPUT:
             node.meta[GATES] = position
         tensor, before = (node, node.next) if position == OUTPUT else (node.args[position], node)
         assert isinstance(tensor, Node)
-        stored = retype(emit(before, quantize, tensor, *grid, like=tensor), grid.dtype)
-        rounded = emit(before, dequantize, stored, *grid, like=tensor)
+        stored = retype(emit(before, quantize, tensor, *qparams, like=tensor), qparams.dtype)
+        rounded = emit(before, dequantize, stored, *qparams, like=tensor)
         if position == OUTPUT:
             node.replace_all_uses_with(rounded, delete_user_cb=functools.partial(operator.is_not, stored))
         else:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..._ops.activations import NAMES, Activation
-from .grids import Grid
+from .qparams import QParams
 
 _SEGMENTS = 32  # The two at the ends are flat, and serve all that lies beyond.
 _POSITIONS = 256  # In a segment, and also the fractions in a step of the output.
@@ -66,7 +66,7 @@ def has_table(activation: Activation) -> bool:
     return NAMES[activation.code] in _FUNCTIONS
 
 
-def table_for(activation: Activation, inputs: Grid, output: Grid) -> Table | None:
+def table_for(activation: Activation, inputs: QParams, output: QParams) -> Table | None:
     """`inputs` covers the activation's calibrated inputs. None if the segments cannot follow it closely enough."""
     function = _FUNCTIONS[NAMES[activation.code]]
 

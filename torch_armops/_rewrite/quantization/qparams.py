@@ -19,13 +19,13 @@ EIGHT_BIT = (torch.int8, torch.uint8)
 QUANTIZE_WEIGHT = "armops_quantize_weight"  # Its float weight is to be rounded to 8 bits.
 DYNAMIC = "armops_dynamic"  # Its input is quantised on each call, to a scale of its own.
 ROUNDS_ONCE = "armops_rounds_once"  # It may take the cheaper requantisation.
-ACTIVATION_INPUTS = "armops_activation_inputs"  # A Grid that covers what its activation is given.
+ACTIVATION_INPUTS = "armops_activation_inputs"  # The QParams that cover what its activation is given.
 GATES = "armops_gates"  # Of a product instead: the position of its image, which stays in 8 bits.
 
 NEAREST_UPSAMPLING = (aten.upsample_nearest2d.vec, aten.upsample_nearest2d.default)
 
 
-class Grid(NamedTuple):
+class QParams(NamedTuple):
     """The values that an 8-bit tensor can stand for: scale * (q - zero_point), for q from low to high."""
 
     scale: float
@@ -35,18 +35,18 @@ class Grid(NamedTuple):
     dtype: torch.dtype = torch.int8
 
     @classmethod
-    def of(cls, node: Node) -> "Grid":
-        """The grid of a `quantize` or `dequantize` node."""
+    def of(cls, node: Node) -> "QParams":
+        """Those of a `quantize` or `dequantize` node."""
         fields: Any = node.args[1:]
         return cls(*fields)
 
     @classmethod
-    def covering(cls, grids: Collection["Grid"]) -> "Grid":
-        """The int8 grid whose range holds all of theirs."""
-        if len(grids) == 1:
-            return next(iter(grids))
-        low = min(grid.scale * (grid.low - grid.zero_point) for grid in grids)
-        high = max(grid.scale * (grid.high - grid.zero_point) for grid in grids)
+    def covering(cls, others: Collection["QParams"]) -> "QParams":
+        """Those for int8 whose range holds all of the others'."""
+        if len(others) == 1:
+            return next(iter(others))
+        low = min(each.scale * (each.low - each.zero_point) for each in others)
+        high = max(each.scale * (each.high - each.zero_point) for each in others)
         scale = (high - low) / 255
         return cls(scale, -128 - round(low / scale))
 
@@ -104,8 +104,8 @@ def read_pt2e(graph: Graph, read: Callable[[Node], Tensor]) -> None:
         fields = [call[name] for name in ("scale", "zero_point", "quant_min", "quant_max", "dtype")]
         types = {value(node).dtype, value(call["input"]).dtype}
         if call["dtype"] in EIGHT_BIT and types == {call["dtype"], torch.float32} and all(map(is_constant, fields)):
-            grid = [read(field).item() if isinstance(field, Node) else field for field in fields]
-            become(node, targets[pt2e_name(node)], call["input"], *grid)
+            qparams = [read(field).item() if isinstance(field, Node) else field for field in fields]
+            become(node, targets[pt2e_name(node)], call["input"], *qparams)
     merge_duplicates(graph)
 
 
