@@ -164,7 +164,7 @@ LAYERS = {
     "grouped": lambda d, x: d.layer(lambda: convolution(d, x, 2))(x),
     "padding_mode": lambda d, x: d.layer(lambda: convolution(d, x, padding_mode=d.choice("reflect", "replicate", "circular")))(x),
     "transposed": lambda d, x: d.layer(lambda: convolution(d, x, d.choice(1, 1, 2), "ConvTranspose{}d", output_padding=d.choice(0, 1)))(x),
-    "depthwise_transposed": lambda d, x: d.layer(lambda: by_rank("ConvTranspose{}d", x)(x.shape[1], x.shape[1], d.choice(2, 4), 2, d.choice(0, 1), groups=x.shape[1]))(x),
+    "depthwise_transposed": lambda d, x: d.layer(lambda: by_rank("ConvTranspose{}d", x)(x.shape[1], x.shape[1], d.choice(3, 4), 2, d.choice(0, 1), groups=x.shape[1]))(x),
     "residual": lambda d, x: F.relu(d.layer(lambda: same(d, x))(x) + x),
     "residual_in_place": lambda d, x: d.layer(lambda: same(d, x))(x).add_(d.like(x)).relu_(),
     "residual_after": lambda d, x: x + F.silu(d.layer(lambda: same(d, x, groups=d.choice(1, x.shape[1])))(x)),

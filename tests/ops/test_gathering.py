@@ -81,6 +81,13 @@ def test_grid_sample_is_finite_wherever_torch_is(options, channels, isa):
     torch.testing.assert_close(result[is_ordinary], expected[is_ordinary], equal_nan=True)
 
 
+def test_depthwise_transposed_may_crop_everything():
+    result = arm._depthwise_transposed(
+        torch.ones(1, 3, 4, 1), torch.ones(3, 1, 2, 2), None, [2, 2], [1, 1], [0, 0], [1, 1]
+    )
+    assert result.shape == (1, 3, 6, 0)
+
+
 @seeded
 def test_depthwise_transposed(seed):
     for rng in cases(seed):

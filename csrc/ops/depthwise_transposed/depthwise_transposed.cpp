@@ -114,7 +114,7 @@ class DepthwiseTransposedOp final : public Op {
     check_range("a size of the kernel", result.kernel, 1);
     const Index extra = setting("output_padding", r.output_padding, 0, greater(result.stride, result.dilation) - 1);
     result.output = (result.input - 1) * result.stride - 2 * result.padding + result.span() + extra;
-    check_range("a size of the output's image", result.output, 1);
+    check_range("a size of the output's image", result.output, 0);
     return result;
   }
 
