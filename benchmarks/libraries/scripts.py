@@ -137,7 +137,7 @@ class _Denoiser(nn.Module):
 def denoiser() -> Script:
     model = _Denoiser().eval()
 
-    def clean(frames: Tensor) -> Tensor:
+    def clean(frames: Tensor) -> Any:
         state = torch.zeros(2, 1, 256)
         for frame in frames:
             frame, state = model(frame, state)

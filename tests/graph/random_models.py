@@ -1,4 +1,4 @@
-"""Small random models for test_differential.py. To cover another operator, add its line to MENU.
+"""Small random models for test_differential.py. To cover another operator, add its line at the end of MENU.
 
 A line takes a `Draw` and a tensor of any rank, whose dimension 1 is its channels. It may raise for a tensor that does
 not suit it, and another line is drawn instead. It must get all of its randomness from the `Draw`.
@@ -164,7 +164,6 @@ LAYERS = {
     "grouped": lambda d, x: d.layer(lambda: convolution(d, x, 2))(x),
     "padding_mode": lambda d, x: d.layer(lambda: convolution(d, x, padding_mode=d.choice("reflect", "replicate", "circular")))(x),
     "transposed": lambda d, x: d.layer(lambda: convolution(d, x, d.choice(1, 1, 2), "ConvTranspose{}d", output_padding=d.choice(0, 1)))(x),
-    "depthwise_transposed": lambda d, x: d.layer(lambda: by_rank("ConvTranspose{}d", x)(x.shape[1], x.shape[1], d.choice(3, 4), 2, d.choice(0, 1), groups=x.shape[1]))(x),
     "residual": lambda d, x: F.relu(d.layer(lambda: same(d, x))(x) + x),
     "residual_in_place": lambda d, x: d.layer(lambda: same(d, x))(x).add_(d.like(x)).relu_(),
     "residual_after": lambda d, x: x + F.silu(d.layer(lambda: same(d, x, groups=d.choice(1, x.shape[1])))(x)),
@@ -184,7 +183,7 @@ MENU = LAYERS | {
     "response_norm": lambda d, x: x / (torch.linalg.vector_norm(x, dim=(2, 3), keepdim=True) + 1),
     "normalize": lambda d, x: F.normalize(x, dim=d.dim(x), eps=1e-3),
     "activation": lambda d, x: getattr(F, d.choice(*ACTIVATIONS))(x, inplace=d.flag()),
-    "function": lambda d, x: getattr(torch, d.choice("sigmoid", "tanh", "abs", "neg", "square", "sin", "cos", "erf"))(x),
+    "function": lambda d, x: getattr(torch, d.choice("sigmoid", "tanh", "abs", "neg", "square", "sin", "erf"))(x),
     "gelu": lambda d, x: F.gelu(x, approximate=d.choice("none", "tanh")),
     "formula": spelt_activation,
     "softplus": lambda d, x: F.softplus(x, *d.choice((1, 20), (2, 10))),
@@ -227,7 +226,7 @@ MENU = LAYERS | {
     "reshape": lambda d, x: x.reshape(x.shape[0], x.shape[1] // 2, 2 * x.shape[2], *x.shape[3:]),
     "expand": lambda d, x: x[:, :1].expand_as(x),
     "flip": lambda d, x: x.flip(d.dim(x)),
-    "roll": lambda d, x: x.roll(*d.choice((1, d.dim(x)), ((-2, 9), (1, -1)), (3,))),
+    "roll": lambda d, x: x.roll(1, d.dim(x)),
     "channel_shuffle": lambda d, x: x.unflatten(1, (2, x.shape[1] // 2)).transpose(1, 2).contiguous().flatten(1, 2) if d.flag() else F.channel_shuffle(x, 2),
     "pixel_shuffle": lambda d, x: F.pixel_shuffle((torch.cat([x, x, -x, x], 1) if d.flag() else x).flatten(3), 2),
     "pixel_unshuffle": lambda d, x: F.pixel_unshuffle((x[..., :4, :4] if d.flag() else x).flatten(3), 2),
@@ -246,9 +245,6 @@ MENU = LAYERS | {
     "avg_pool": lambda d, x: by_rank("avg_pool{}d", x, F)(x, **pool_options(d), count_include_pad=d.flag()),
     "adaptive_pool": lambda d, x: by_rank(d.choice("adaptive_avg_pool{}d", "adaptive_avg_pool{}d", "adaptive_max_pool{}d"), x, F)(x, d.choice(1, 1, 3)),
     "reduce": lambda d, x: getattr(x, d.choice("mean", "mean", "sum", "amax", "amin"))(d.choice(spatial(x), spatial(x), (-1,), (1,), (0, 2)), keepdim=d.flag()),
-    "argmax": lambda d, x: x + d.choice(torch.argmax, torch.argmin)(torch.ones_like(x).cumsum(-1).cumsum(1).remainder(7), d.dim(x), keepdim=True),
-    "max_along": lambda d, x: d.choice(torch.max, torch.min)(x, d.dim(x), keepdim=True).values,
-    "grid_sample": lambda d, x: F.grid_sample(x, d.constant(lambda: (1, 5, 6, 2)).expand(x.shape[0], -1, -1, -1), "bilinear", d.choice("zeros", "border", "reflection"), d.flag()),
     # Transformers
     "attention": attention,
     "spelt_attention": spelt_attention,
@@ -258,6 +254,16 @@ MENU = LAYERS | {
     "multihead": lambda d, x: d.layer(lambda: nn.MultiheadAttention(x.shape[1], 2, batch_first=True))(*[tokens(x)] * 3, need_weights=d.flag())[0].transpose(1, 2),
     "gram": lambda d, x: x.flatten(2) @ tokens(d.like(x)) / 8,
     "embedding": lambda d, x: x + d.layer(lambda: nn.Embedding(7, x.shape[1]))(torch.arange(x.shape[-1]) % 7).T.reshape(x.shape[1], *[1] * (x.dim() - 3), x.shape[-1]),
+}
+# The seeds that have found faults draw from these alone, or a new line would change their models.
+FIRST_MENU = list(MENU)
+MENU |= {
+    "depthwise_transposed": lambda d, x: d.layer(lambda: by_rank("ConvTranspose{}d", x)(x.shape[1], x.shape[1], d.choice(3, 4), 2, d.choice(0, 1), groups=x.shape[1]))(x),
+    "argmax": lambda d, x: x + d.choice(torch.argmax, torch.argmin)(torch.ones_like(x).cumsum(-1).cumsum(1).remainder(7), d.dim(x), keepdim=True),
+    "max_along": lambda d, x: d.choice(torch.max, torch.min)(x, d.dim(x), keepdim=True).values,
+    "grid_sample": lambda d, x: F.grid_sample(x, d.constant(lambda: (1, 5, 6, 2)).expand(x.shape[0], -1, -1, -1), "bilinear", d.choice("zeros", "border", "reflection"), d.flag()),
+    "cos": lambda d, x: x.cos(),
+    "roll_further": lambda d, x: x.roll(*d.choice(((-2, 9), (1, -1)), (3,))),
 }
 # fmt: on
 
@@ -345,13 +351,13 @@ class Draw:
 class RandomModel(nn.Module):
     """Each step applies a line of the menu to an earlier value."""
 
-    def __init__(self, rng: random.Random, inputs):
+    def __init__(self, rng: random.Random, inputs, menu):
         super().__init__()
         self.layers, self.steps, self.seen, self.is_tapped = nn.ModuleList(), [], {}, False
         self.returned, length = [], rng.randint(2, 6)
         while len(self.steps) < length:
             values = self.values([x.clone() for x in inputs])
-            name = rng.choice(list(LAYERS if rng.random() < 0.3 else MENU))
+            name = rng.choice(list(LAYERS if rng.random() < 0.3 else menu))
             source, choices = len(values) - 1 if rng.random() < 0.85 else rng.randrange(len(values)), []
             try:
                 result = MENU[name](Draw(self, values, choices, rng), values[source])

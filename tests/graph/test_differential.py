@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from random_models import CHANNELS, RandomModel
+from random_models import CHANNELS, FIRST_MENU, MENU, RandomModel
 
 import torch_armops as armops
 from torch_armops import _torch
@@ -62,7 +62,7 @@ def draw_case(seed):
 
     sides = range(4, 8 if rank == 5 else 15)
     example = call([1, 1, 2, 3], [1, *sides], ["contiguous"] * 6 + list(LAYOUTS))
-    model = RandomModel(rng, example.inputs())
+    model = RandomModel(rng, example.inputs(), FIRST_MENU if seed in _HAVE_FOUND_FAULTS else MENU)
     calls = [
         example,
         Call([torch.randn_like(x) for x in example.values], example.layout),

@@ -155,7 +155,7 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
     def run_on_stand_ins(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         return function(*with_stand_ins(args), **{name: with_stand_ins(each) for name, each in kwargs.items()})
 
-    def run_replacement(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def run_replacement(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """For torchvision's operators, and for a call that may resize a tensor."""
         if "out" in kwargs or functions.is_resize(function):
             for tensor in _torch.pytree.tree_leaves(kwargs.get("out", args[:1])):
