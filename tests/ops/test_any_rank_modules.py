@@ -220,7 +220,7 @@ def test_depthwise_layers_without_a_kernel_stay_with_torch(name):
     layer, input = layer_and_input(name, channels=(4, 8), groups=4)
     assert not runs_ours(layer, input)
     assert_close(layer(input), stock_result(layer, input))
-    assert "depthwise layers have no kernel" in armops.explain(layer, input)[0].reason
+    assert "depthwise layers have no prepared form" in armops.explain(layer, input)[0].reason
 
 
 def test_one_weight_tied_to_an_ordinary_and_a_transposed_layer():

@@ -6,7 +6,7 @@
 """
 
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from .schema import Operator, bind
 OPERAND = ...  # Among a call's arguments, the place of its next operand.
 _MAX_PLANS = 32  # For each weight in a storage.
 
-run_if_kept = extension.run_if_kept
+run_if_kept: Callable[..., Tensor | None] = extension.run_if_kept
 extension.set_plan_hooks(
     types.SimpleNamespace(
         tensor_type=Tensor,

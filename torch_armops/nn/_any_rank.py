@@ -132,7 +132,7 @@ class AnyRank(ConvolutionOptions):
 class _Ordinary(AnyRank):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.jit.is_scripting():
-            output = _run(self, input, weight, bias, self.output_padding)
+            output = _run(self, input, weight, bias, self.output_padding)  # type: ignore[arg-type]
             if output is not None:
                 return output
         return self._stock(input, weight, bias)

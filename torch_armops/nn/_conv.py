@@ -52,15 +52,16 @@ class Conv2d(ConvolutionOptions, torch.nn.Conv2d):
         return self._conv_forward(input, weight, bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        output: Tensor
         if not is_compiling() and self.padding_mode == "zeros":
             recording = current_recording()
             if recording is None:
-                output = run_if_kept(weight, _settings(self, self.padding), input, bias)
-                if output is not None:
-                    return output
+                ready = run_if_kept(weight, _settings(self, self.padding), input, bias)
+                if ready is not None:
+                    return ready
             elif not _route.has_own_options(self, recording):
-                output = recording.conv2d(input, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+                output: Tensor = recording.conv2d(
+                    input, weight, bias, self.stride, self.padding, self.dilation, self.groups
+                )
                 return output
         plain = _route.is_plain_inference(input, weight, bias)
         if not plain and (recording := _route.recording_that_would_override(self)):

@@ -53,12 +53,13 @@ class Linear(torch.nn.Linear):
             weight, bias = self.weight, self.bias
         assert weight is not None
         fast_math = bool(self.fast_math)
-        output: Tensor
         if not is_compiling():
             recording = current_recording()
-            output = recording.linear(input, weight, bias) if recording else run_if_kept(weight, fast_math, input, bias)
-            if output is not None:
-                return output
+            ready: Tensor | None = (
+                recording.linear(input, weight, bias) if recording else run_if_kept(weight, fast_math, input, bias)
+            )
+            if ready is not None:
+                return ready
         if _route.is_plain_inference(input, weight, bias):
             return live.linear_live(input, weight, bias, fast_math)
         if _route.why_torch(input, weight):
@@ -66,7 +67,7 @@ class Linear(torch.nn.Linear):
         if _route.can_reuse_prepared(input, weight, bias):
             if torch.is_autocast_enabled("cpu"):
                 input, bias = lowered(input), lowered(bias)
-            output = arm._linear_live(input, weight.detach(), bias, fast_math)
+            output: Tensor = arm._linear_live(input, weight.detach(), bias, fast_math)
         else:
             output = arm.gemm(input, weight.t(), bias, fast_math=fast_math)
         return output

@@ -76,11 +76,10 @@ def _sized_layer(weight: Tensor, recipe: dict[str, Any]) -> SizedLayer | None:
 
 def prepare(weight: Tensor, recipe: dict[str, Any], lean_form: int | None = None) -> Tensor:
     form = integer(recipe.get("form", 0), "a form", 0, _MAX_SIZE)
-    prepared: Tensor
     if "convolution" in recipe:
         if layer := _sized_layer(weight, recipe):
             form = layer.plan().form if lean_form is None else lean_form
-        prepared = arm._prepare_convolution(weight, checked_fields(recipe["convolution"])["groups"], form)
+        prepared: Tensor = arm._prepare_convolution(weight, checked_fields(recipe["convolution"])["groups"], form)
     else:
         if tuned_for := shape_from(recipe.get("tuned_for", [])):
             form = matrix_form(weight.dtype, tuned_for, expect(recipe["fast_math"], bool, "fast_math"))
