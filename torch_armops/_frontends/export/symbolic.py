@@ -18,9 +18,9 @@ from .answers import quick_answer
 # by five at each stride, and SymPy's time grows faster still.
 MAX_TERMS = 150
 # The terms in all the distinct expressions that a trace may reason about. A term takes a server about 0.5 ms.
-# A CNN needs under 7 for each operator, MobileViT 27, and Swin 370.
+# A CNN needs under 7 for each operator, MobileViT 38, and Swin over 300.
 _BASE_TERMS = 4000
-_TERMS_FOR_AN_OPERATOR = 25
+_TERMS_FOR_AN_OPERATOR = 35
 
 
 class SizesTooComplexError(BaseException):
