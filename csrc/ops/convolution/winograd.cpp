@@ -208,7 +208,9 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
   const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
   const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
-  const double preparing = form.is_transient ? tuning::kPrepareCycles * weights : 0;
+  // Making one vector of weights and reading it back from beyond L2, as measured on 256 and 512 channels with AVX2.
+  constexpr double kTransientCycles = 36;
+  const double preparing = form.is_transient ? kTransientCycles * weights / double(kernels.single->gemm.lanes) : 0;
   return with_weight_traffic(kernels.caches,
                              slowdown_of(kernel, g.group_outputs) * products * weights / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.sums)), passes) +
