@@ -64,6 +64,11 @@ REFUSALS = {
     ),
     "attention: its scores or weights are used elsewhere too": lambda m, x: attention(x),
     "attention: its softmax is not over the keys": lambda m, x: attention(x, -2)[0],
+    "activation: the output is used elsewhere too": lambda m, x: ((y := x @ x).mT.relu(), y),
+    "activation: the step already has one": lambda m, x: F.group_norm(x, 2).relu().add(x).tanh(),
+    "add before: the sum is used elsewhere too": lambda m, x: (F.layer_norm(y := x + x.mT, [5]), y),
+    "add before: its operands differ in shape or type": lambda m, x: F.layer_norm(x + x[:1], [5]),
+    "add: it adds the output to itself": lambda m, x: (y := F.layer_norm(x, [5])) + y,
     "": lambda m, x: m.norm(m.conv(x)).relu() + x,
 }
 

@@ -7,24 +7,9 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Node
 
-from ..._ops import activations
-from ..nodes import (
-    arguments,
-    aten,
-    calls,
-    emit,
-    first_input,
-    note,
-    only_reader,
-    replace,
-    set_arguments,
-    statically_known_true,
-    value,
-)
-from ..passes.activations import activation_of
+from ..nodes import arguments, aten, calls, emit, first_input, replace, statically_known_true, value
 
 _KEEP_VALUES = (aten.reshape.default, aten.expand.default, aten.contiguous.default, aten.clone.default)
-_REARRANGE = (aten.permute.default, aten.reshape.default, aten.contiguous.default)
 
 
 def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
@@ -61,12 +46,6 @@ def first_result(node: Node) -> Node | None:
     return used[0] if len(used) == 1 and calls(used[0], operator.getitem) and used[0].args[1] == 0 else None
 
 
-def other_operand(node: Node, operand: Node) -> Any:
-    """Of an addition or multiplication that takes `operand` once, and has no alpha. Otherwise None."""
-    others = [each for each in node.args[:2] if each is not operand]
-    return others[0] if len(others) == 1 and len(node.args) == 2 and node.kwargs.get("alpha", 1) == 1 else None
-
-
 def permuted(before: Node, tensor: Node, order: list[int]) -> Node:
     if calls(tensor, aten.permute.default):
         earlier: Any = tensor.args[1]
@@ -84,17 +63,3 @@ def skip_reshapes_back(flat: Node, whole: Node) -> None:
     for user in list(flat.users):
         if calls(user, aten.reshape.default) and is_like(user, whole):
             replace(user, whole)
-
-
-def fuse_activation(node: Node) -> bool:
-    """Has one of our operators take in the activation that follows it, through any views that only rearrange."""
-    user = only_reader(node)
-    while user is not None and calls(user, *_REARRANGE):
-        user = only_reader(user)
-    activation = None if user is None else activation_of(user)
-    if user is None or activation is None or arguments(node)["activation"]:
-        return False
-    set_arguments(node, activation=activation.code, activation_a=activation.a, activation_b=activation.b)
-    note(node).fused.append(activations.NAMES[activation.code])
-    replace(user, first_input(user))
-    return True

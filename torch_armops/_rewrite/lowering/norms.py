@@ -22,9 +22,11 @@ from ..nodes import (
     set_arguments,
     value,
 )
+from ..patterns import Match, apply_first, require, rule, tensor
 from . import decomposed_norms
 from .coverage import why_not
-from .neighbours import first_result, fuse_activation, is_like, other_operand, same_sizes, skip_reshapes_back
+from .epilogues import fuse_activation
+from .neighbours import first_result, is_like, same_sizes, skip_reshapes_back
 
 _LAYER_NORMS = (aten.layer_norm.default, aten.native_layer_norm.default, aten.rms_norm.default)
 _GROUP_NORMS = (aten.group_norm.default, aten.native_group_norm.default, aten.instance_norm.default)
@@ -45,10 +47,11 @@ def lower(graph: Graph) -> None:
         _decompose_vector_norm(node)
     graph.eliminate_dead_code()
     for node in find(graph, arm._layer_norm.default, arm._group_norm.default):
-        _fuse_addend(node)
-        activates_first = fuse_activation(node)
-        if summed := _fuse_residual(node, activates_first):
-            fuse_activation(summed)
+        if calls(node, arm._layer_norm.default):
+            apply_first([_addend], first_input(node), node, node)
+        fuse_activation(node)
+        if (user := only_reader(node)) and apply_first([_residual], user, node, node, output=node):
+            fuse_activation(node)
 
 
 def _lower_operator(node: Node, call: Arguments) -> str:
@@ -110,25 +113,27 @@ def _decompose_vector_norm(node: Node) -> None:
     become(node, aten.sqrt.default, emit(node, aten.sum.dim_IntList, squares, call["dim"], call["keepdim"], like=node))
 
 
-def _fuse_addend(node: Node) -> None:
-    input = first_input(node)
-    if not calls(node, arm._layer_norm.default) or not calls(input, aten.add.Tensor) or only_reader(input) is not node:
-        return
-    first = input.args[0]
-    if isinstance(first, Node) and is_like(first, input) and is_like(second := other_operand(input, first), input):
-        set_arguments(node, input=first, addend=second)
-        note(node).fused.append("add before")
+@rule("add before", (tensor("first") + tensor("second")).named("sum"))
+def _addend(match: Match, norm: Node) -> None:
+    first, second, total = match("first"), match("second"), match("sum")
+    require(arguments(norm)["addend"] is None, "the norm has already taken in a sum")
+    require(only_reader(total) is norm, "the sum is used elsewhere too")
+    require(first is not second, "it adds a tensor to itself")
+    require(is_like(first, total) and is_like(second, total), "its operands differ in shape or type")
+    set_arguments(norm, input=first, addend=second)
+    note(norm).fused.append("add before")
 
 
-def _fuse_residual(node: Node, is_last: bool) -> Node | None:
-    """The norm takes the addition's place, where both of its operands exist. Returns it, if it may still activate."""
-    user = only_reader(node)
-    if user is None or not calls(user, aten.add.Tensor) or not is_like(residual := other_operand(user, node), node):
-        return None
-    for size in [other for other in node.users if other is not user]:
-        size.replace_input_with(node, first_input(node))
-    user.prepend(node)
-    set_arguments(node, residual=residual, residual_last=is_last)
-    note(node).fused.append("add")
-    replace(user, node)
-    return None if is_last else node
+@rule("add", (tensor("output") + tensor("residual")).named("sum"))
+def _residual(match: Match, norm: Node) -> None:
+    """The norm takes the addition's place, where both of its operands exist."""
+    residual, total = match("residual"), match("sum")
+    require(arguments(norm)["residual"] is None, "the norm has already taken in a sum")
+    require(residual is not norm, "it adds the output to itself")
+    require(is_like(residual, norm), "the other operand has another shape or type")
+    for size in [user for user in norm.users if user is not total]:
+        size.replace_input_with(norm, first_input(norm))
+    total.prepend(norm)
+    set_arguments(norm, residual=residual, residual_last=bool(arguments(norm)["activation"]))
+    note(norm).fused.append("add")
+    replace(total, norm)

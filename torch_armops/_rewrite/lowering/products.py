@@ -23,7 +23,8 @@ from ..nodes import (
     value,
 )
 from .coverage import why_not
-from .neighbours import fuse_activation, permuted, same_sizes, skip_reshapes_back, source_of
+from .epilogues import fuse_activation
+from .neighbours import permuted, same_sizes, skip_reshapes_back, source_of
 
 _MANY_MATRICES, _TINY_MULTIPLY_ADDS = 256, 64
 # The names of each one's two factors and its addend.
