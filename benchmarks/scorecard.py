@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from torch_armops._cli.table import markdown
+from torch_armops._cli.markdown import markdown
 
 
 class Target(NamedTuple):

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping
 
 from torch_armops._cli.contenders import OURS
-from torch_armops._cli.table import markdown
+from torch_armops._cli.markdown import markdown
 
 from .arm import scorecards as arm_cards
 from .arm.cases import N1, V1

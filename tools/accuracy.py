@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 import torch_armops as armops
-from torch_armops._cli.table import markdown
+from torch_armops._cli.markdown import markdown
 from torch_armops._cli.timing import relative_error
 
 CHANNELS = (64, 512)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import torch_armops as armops
 from benchmarks import models, photographs
 from torch_armops._cli import info
-from torch_armops._cli.table import markdown
+from torch_armops._cli.markdown import markdown
 from torch_armops._cli.timing import race, relative_error
 
 TOLERANCE = 1e-4

@@ -16,6 +16,7 @@ from .._runtime.frozen import FrozenModule
 from .arguments import require_inference_model, require_module
 from .attribution import layer_errors
 from .batches import Batch, Selector, as_batches, counted, require_selector, run
+from .columns import in_columns
 from .optimize import optimize
 from .similarity import differences, largest_error, overall_spreads, top_answers, worst_output
 
@@ -33,7 +34,7 @@ class Row:
 
 @dataclasses.dataclass
 class Comparison:
-    """Prints as a summary and a table. Iterating gives the rows."""
+    """Prints as a summary and a line for each layer. Iterating gives the rows."""
 
     error: float  # Squared, over twice the float output's variance: the worst output's, and a mean over the batches.
     worst_error: float  # What `quantize`'s tolerance bounds.
@@ -62,13 +63,11 @@ class Comparison:
         ]
         if self.top1_agreement is not None:
             summary.append(f"top-1 agreement  {self.top1_agreement:.1%}")
-        table = [("layer", "operator", "type", "share", "reason")]
+        lines = [("layer", "operator", "type", "share", "reason")]
         for row in self.layers:
             dtype = str(row.dtype or "").removeprefix("torch.")
-            table.append((row.name, row.operator, dtype, f"{row.share:.1%}", row.reason))
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map("{:{}{}}".format, line, "<<<><", widths)).rstrip() for line in table]
-        return "\n".join([*summary, "", *lines])
+            lines.append((row.name, row.operator, dtype, f"{row.share:.1%}", row.reason))
+        return "\n".join([*summary, "", in_columns(lines)])
 
 
 def compare(

@@ -30,6 +30,7 @@ from ..nn._pool import why_torch_pools
 from ..nn._recurrent import Recurrent, why_torch_recurs
 from ..nn._route import why_torch
 from .arguments import as_call, require_module
+from .columns import in_columns
 from .flushes import Remark, is_accelerated, run_accelerated
 
 _RUNS = 4  # The first also prepares weights and warms caches; each row keeps its best time.
@@ -55,20 +56,20 @@ class Row:
 
 
 class Explanation(list[Row]):
-    """The rows, in the order that they ran. Prints as a table."""
+    """The rows, in the order that they ran. Prints in columns."""
 
     def __repr__(self) -> str:
         titles = ("layer", "operator", "output", "type", "algorithm", "fused", "isa", "ms", "share", "reason")
-        table: list[tuple[str, ...]] = [titles]
+        lines: list[tuple[str, ...]] = [titles]
         for row in self:
             kind = ("x".join(map(str, row.shape)), str(row.dtype or "").removeprefix("torch."))
             how = (row.algorithm + ", in bands" * row.in_bands, "+".join(row.fused), row.isa)
             refusals = [f"not fused, {refusal}" for refusal in row.not_fused]
             remarks = [row.reason or (row.tuning and f"tuned: {row.tuning}"), *refusals]
             why = "; ".join(filter(None, remarks))
-            table.append((row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", why))
-        table.append(("total", *[""] * 6, f"{sum(row.seconds for row in self) * 1e3:.3f}", "", ""))
-        return _as_text(table)
+            lines.append((row.name, row.operator, *kind, *how, f"{row.seconds * 1e3:.3f}", f"{row.share:.1%}", why))
+        lines.append(("total", *[""] * 6, f"{sum(row.seconds for row in self) * 1e3:.3f}", "", ""))
+        return in_columns(lines)
 
     def summary(self) -> "Summary":
         """A row for each operator, and for each reason that torch keeps it, with the slowest first."""
@@ -97,21 +98,14 @@ class Total:
 
 
 class Summary(list[Total]):
-    """Prints as a table."""
+    """Prints in columns."""
 
     def __repr__(self) -> str:
-        table: list[tuple[str, ...]] = [("operator", "count", "ms", "share", "runs on", "reason")]
+        lines: list[tuple[str, ...]] = [("operator", "count", "ms", "share", "runs on", "reason")]
         for total in self:
             times = f"{total.seconds * 1e3:.3f}", f"{total.share:.1%}"
-            table.append((total.operator, str(total.count), *times, "ours" if total.is_ours else "torch", total.reason))
-        return _as_text(table)
-
-
-def _as_text(table: list[tuple[str, ...]]) -> str:
-    """Its first row has the titles."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligns = [">" if title in ("count", "ms", "share") else "<" for title in table[0]]
-    return "\n".join("  ".join(map("{:{}{}}".format, line, aligns, widths)).rstrip() for line in table)
+            lines.append((total.operator, str(total.count), *times, "ours" if total.is_ours else "torch", total.reason))
+        return in_columns(lines)
 
 
 def explain(model: nn.Module, example_inputs: Any) -> Explanation:
@@ -214,7 +208,7 @@ def _arithmetic(step: Step, input: torch.dtype, output: torch.dtype | None) -> t
 
 
 def _name_of_ours(step: Step, input: torch.dtype, output: torch.dtype | None) -> str:
-    """For the operators that do several jobs, and that version 1 gave no kind."""
+    """For the operators that do several jobs, where the step has no kind."""
     if step.operator == "arm._pool.default":
         return "max_pool" if bind(arm._pool.default, step.args, step.kwargs)["mode"] == POOL_MAX else "average_pool"
     if step.operator != "arm._rescale.default":

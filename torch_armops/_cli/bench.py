@@ -1,4 +1,4 @@
-"""Wall-clock tables of layers and whole models beside torch, needing nothing but torch."""
+"""Wall-clock times of layers and whole models beside torch, needing nothing but torch."""
 
 import copy
 import statistics
@@ -10,7 +10,7 @@ import torch
 
 from . import info, networks
 from .contenders import OURS, check_torch, ours, torch_paths
-from .table import markdown
+from .markdown import markdown
 from .timing import Call, check_all, progress, race, race_runtimes, reference
 from .workloads import TINY, Workload
 

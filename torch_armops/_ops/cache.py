@@ -28,7 +28,7 @@ class _Fold(NamedTuple):
 class Forms:
     """What has been prepared from one state of one weight.
 
-    Threads share it without a lock: its tables are replaced whole, and a race only prepares twice.
+    Threads share it without a lock: its dicts are replaced whole, and a race only prepares twice.
     """
 
     def __init__(self, state: State | None = None) -> None:

@@ -102,7 +102,7 @@ def _new_name(record: Record, role: str, taken: set[str]) -> str:
     return name
 
 
-def widened_tables(records: Iterable[Record], buffers: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def widened_embeddings(records: Iterable[Record], buffers: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """By path, the embeddings that were kept only in 16 bits. A later trace may look constant indices up in one."""
     return {
         record["layer"]["weight"]: buffers[record["buffers"]["weight"]].float()

@@ -31,7 +31,7 @@ class NativeCall(NamedTuple):
 _OPERATORS = {
     f"arm.{name}.default": name for name in extension.operators() if name[0] == "_" and not name.startswith("_prepare")
 }
-# A plan derives its tables from these arguments of an operator that has prepared weights.
+# A plan precomputes from these arguments of an operator that has prepared weights.
 _WEIGHTS = ("prepared", "bias", "channel_scales", "weight_scales", "projection")
 
 

@@ -355,11 +355,11 @@ def traced_root() -> nn.Module:
     return root
 
 
-def decomposing(table: Any) -> AbstractContextManager[Any]:
-    """Has the trace in progress record what `table[operator]` calls, in place of the operator."""
+def decomposing(decompositions: Any) -> AbstractContextManager[Any]:
+    """Has the trace in progress record what `decompositions[operator]` calls, in place of the operator."""
     from torch.fx.experimental.proxy_tensor import decompose
 
-    return decompose(table)
+    return decompose(decompositions)
 
 
 def python_printer() -> Any:

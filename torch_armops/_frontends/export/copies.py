@@ -22,7 +22,7 @@ from .objects import COLLECTIONS, is_standard, parts_of, reachable
 _WEIGHTLESS = "armops_weightless"  # An attribute of the tensors that hold no values.
 _LARGEST_BORROWED_COPY = 65_536  # Elements. A larger tensor that only a hook refers to is shared.
 _POOL_SLACK = 16_384  # Elements by which made-up weights are staggered, so that they differ.
-_SMALL = 256  # Elements. An attribute with more is features or a table, and not a setting such as a detector's strides.
+_SMALL = 256  # Elements. An attribute with more is data, and not a setting such as a detector's strides.
 
 
 def named_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:

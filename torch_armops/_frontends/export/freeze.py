@@ -24,7 +24,7 @@ from ..._rewrite.precision.ranges import measure_ranges
 from ..._rewrite.precision.steps import key_of
 from ..._rewrite.quantization.qparams import QParams, quantize
 from ..._rewrite.quantization.scheme import Scheme
-from ..._rewrite.records import Record, Records, record_operands, widened_tables
+from ..._rewrite.records import Record, Records, record_operands, widened_embeddings
 from ..._runtime.attributes import Attributes
 from ..._runtime.origin import Origin, Parts
 from ..._runtime.state_dicts import CALIBRATION
@@ -180,7 +180,7 @@ def trace_again(
         own = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
         traced = trace_weightless(model, inputs, tensors, origin.settings.fixed_size)
         real = {name: tensor for name, tensor in traced.weights.items() if name not in own}
-        constants = Constants({**widened_tables(origin.records, buffers), **real, **origin.unprepared, **buffers})
+        constants = Constants({**widened_embeddings(origin.records, buffers), **real, **origin.unprepared, **buffers})
         try:
             return rewrite(traced.graph, origin.settings, _LaterTrace(traced, constants, buffers, origin, history))
         except MissingWeightError as error:

@@ -52,7 +52,7 @@ def _may_alias(op: Operator) -> bool:
 
 
 class Definitions:
-    """The operators that tracing looks through, as a table for `_torch.decomposing`."""
+    """The operators that tracing looks through, as decompositions for `_torch.decomposing`."""
 
     def __init__(self, more: Mapping[Operator, Callable[..., Any]]) -> None:
         self._special = {**_DEFINITIONS, **more}

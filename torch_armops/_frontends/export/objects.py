@@ -48,7 +48,7 @@ def _slots_in(derived: type) -> list[str]:
 
 
 def parts_of(thing: Any, through_closures: bool = True) -> list[Any]:
-    if type(thing) in _EXACT_COLLECTIONS and not thing:  # Most of what a module holds is its empty tables of hooks.
+    if type(thing) in _EXACT_COLLECTIONS and not thing:  # Most of what a module holds is its empty dicts of hooks.
         return []
     if isinstance(thing, types.FunctionType):
         captured = [*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__]

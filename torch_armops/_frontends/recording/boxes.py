@@ -65,8 +65,8 @@ def _roi_align(
     row_starts = (rois[:, 0, None, None].long() * rows + ys) * columns
     pixels = row_starts[:, :, None, :, None] + xs[:, None, :, None, :]
     weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
-    table, taps = images.permute(0, 2, 3, 1).reshape(-1, channels).contiguous(), (2 * ratio) ** 2
-    sums = F.embedding_bag(pixels.view(-1, taps), table, mode="sum", per_sample_weights=weights.view(-1, taps))
+    features, taps = images.permute(0, 2, 3, 1).reshape(-1, channels).contiguous(), (2 * ratio) ** 2
+    sums = F.embedding_bag(pixels.view(-1, taps), features, mode="sum", per_sample_weights=weights.view(-1, taps))
     return sums.view(-1, height, width, channels).permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
 
 

@@ -1,4 +1,4 @@
-"""Looking rows up in a table."""
+"""Looking rows up in an embedding."""
 
 import torch
 from torch.fx import Graph

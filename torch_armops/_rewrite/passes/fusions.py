@@ -291,7 +291,7 @@ def _varies_by_channel_alone(operand: object, tail: _Tail) -> bool:
 
 
 def _is_one_position(operand: object, tail: _Tail) -> bool:
-    """Whether it may be a position table cut to length 1, which at any other length could not be folded."""
+    """Whether it may be a position embedding cut to length 1, which at any other length could not be folded."""
     shape = value(tail.output).shape
     if not any(isinstance(size, int) and size == 1 for dim, size in enumerate(shape) if dim != tail.channel_dim):
         return False
@@ -309,8 +309,8 @@ def _is_one_position(operand: object, tail: _Tail) -> bool:
 def _require_channel_constant(operand: Any, tail: _Tail) -> None:
     tail.require_same_shape()
     require(_varies_by_channel_alone(operand, tail), "it is not one finite number for each channel")
-    is_table = _is_one_position(operand, tail) and not tail.folder.is_settled(tail.layer)
-    require(not is_table, "it may be a table of positions, cut to one")
+    is_position = _is_one_position(operand, tail) and not tail.folder.is_settled(tail.layer)
+    require(not is_position, "it may be a table of positions, cut to one")
 
 
 @rule("scale", call((aten.mul.Tensor, aten.div.Tensor), _OUTPUT, constant("factor")))

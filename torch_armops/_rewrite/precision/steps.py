@@ -15,8 +15,8 @@ def reducible(graph: Graph) -> list[Node]:
     """A model may also call our operators itself, on weights that it has prepared. Those stay as they are."""
     layers = [node for node in find(graph, *_LAYERS) if OPERAND in arguments(node)["prepared"].meta]
     layers = [node for node in layers if arguments(node).get("weight_scales") is None]
-    tables = [node for node in find(graph, arm._embedding.default) if is_constant(first_input(node))]
-    steps = [*layers, *tables, *find(graph, arm._attention.default)]
+    embeddings = [node for node in find(graph, arm._embedding.default) if is_constant(first_input(node))]
+    steps = [*layers, *embeddings, *find(graph, arm._attention.default)]
     return [node for node in steps if value(first_input(node)).dtype == torch.float32]
 
 
@@ -47,8 +47,8 @@ def exposed_channels(node: Node) -> int | None:
 
 
 def key_of(node: Node) -> str:
-    """The same for every call of a shared layer, and in every trace."""
+    """The same for every call of a shared layer, and in every trace. Files hold these keys."""
     if calls(node, *_LAYERS):
         return describe(node.meta[LINEAGE].weight)
-    is_table = calls(node, arm._embedding.default)
-    return f"table {describe(first_input(node))}" if is_table else f"attention {note(node).name}"
+    is_embedding = calls(node, arm._embedding.default)
+    return f"table {describe(first_input(node))}" if is_embedding else f"attention {note(node).name}"

@@ -31,7 +31,7 @@ def tagged(value: Any, what: str) -> tuple[str, Any]:
     return tag, content
 
 
-def look_up(table: dict[str, T], name: Any, what: str) -> T:
-    if expect(name, str, what) not in table:
+def look_up(known: dict[str, T], name: Any, what: str) -> T:
+    if expect(name, str, what) not in known:
         raise MalformedError(f"{what} is {reprlib.repr(name)}, which this torch_armops does not know")
-    return table[name]
+    return known[name]

@@ -1,6 +1,6 @@
 """What a loaded module calls in place of each listed operator that trusts its arguments or exposes old memory.
 
-Steps keep the operator's own name, so files do not depend on this table, and old ones get its checks too.
+Steps keep the operator's own name, so files do not depend on this list, and old ones get its checks too.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""The tables that the other files here fill, and what their rules share."""
+"""The registries that the other files here fill, and what their rules share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -62,11 +62,11 @@ def operators(names: str) -> list[Operator]:
 
 
 def listed(
-    table: dict[Operator, Any], ops: str | Sequence[Operator], *sets: set[Operator]
+    registry: dict[Operator, Any], ops: str | Sequence[Operator], *sets: set[Operator]
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for op in operators(ops) if isinstance(ops, str) else ops:
-            table[op] = function
+            registry[op] = function
             for each in sets:
                 each.add(op)
         return function

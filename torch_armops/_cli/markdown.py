@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A table that reads well in a terminal too. Columns that start with a number are aligned right."""
+    """Rows in Markdown that read well in a terminal too. Columns that start with a number are aligned right."""
     columns = list(zip(header, *rows, strict=True))
     widths = [max(3, *map(len, column)) for column in columns]
     numeric = [all(cell[0].isdigit() for cell in column[1:] if cell) for column in columns]
