@@ -9,7 +9,7 @@ logger = logging.getLogger("torch_armops")
 
 # Estimates, on the scale of `Work.seconds`.
 _SHARE_SAVED, _SAVED_BY_FUSING = 0.3, 3e-6  # Of the kernels' time, and for each call that is recorded.
-_CALL, _FLUSH, _TORCH_CALL = 2e-5, 3e-5, 1.5e-6
+_CALL, _FLUSH, _TORCH_CALL = 6e-5, 8e-5, 1.5e-6  # With the caches cold, as the last call's weights leave them.
 # Running an operation call by call costs about this, which a structure that never comes again does not repay.
 _NEVER_SEEN = 1e-4
 _TINY_CALLS, _NOVEL_CALLS = 3, 8  # In a row, before a rest.
