@@ -49,7 +49,7 @@ def overhead(results: Results, setting: str) -> Scorecard:
     for name, figures in results.cases("overhead", setting).items():
         ours, theirs = (figures[who]["seconds"] * 1e6 for who in (OURS, "torch"))
         card.rows.append([name, f"{ours:.1f}", f"{theirs:.1f}", card.speedup(name, ours, theirs, "torch's module")])
-        card.targets.append(Target(f"`{name}`, time beyond torch's", ours - theirs, 10, " us", at_most=True))
+    card.target_worst("The slowest", card.speedups, 0.9)
     return card
 
 
