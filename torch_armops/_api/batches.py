@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .._frontends.export.comparison import map_once
 from .._frontends.export.export import plain_inference
+from .._ops.changes import copy_with_strides
 from .._program.structure import Structure, UnsupportedValueError, flatten_call, is_leaf, split, unflatten_call
 from .arguments import as_call
 
@@ -35,11 +36,8 @@ class Batch(NamedTuple):
 
 def _copy(tensor: Tensor) -> Tensor:
     """With the same strides, which a model may read. Of a large base, it takes only what the tensor spans."""
-    tensor = tensor.detach()
-    if tensor.layout != torch.strided or not tensor.numel():
-        return tensor.clone()
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.as_strided([span], [1]).clone().as_strided(tensor.shape, tensor.stride())
+    is_strided = tensor.layout == torch.strided and tensor.numel() > 0
+    return copy_with_strides(tensor) if is_strided else tensor.detach().clone()
 
 
 def as_batches(batches: Iterable[Any]) -> Iterator[Batch]:

@@ -16,7 +16,7 @@ from .._program.settings import Settings
 from .._runtime import forks
 from ..nn._encoders import without_padding, would_nest
 from ..nn._route import is_recorded
-from ..nn._stand_ins import StandIn, stand_ins_of, take_stand_ins_out
+from ..nn._stand_ins import StandIn, once_it_has_its_state, stand_ins_of, take_stand_ins_out
 
 _REDUCE = "__reduce_ex__"
 _is_dynamo_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
@@ -121,7 +121,7 @@ class _EncoderEntry(Entry):
     def call_own(
         self, src: Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
     ) -> Tensor:
-        if _is_recorded_without_autocast() and mask is None and would_nest(self.module, src, src_key_padding_mask):
+        if _is_recorded_without_autocast() and would_nest(self.module, src, mask, src_key_padding_mask):
             return without_padding(self.module, src, src_key_padding_mask, bool(is_causal))
         output: Tensor = super().call_own(src, mask, src_key_padding_mask, is_causal)
         return output
@@ -166,12 +166,4 @@ class _Reducer(StandIn):
 
 def new_accelerated(make: Callable[..., nn.Module], args: Any, names: list[str], keywords: Keywords) -> nn.Module:
     """A module that gets its stand-ins once it has its state. Pickles name this function, and nothing else of ours."""
-    module = make(*args)
-
-    def set_state(state: Any) -> None:
-        del vars(module)["__setstate__"]
-        module.__setstate__(state)
-        install(module, names, keywords)
-
-    vars(module)["__setstate__"] = set_state
-    return module
+    return once_it_has_its_state(make(*args), lambda module: install(module, names, keywords))

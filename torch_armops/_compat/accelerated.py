@@ -25,18 +25,13 @@ class Reducer(_stand_ins.StandIn):
 
 
 def module_maker(install: Install) -> Callable[..., nn.Module]:
+    def replace_stand_ins(module: nn.Module) -> None:
+        entries = {name: each for name, each in vars(module).items() if isinstance(each, Entry)}
+        _stand_ins.take_stand_ins_out(vars(module))
+        for name, entry in entries.items():
+            install(module, [name], entry.captures.settings)
+
     def new_module(make: Callable[..., nn.Module], args: tuple[Any, ...]) -> nn.Module:
-        module = make(*args)
-
-        def set_state(state: Any) -> None:
-            del vars(module)["__setstate__"]
-            module.__setstate__(state)
-            entries = {name: each for name, each in vars(module).items() if isinstance(each, Entry)}
-            _stand_ins.take_stand_ins_out(vars(module))
-            for name, entry in entries.items():
-                install(module, [name], entry.captures.settings)
-
-        vars(module)["__setstate__"] = set_state
-        return module
+        return _stand_ins.once_it_has_its_state(make(*args), replace_stand_ins)
 
     return new_module

@@ -17,6 +17,7 @@ from torch import Tensor, UntypedStorage
 from .. import _torch
 from .._native import extension
 from . import holders
+from .strides import span_of
 
 _storage_address, _is_marked = extension.storage_address, _torch.is_copy_on_write
 
@@ -99,8 +100,7 @@ def place_of(tensor: Tensor) -> Hashable:
 
 def copy_with_strides(tensor: Tensor) -> Tensor:
     """`clone` would close its gaps, and fill the dimensions that it is expanded along."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    memory = tensor.detach().as_strided((span if tensor.numel() else 0,), (1,))
+    memory = tensor.detach().as_strided((span_of(tensor.shape, tensor.stride()),), (1,))
     return memory.clone().as_strided(tensor.shape, tensor.stride())
 
 

@@ -34,6 +34,14 @@ def _parameters(op: Operator) -> list[tuple[int, tuple[str, Any]]]:
     return list(enumerate((each.name, each.default_value) for each in _torch.schema_of(op).arguments))
 
 
+def draws(op: object, args: Sequence[Any], kwargs: Arguments) -> bool:
+    """Whether a call is random. Attention and recurrent layers carry the tag too, for a dropout that may be off."""
+    if not isinstance(op, Operator) or torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    call = bind(op, args, kwargs)
+    return all(call.get(switch) not in (False, 0.0) for switch in ("dropout_p", "dropout", "train", "training"))
+
+
 def convolution_of(op: Operator, call: Arguments) -> Convolution:
     """The geometry of a call to any public convolution."""
     groups = call["input"].shape[-3] if op is arm.depthwise_native.default else call.get("groups", 1)

@@ -46,6 +46,18 @@ def is_dense(sizes: Sequence[int], strides: Sequence[int]) -> bool:
     return lie_alike(sizes, strides, strides_in_order(sizes, order_of(sizes, strides)))
 
 
+def span_of(sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from its first to its last, with any gaps."""
+    return 0 if 0 in sizes else 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+
+
+def with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
+    """A view if no element has to move, and otherwise a copy."""
+    if lie_alike(tensor.shape, tensor.stride(), strides):
+        return tensor.as_strided(tensor.shape, strides)
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
 def suggest_memory_format(tensor: Tensor) -> torch.memory_format:
     """Channels-last if the strides grow in that order, and otherwise contiguous."""
     sizes, strides = tensor.shape, tensor.stride()

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .. import _torch
-from .._ops.schema import Arguments, Operator, bind
+from .._ops.schema import Arguments, Operator, bind, draws
 
 aten = torch.ops.aten
 
@@ -127,11 +127,7 @@ def is_pure(node: Node) -> bool:
 
 
 def is_random(node: Node) -> bool:
-    """Attention and recurrent layers carry the tag too, for a dropout that is off in eval mode."""
-    if not isinstance(node.target, Operator) or torch.Tag.nondeterministic_seeded not in node.target.tags:
-        return False
-    call = arguments(node)
-    return all(call.get(switch) not in (False, 0.0) for switch in ("dropout_p", "dropout", "train", "training"))
+    return draws(node.target, node.args, node.kwargs)
 
 
 def mark_constants(graph: Graph) -> None:

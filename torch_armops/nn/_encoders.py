@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 
-def would_nest(encoder: Any, src: Tensor, padding: Tensor | None) -> bool:
-    if padding is None or not (padding.dtype == torch.bool or padding.is_floating_point()):
+def would_nest(encoder: Any, src: Tensor, mask: Tensor | None, padding: Tensor | None) -> bool:
+    if mask is not None or padding is None or not (padding.dtype == torch.bool or padding.is_floating_point()):
         return False
     is_allowed = torch.backends.mha.get_fastpath_enabled() and getattr(encoder, "use_nested_tensor", False)
     return bool(is_allowed and not encoder.layers[0].training and src.dim() == 3 and not src.is_nested)

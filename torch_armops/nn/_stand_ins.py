@@ -1,6 +1,7 @@
 """Objects that stand in for a module's methods. They are attributes of the instance, so its class is unchanged."""
 
 import types
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
@@ -61,3 +62,15 @@ def take_stand_ins_out(members: dict[str, Any]) -> None:
 def remove_stand_ins(model: nn.Module) -> None:
     for module in model.modules():
         take_stand_ins_out(vars(module))
+
+
+def once_it_has_its_state(module: nn.Module, finish: Callable[[nn.Module], None]) -> nn.Module:
+    """For a module that is being copied or unpickled, whose attributes come after it is made."""
+
+    def set_state(state: Any) -> None:
+        del vars(module)["__setstate__"]
+        module.__setstate__(state)
+        finish(module)
+
+    vars(module)["__setstate__"] = set_state
+    return module

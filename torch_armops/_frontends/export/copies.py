@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from ... import _torch
+from ..._ops.strides import span_of
 from ...nn._stand_ins import remove_stand_ins
 from .objects import COLLECTIONS, is_standard, parts_of, reachable
 
@@ -123,7 +124,7 @@ class _Filler:
     def like(self, weight: Tensor) -> Tensor:
         if not weight.is_floating_point() or weight.itemsize < 2 or weight.numel() == 0:
             return torch.empty_strided(weight.shape, weight.stride(), dtype=weight.dtype, device="cpu").zero_()
-        span = 1 + sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride(), strict=True))
+        span = span_of(weight.shape, weight.stride())
         depth = math.ceil(math.log(weight.numel() // len(weight), 4)) if weight.dim() > 1 else -1
         pool = self._pools.get((weight.dtype, depth))
         if pool is None or len(pool) < span + _POOL_SLACK:

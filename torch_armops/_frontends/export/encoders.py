@@ -16,7 +16,7 @@ def dropping_padding() -> AbstractContextManager[None]:
     def forward(
         self: Any, src: Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
     ) -> Tensor:
-        if mask is None and would_nest(self, src, src_key_padding_mask):
+        if would_nest(self, src, mask, src_key_padding_mask):
             return without_padding(self, src, src_key_padding_mask, bool(is_causal))
         return stock(self, src, mask, src_key_padding_mask, is_causal)
 

@@ -115,10 +115,9 @@ class _Examiner:
         before = self._sandbox.snapshot()
         first = self.run(call)
         at_first = self._changes.places(before, {})
-        self._behaviour.changes_state = bool(at_first or self._sandbox.overwritten or any(before.changes()))
-        self._behaviour.changes_what_it_names_twice = any(
-            id(change.holder) in self._sandbox.named_twice for change in before.changes()
-        )
+        changed = {id(change.holder) for change in before.changes()}
+        self._behaviour.changes_state = bool(at_first or self._sandbox.overwritten or changed)
+        self._behaviour.changes_what_it_names_twice = not changed.isdisjoint(self._sandbox.named_twice)
         # After one call a cache and a counter look alike, but a cache holds nothing of the inputs.
         state = {*suspects, *filter(self._changes.varies, at_first)}
         if self._behaviour.changes_state:

@@ -13,10 +13,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from ... import _torch
-from ..._ops.schema import Operator, bind
+from ..._ops.schema import Operator, bind, draws
 from .sandbox import is_ordinary
-
-_DRAWS_ONLY_IF = ("dropout_p", "dropout", "train", "training")
 
 
 def digest(tensor: Tensor) -> str:
@@ -112,7 +110,7 @@ class Transcript(_torch.DispatchMode):
         if name.endswith("_like") or name.startswith("new_"):  # They read only their operand's sizes and type.
             args, operands = (tuple(args[0].shape), args[0].dtype, *args[1:]), operands[1:]
         sources = [source for source in map(self._source, operands) if source is not None]
-        is_random = _draws(op, args, kwargs)
+        is_random = draws(op, args, kwargs)
         if not (sources or is_random or "empty" in name):  # Uninitialised memory has no values to go by.
             return None
         label = hash((str(op), self.label(args), self.label(list(kwargs.items()))))
@@ -133,11 +131,3 @@ def _written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     given = bind(op, args, kwargs)
     names = [x.name for x in _torch.schema_of(op).arguments if x.alias_info and x.alias_info.is_write]
     return _tensors_in([given.get(name) for name in names])
-
-
-def _draws(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    if not isinstance(op, Operator) or torch.Tag.nondeterministic_seeded not in op.tags:
-        return False
-    given = dict(zip((x.name for x in _torch.schema_of(op).arguments), args, strict=False)) | kwargs
-    defaults = {x.name: x.default_value for x in _torch.schema_of(op).arguments}
-    return all((defaults | given).get(switch) not in (False, 0.0) for switch in _DRAWS_ONLY_IF)

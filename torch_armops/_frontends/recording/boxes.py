@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..._ops.suppression import nms
+from ..._ops.suppression import TORCHVISIONS, nms
 
 _SECONDS_A_STEP = 1e-9  # Of torchvision's kernels: for a pair of boxes, or for a pixel that is read.
 
@@ -71,6 +71,6 @@ def _roi_align(
 
 
 REPLACEMENTS = {
-    "torchvision::nms": Replacement(_nms_seconds, nms),
+    TORCHVISIONS: Replacement(_nms_seconds, nms),
     "torchvision::roi_align": Replacement(_roi_align_seconds, _roi_align),
 }

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import _torch
 from ..._native import extension
-from ..._ops.strides import lie_alike, strides_in_order
+from ..._ops.strides import strides_in_order, with_strides
 from .linking import Binding
 from .operations import Operation, Recorded, Work, needed_for
 from .pieces import Piece
@@ -73,17 +73,11 @@ def _place_of(weight: Tensor) -> tuple[int, int]:
 def _run_on_torch(operation: Operation, recorded: Recorded, values: dict[int, Any], numbers: Sequence[int]) -> None:
     template, operands = operation.template, [values[operand] for operand in operation.operands]
     if "nearest" in template.operator.__name__:  # Which pixels torch picks depends on the layout.
-        operands[0] = _in_order(operands[0], recorded.values[operation.operands[0]].sketch.order)
+        order = recorded.values[operation.operands[0]].sketch.order
+        operands[0] = with_strides(operands[0], strides_in_order(operands[0].shape, order))
     args, kwargs = template.fill(operands, lambda each: each.decode(numbers[operation.first_number + each.index]))
     result = _torch.entry_point(template.operator)(*args, **kwargs)
     values.update(zip(operation.results, result if template.gives_tuple else [result], strict=False))
-
-
-def _in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
-    strides = strides_in_order(tensor.shape, order)
-    if lie_alike(tensor.shape, tensor.stride(), strides):
-        return tensor.as_strided(tensor.shape, strides)
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
 class Schedule:

@@ -42,7 +42,7 @@ def sentry(on_extension: Callable[[str], None], on_intolerant: Callable[[str], N
             on_intolerant("a compiled function")
         elif event == "call" and frame.f_code is _ENCODER:
             given = frame.f_locals
-            if given["mask"] is None and would_nest(given["self"], given["src"], given["src_key_padding_mask"]):
+            if would_nest(given["self"], given["src"], given["mask"], given["src_key_padding_mask"]):
                 on_intolerant("a TransformerEncoder with padding, which `accelerate` has not been given")
 
     return hook

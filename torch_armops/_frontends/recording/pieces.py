@@ -87,12 +87,11 @@ def _blocks(recorded: Recorded) -> list[list[Operation]]:
     may_fuse: dict[int, Operation] = {}  # The values so far whose one reader is still to come, and what made them.
     has_layer = False
     for operation in operations:
-        for value in operation.operands:
-            if operation.is_layer and value in may_fuse and may_fuse[value].template.operator in _FUSED_INTO_A_READER:
-                break
-        else:
-            is_clear = operation.is_layer and may_fuse.keys() <= set(operation.operands[:1])
-            if has_layer and operation.is_layer and (is_clear or len(blocks[-1]) > _LONGEST):
+        if has_layer and operation.is_layer:
+            makers = [may_fuse[value].template.operator for value in operation.operands if value in may_fuse]
+            takes_one_in = any(maker in _FUSED_INTO_A_READER for maker in makers)
+            is_clear = may_fuse.keys() <= set(operation.operands[:1])
+            if not takes_one_in and (is_clear or len(blocks[-1]) > _LONGEST):
                 blocks.append([])
         blocks[-1].append(operation)
         has_layer |= operation.is_layer

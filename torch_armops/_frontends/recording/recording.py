@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ... import _torch
 from ..._native import extension
 from ..._ops import changes
-from ..._ops.strides import lie_alike
+from ..._ops.strides import with_strides
 from ..._program.settings import Settings
 from . import boxes, foreign, functions
 from .linking import Binding
@@ -203,12 +203,7 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
             if address in taken or result.storage_offset() or self.reads(result):
                 result = result.new_empty_strided(sizes, strides).copy_(result)
             elif result.stride() != strides:
-                is_in_place = lie_alike(sizes, result.stride(), strides)
-                result = (
-                    result.as_strided(sizes, strides)
-                    if is_in_place
-                    else result.new_empty_strided(sizes, strides).copy_(result)
-                )
+                result = with_strides(result, strides)
             taken.add(address)
             tensors.append(result.detach())
         return tensors

@@ -9,6 +9,7 @@ from torch.fx import Graph, Node
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
+from ..._ops.strides import span_of
 from ..layouts import REAL_ORDER, memory_order
 from ..nodes import (
     arguments,
@@ -66,7 +67,7 @@ def _is_channels_last(image: Node) -> bool:
     """As `is_contiguous` would say, but without a guard."""
     fake = value(image)
     sizes, strides = [[example_size(n) for n in numbers] for numbers in (fake.shape, fake.stride())]
-    is_dense = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True)) == math.prod(sizes)
+    is_dense = span_of(sizes, strides) == math.prod(sizes)
     # The real order may be that of a batch of 1, which lies anywhere.
     order = [dim for dim in image.meta.get(REAL_ORDER) or memory_order(fake) if dim > 0 and sizes[dim] > 1]
     is_batch_first = sizes[0] == 1 or strides[0] == math.prod(sizes[1:])

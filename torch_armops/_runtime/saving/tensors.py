@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._ops.strides import span_of
 from . import weights
 from .errors import MalformedError, expect, integer, look_up
 
@@ -25,10 +26,6 @@ def is_storable(tensor: Tensor) -> bool:
 def bytes_of(block: Tensor) -> Any:
     """A buffer over a contiguous tensor."""
     return block.as_strided([block.numel()], [1]).view(torch.uint8).numpy() if block.numel() else b""
-
-
-def _span(shape: Any, strides: Any) -> int:
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def _digest(block: Tensor) -> tuple[torch.dtype, bytes]:
@@ -56,10 +53,10 @@ class TensorWriter:
 
     def _view(self, tensor: Tensor) -> dict[str, Any]:
         distinct = math.prod(size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
-        if _span(tensor.shape, tensor.stride()) > distinct:  # Its gaps hold what is no part of the module.
+        if span_of(tensor.shape, tensor.stride()) > distinct:  # Its gaps hold what is no part of the module.
             tensor = tensor.clone()
         strides = tensor.stride()
-        block = tensor.as_strided([_span(tensor.shape, strides)], [1])
+        block = tensor.as_strided([span_of(tensor.shape, strides)], [1])
         digest = _digest(block)
         # A matrix may be tied to another's transpose.
         if digest not in self._keys and tuple(tensor.shape[::-1]) in self._matrix_shapes and tensor.is_contiguous():
@@ -112,7 +109,7 @@ def _tensor(entry: dict[str, Any], block: Tensor) -> Tensor:
     dtype, shape = look_up(DTYPES, entry["dtype"], "a tensor's type"), weights.shape_from(entry["shape"])
     strides = [integer(stride, "a stride", 0, _MAX_ELEMENTS) for stride in expect(entry["strides"], list, "strides")]
     most = block.nbytes // dtype.itemsize if "prepare" in entry else _MAX_ELEMENTS
-    if _span(shape, strides) * dtype.itemsize != block.nbytes or math.prod(shape) > most:
+    if span_of(shape, strides) * dtype.itemsize != block.nbytes or math.prod(shape) > most:
         raise MalformedError(f"a {dtype} tensor has shape {shape} and strides {strides}, but {block.nbytes} bytes")
     if block.dtype != (dtype if dtype in _PLAIN_TYPES else torch.uint8) or str(dtype).startswith(
         ("torch.q", "torch.bit")

@@ -230,6 +230,11 @@ def _shuffle(op: Operator, call: Arguments) -> Layout:
 # Moving values
 
 
+def _strides_of_joined(sizes: Sequence[int], parts: Sequence[Tensor]) -> tuple[int, ...]:
+    formats = set(map(suggest_memory_format, parts))
+    return strides_in_format(sizes, formats.pop() if len(formats) == 1 else torch.contiguous_format)
+
+
 @listed(RULES, "cat")
 def _concatenate(op: Operator, call: Arguments) -> Layout:
     tensors = call["tensors"]
@@ -240,9 +245,7 @@ def _concatenate(op: Operator, call: Arguments) -> Layout:
     need(all(each.dim() == len(sizes) for each in parts))
     need(all([*each.size()[:dim], *each.size()[dim + 1 :]] == sizes[:dim] + sizes[dim + 1 :] for each in parts))
     sizes[dim] = sum(each.size(dim) for each in parts)
-    formats = set(map(suggest_memory_format, tensors))
-    memory_format = formats.pop() if len(formats) == 1 else torch.contiguous_format
-    return Layout(tuple(sizes), strides_in_format(sizes, memory_format), 0, parts[0].dtype)
+    return Layout(tuple(sizes), _strides_of_joined(sizes, tensors), 0, parts[0].dtype)
 
 
 @listed(DEFINITIONS, "stack")
@@ -265,8 +268,7 @@ def _roll(op: Operator, call: Arguments) -> Layout:
         rolled = meta_twin(input)
         for shift, dim in zip(shifts, dims, strict=True):
             start = -shift % input.size(wrapped(dim, input.dim()))
-            formats = set(map(suggest_memory_format, rolled.tensor_split([start], dim)))
-            strides = strides_in_format(input.size(), formats.pop() if len(formats) == 1 else torch.contiguous_format)
+            strides = _strides_of_joined(input.size(), rolled.tensor_split([start], dim))
             rolled = torch.empty_strided(input.size(), strides, device="meta")
     return Layout(tuple(input.size()), strides, 0, input.dtype)
 
