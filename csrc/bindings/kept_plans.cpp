@@ -18,20 +18,13 @@ struct {
   PyObject *tensor_type, *parameter_type, *marked, *is_marked, *has_storage, *is_autocast_enabled, *observers;
 } hooks;
 
-bool is_anything_observing() {
-  for (Py_ssize_t i = 0; i < PyTuple_Size(hooks.observers); ++i) {
-    if (PyObject_IsTrue(Object::from(PyObject_CallNoArgs(PyTuple_GetItem(hooks.observers, i))).get())) return true;
-  }
-  return false;
-}
-
 // Whether the dispatcher would hand its memory to our kernel as it is, and record no gradient.
 bool is_plain(PyObject* tensor) {
   static PyObject *const kIsNested = interned("is_nested"), *const kIsNegated = interned("is_neg"),
                          *const kRequiresGrad = interned("requires_grad");
   const auto has = [&](PyObject* name) { return Object::from(PyObject_GetAttr(tensor, name)).is_true(); };
-  PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
-  if ((type != hooks.tensor_type && type != hooks.parameter_type) || !is_dense_on_cpu(tensor)) return false;
+  const bool is_torchs = has_type(tensor, hooks.tensor_type) || has_type(tensor, hooks.parameter_type);
+  if (!is_torchs || !is_dense_on_cpu(tensor)) return false;
   if (aoti_torch_grad_mode_is_enabled() && has(kRequiresGrad)) return false;
   return !has(kIsNested) && !call_method(tensor, kIsNegated).is_true() && call(hooks.has_storage, tensor).is_true();
 }
@@ -48,7 +41,7 @@ class Call {
 
   // Returns false if the call must go through the dispatcher.
   bool read() {
-    if (is_anything_observing() || !is_plain(weight())) return false;
+    if (any_says_yes(hooks.observers) || !is_plain(weight())) return false;
     weight_ = place(weight());
     for (Index i = 0; i < operand_count_; ++i) {
       if (i > 0 && operand(i) == Py_None) continue;
@@ -77,8 +70,7 @@ class Call {
     };
     add(weight_.tensor);
     for (const Tensor& tensor : operands()) add(tensor);
-    const Object bytes = Object::from(
-        PyBytes_FromStringAndSize(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Index)));
+    const Object bytes = bytes_object(numbers.data(), numbers.size() * sizeof(Index));
     Object key = Object::from(PyTuple_Pack(2, arguments_[1], bytes.get()));
     if (PyObject_Hash(key.get()) != -1) return key;
     PyErr_Clear();
@@ -208,7 +200,7 @@ Object run_if_kept(PyObject* const* arguments, Index count) {
   if (call(hooks.is_autocast_enabled).is_true() || !given.read()) return {};
   // Autocast leaves plans for other types than the weight's, which are an error without it.
   if (given.operands()[0].type != given.placed_weight().tensor.type) return {};
-  const Object address = Object::from(PyLong_FromVoidPtr(const_cast<std::byte*>(given.placed_weight().storage)));
+  const Object address = address_of(given.placed_weight().storage);
   const Object state = find(hooks.marked, address);
   if (!state || !call(hooks.is_marked, given.weight()).is_true()) return {};
   const Object key = given.key();

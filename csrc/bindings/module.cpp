@@ -71,9 +71,7 @@ PyObject* locate(PyObject* args) {
   return Py_BuildValue("");
 }
 
-PyObject* storage_address(PyObject* tensor) {
-  return PyLong_FromVoidPtr(const_cast<std::byte*>(place(require_tensor(tensor)).storage));
-}
+PyObject* storage_address(PyObject* tensor) { return address_of(place(require_tensor(tensor)).storage).release(); }
 
 PyObject* same_bytes(PyObject* args) {
   PyObject *a, *b;

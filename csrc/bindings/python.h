@@ -69,6 +69,22 @@ inline Object attribute(PyObject* object, const char* name) {
 
 inline long long integer_of(const Object& object) { return checked(PyLong_AsLongLong(object.get())); }
 
+inline bool has_type(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
+
+inline Object address_of(const void* pointer) { return Object::from(PyLong_FromVoidPtr(const_cast<void*>(pointer))); }
+
+inline Object bytes_object(const void* data, size_t size) {
+  return Object::from(PyBytes_FromStringAndSize(static_cast<const char*>(data), Py_ssize_t(size)));
+}
+
+// Calls a tuple's functions until one returns something true.
+inline bool any_says_yes(PyObject* functions) {
+  for (Py_ssize_t i = 0; i < PyTuple_Size(functions); ++i) {
+    if (PyObject_IsTrue(Object::from(PyObject_CallNoArgs(PyTuple_GetItem(functions, i))).get())) return true;
+  }
+  return false;
+}
+
 // A string that lives as long as the process, for a name that is looked up often.
 inline PyObject* interned(const char* name) { return checked(PyUnicode_InternFromString(name)); }
 

@@ -8,7 +8,7 @@
 namespace armops {
 namespace {
 
-// The bits of 2^-11, under which torch_armops/_rewrite/precision/ranges.py also finds an example too small.
+// The bits of 2^-11, under which torch_armops/_rewrite/precision/weights.py also finds an example too small.
 constexpr uint32_t kFaintestFloat32 = (127 - 11) << 23;
 constexpr uint16_t kFaintestFloat16 = (15 - 11) << 10;
 

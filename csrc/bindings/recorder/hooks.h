@@ -44,8 +44,6 @@ struct Hooks {
 
 inline Hooks hooks;
 
-inline bool has_type(PyObject* object, PyObject* type) { return reinterpret_cast<PyObject*>(Py_TYPE(object)) == type; }
-
 // While it lives, no __torch_function__ sees this thread's calls.
 class WithoutOverrides {
  public:

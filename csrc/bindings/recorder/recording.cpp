@@ -16,13 +16,7 @@ auto& recordings = *new std::vector<Recording*>;
 
 bool is_held(const Object& tensor) { return tensor && Py_REFCNT(tensor.get()) > 1; }
 
-Object address_of(const void* pointer) { return Object::from(PyLong_FromVoidPtr(const_cast<void*>(pointer))); }
-
 bool contains(PyObject* dict, const void* pointer) { return PyDict_Contains(dict, address_of(pointer).get()) == 1; }
-
-Object bytes_object(const void* data, size_t size) {
-  return Object::from(PyBytes_FromStringAndSize(static_cast<const char*>(data), Py_ssize_t(size)));
-}
 
 template <class Items, class Make>
 Object list_of(const Items& items, Make make) {
@@ -64,13 +58,6 @@ bool has_out(PyObject* keywords) {
   static PyObject* const kOut = interned("out");
   PyObject* out = keywords ? PyDict_GetItem(keywords, kOut) : nullptr;
   return out && out != Py_None;
-}
-
-bool is_interfered_with() {
-  for (Py_ssize_t i = 0; i < PyTuple_Size(hooks.interferences); ++i) {
-    if (PyObject_IsTrue(call(PyTuple_GetItem(hooks.interferences, i)).get())) return true;
-  }
-  return false;
 }
 
 }  // namespace
@@ -180,7 +167,7 @@ Recording::Decision Recording::decide(PyObject* function, Index traits, PyObject
   is_on_the_stack_ = own_modes;
   ++calls_seen;
   if (is_empty() && !(traits & kTranslatable)) return {};
-  if (traits & kUnknown || is_interfered_with()) {
+  if (traits & kUnknown || any_says_yes(hooks.interferences)) {
     run(function);
     return {};
   }
