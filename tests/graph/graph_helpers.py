@@ -130,3 +130,12 @@ def accelerated_pair(stock, **options):
 def flushes(model, *args):
     """Why the work of an accelerated call is flushed before its end."""
     return [row.reason for row in armops.explain(model, args) if row.name == "(flush)"]
+
+
+def in_torch(model, *args):
+    return {row.operator: row.reason for row in armops.explain(model, args) if row.algorithm == "torch" and row.shape}
+
+
+def reloaded(module, path, **options):
+    armops.save(module, path, **options)
+    return armops.load(path)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from graph_helpers import Net
+from graph_helpers import Net, reloaded
 from torch import nn
 from torch.utils import _pytree as pytree
 
@@ -30,11 +30,6 @@ def path(tmp_path):
 
 def frozen(function, *args, **kwargs):
     return armops.optimize(Net(function, layer=nn.Linear(8, 4)), kwargs or args, fixed_size=True)
-
-
-def reloaded(module, path, **options):
-    armops.save(module, path, **options)
-    return armops.load(path)
 
 
 @pytest.fixture(scope="module")

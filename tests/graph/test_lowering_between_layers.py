@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from graph_helpers import Net, assert_matches, conv, error, optimized, summary
+from graph_helpers import Net, assert_matches, conv, error, in_torch, optimized, summary
 from torch import nn
 
 import torch_armops as armops
@@ -73,10 +73,6 @@ COVERED = {
 
 def after_a_layer(function):
     return Net(lambda m, x: function(m, (y := m.conv(x)) + y.relu()), conv=conv(3, 8), scale=torch.randn(8, 1, 1))
-
-
-def in_torch(model, *args):
-    return {row.operator: row.reason for row in armops.explain(model, args) if row.algorithm == "torch" and row.shape}
 
 
 @pytest.mark.parametrize("name", COVERED)

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from graph_helpers import Net, assert_matches, conv, optimized, summary
+from graph_helpers import Net, assert_matches, conv, in_torch, optimized, summary
 from torch import nn
 
 import torch_armops as armops
@@ -20,10 +20,6 @@ FROM_BYTES = {
     "scaled": lambda m, x: m.conv(x.permute(0, 3, 1, 2) * 0.5),
     "second operand": lambda m, x: torch.sub(MEAN.flatten(), x, alpha=2) * x,
 }
-
-
-def in_torch(model, *args):
-    return {row.operator: row.reason for row in armops.explain(model, args) if row.algorithm == "torch" and row.shape}
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])

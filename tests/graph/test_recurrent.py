@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from graph_helpers import Net, assert_matches, error, optimized
+from graph_helpers import Net, assert_matches, error, optimized, reloaded
 from torch import nn
 
 import torch_armops as armops
@@ -22,15 +22,10 @@ def recurrences(model, *args):
     return [row for row in armops.explain(model, args) if row.algorithm.startswith("recurrence")]
 
 
-def reloaded(module, folder):
-    armops.save(module, folder / "model.safetensors")
-    return armops.load(folder / "model.safetensors")
-
-
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_saved_model_takes_any_length_and_batch(name, tmp_path):
     model, x = LAYERS[name]().eval(), torch.randn(5, 3, 6)
-    loaded = reloaded(optimized(model, x), tmp_path)
+    loaded = reloaded(optimized(model, x), tmp_path / "model.safetensors")
     assert len(recurrences(loaded, x)) == model.num_layers
     assert [row.operator for row in armops.explain(loaded, (x,)) if row.algorithm == "torch"] == []
     for shape in [(5, 3), (2, 40), (33, 2), (1, 4), (4, 1), (1, 1)]:
@@ -51,7 +46,7 @@ def test_states_pass_from_frame_to_frame():
 @pytest.mark.parametrize(("layers", "batch_first"), [(1, False), (2, False), (1, True)])
 def test_a_model_saved_for_one_frame_takes_several(layers, batch_first, tmp_path):
     model, state = nn.GRU(6, 20, layers, batch_first=batch_first).eval(), torch.randn(layers, 1, 20)
-    loaded = reloaded(optimized(model, torch.randn(1, 1, 6), state), tmp_path)
+    loaded = reloaded(optimized(model, torch.randn(1, 1, 6), state), tmp_path / "model.safetensors")
     for length in (1, 7):
         assert_matches(loaded, model, torch.randn((1, length, 6) if batch_first else (length, 1, 6)), state)
 
@@ -74,7 +69,7 @@ def test_cells_and_a_learned_state(tmp_path):
     cells = {"lstm": nn.LSTMCell(6, 9), "gru": nn.GRUCell(9, 9, bias=False), "tanh": nn.RNNCell(9, 9)}
     model = Net(run, start=torch.randn(9), relu=nn.RNNCell(9, 9, nonlinearity="relu"), **cells)
     x = torch.randn(3, 2, 6)
-    loaded = reloaded(optimized(model, x), tmp_path)
+    loaded = reloaded(optimized(model, x), tmp_path / "model.safetensors")
     assert [row.name for row in recurrences(loaded, x)] == ["lstm", "lstm", "gru", "tanh", "relu"]
     assert_matches(loaded, model, torch.randn(7, 2, 6))
     assert len({result.untyped_storage().data_ptr() for result in loaded(x)}) == 3
@@ -102,7 +97,7 @@ def test_what_torch_keeps():
 def test_precision(precision, tolerance, tmp_path):
     model, x = nn.LSTM(64, 64, bidirectional=True).eval(), torch.randn(50, 2, 64)
     fast = armops.optimize(model, (x,), precision=precision)
-    for module in (fast, reloaded(fast, tmp_path)):
+    for module in (fast, reloaded(fast, tmp_path / "model.safetensors")):
         assert_matches(module, model, x, tolerance=tolerance)
     assert (tmp_path / "model.safetensors").stat().st_size < 0.6 * sum(x.nbytes for x in model.parameters())
     assert_matches(fast, model, x[:, 0], tolerance=tolerance)
@@ -119,7 +114,7 @@ def test_8_bits(dynamic, tmp_path):
     model = Net(lambda m, x: m.gru(m.lstm(x)[0])[0], lstm=nn.LSTM(16, 21, bidirectional=True), gru=nn.GRU(42, 24))
     x = torch.randn(20, 3, 16)
     small = armops.quantize(model, [(x,)], dynamic=dynamic, skip=["gru"])
-    for module in (small, reloaded(small, tmp_path)):
+    for module in (small, reloaded(small, tmp_path / "model.safetensors")):
         assert [row.dtype for row in recurrences(module, x)] == [torch.int8, torch.float32]
         assert error(module(x[:9]), model(x[:9])) < 0.02
     assert error(small(x[:, 0]), model(x[:, 0])) < 0.02

@@ -15,7 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from graph_helpers import Classifier, Net, PadsBySize, assert_matches, conv, error, make, norm
+from graph_helpers import Classifier, Net, PadsBySize, assert_matches, conv, error, make, norm, reloaded
 from torch import nn
 
 import torch_armops as armops
@@ -36,11 +36,6 @@ def path(tmp_path):
 def classifier():
     torch.manual_seed(0)
     return make("optimized", Classifier())
-
-
-def reloaded(module, path):
-    armops.save(module, path)
-    return armops.load(path)
 
 
 def metadata_of(path):
