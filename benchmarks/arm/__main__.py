@@ -1,4 +1,4 @@
-"""Models the cycles of layers and whole models on Neoverse N1 and V1, beside stored figures for their peers."""
+"""Models the cycles of layers and whole models on Neoverse N1 and V1 and a Pi 5, beside their peers' stored figures."""
 
 import argparse
 import subprocess
@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import torch
 
-from tools.aarch64 import cyclemodel
+from tools.aarch64 import board, cyclemodel
 from torch_armops._cli.main import positive
 from torch_armops._cli.timing import progress
 
 from .. import results, selection
 from ..results import Results
 from ..scorecard import render
-from .cases import CASES, N1, V1, WHOLE_MODELS, default_cores, is_slow
+from .cases import CASES, N1, PI5, V1, WHOLE_MODELS, default_cores, is_slow
 from .jobs import BUILDERS
 from .scorecards import scorecards
 
@@ -37,12 +37,19 @@ class Emulator(NamedTuple):
 def model_steps(emulator: Emulator, files: Mapping[Step, Path], run: Results, options: argparse.Namespace) -> None:
     arguments = ["-m", "benchmarks.arm.guest"]
     arguments += [word for step, path in files.items() for word in ("/".join(step), str(path))]
-    for number, region in enumerate(cyclemodel.model(arguments, emulator.core, dict(emulator.variables)), 1):
+    if emulator.core == PI5:
+        regions = cyclemodel.model_pi5(arguments, variables=dict(emulator.variables))
+    else:
+        regions = cyclemodel.model(arguments, emulator.core, dict(emulator.variables))
+    for number, region in enumerate(regions, 1):
         suite, case, who = region.name.split("/")
         figures = {"cycles": region.cycles, "instructions": region.instructions, "missed_bytes": region.missed_bytes}
-        run.figures.setdefault((suite, emulator.core, case), {})[who] = {**figures}
-        line = f"[{number}/{len(files)}] {emulator.core} {suite} {case} {who}: {region.cycles:,} core cycles, "
+        line = f"{region.cycles:,} core cycles, "
         line += f"{cyclemodel.board_cycles(region.cycles, region.missed_bytes):,.0f} board cycles"
+        if emulator.core == PI5:
+            figures, line = board.figures(region.phases), cyclemodel.describe_pi5(region)
+        run.figures.setdefault((suite, emulator.core, case), {})[who] = {**figures}
+        line = f"[{number}/{len(files)}] {emulator.core} {suite} {case} {who}: {line}"
         print("\n".join([line, *cyclemodel.hot_blocks(region, options.hot, options.full)]), file=sys.stderr)
 
 
@@ -50,7 +57,9 @@ def model_all(pairs: Sequence[tuple[str, str]], run: Results, options: argparse.
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(options.jobs) as pool:
         work: dict[Emulator, dict[Step, Path]] = defaultdict(dict)
         for suite, case in progress(pairs, lambda pair: "building {} {}".format(*pair)):
-            cores = options.cores or default_cores(suite, case)
+            cores = default_cores(suite, case)
+            if options.cores and PI5 not in cores:
+                cores = options.cores
             for who, job in BUILDERS[suite](case, options.peers).items():
                 path = Path(directory, f"{suite} {case} {who}.pt")
                 torch.save(job, path)

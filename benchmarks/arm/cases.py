@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from torch_armops._cli.workloads import WORKLOADS, Convolution
 
 from .. import streams
-from ..families import HEADLINE
+from ..families import HEADLINE, YOLOS
 
 N1, V1 = "neoverse-n1", "neoverse-v1"
+PI5 = "pi5"  # Four threads on that board, where the other two are one thread on a core.
 KINDS = ("winograd", "depthwise", "gemm")
-WHOLE_MODELS = ("families", "families-16", "streams", "models", "int8", "int8-families")
+WHOLE_MODELS = ("families", "families-16", "streams", "models", "int8", "int8-families", "four-threads")
 
 FAMILIES = (
     *("resnet18", "mobilenetv2", "mobilenetv3-small", "mobilenetv3-large", "efficientnet-b0", "shufflenet"),
     *("squeezenet", "regnet-y", "detector", "unet-transposed", "generator", "upscaler", "vit-tiny"),
 )
+CNNS = tuple(name for name in FAMILIES if name != "vit-tiny")
 INT8_FAMILIES = ("detector", "efficientnet-b0", "mobilenetv3-large", "mobilenetv2", "resnet18")
 # A prepared linear layer of few rows is called by itself, or as a frozen module that scales each row.
 FEW_ROWS = {f"{form}-{rows}": (form, rows) for form in ("gemm", "frozen") for rows in (1, 2, 4, 8, 16)}
@@ -24,7 +26,7 @@ _V1_CNNS = ("resnet18", "mobilenetv2", "detector")
 # ncnn is the fastest general runtime for CNNs, and ONNX Runtime for attention.
 _FAMILY_PEERS: dict[str, dict[str, Sequence[str]]] = {
     "ncnn-float32": {N1: FAMILIES},
-    "ncnn-float16": {N1: [name for name in FAMILIES if name != "vit-tiny"] + [HEADLINE], V1: _V1_CNNS},
+    "ncnn-float16": {N1: [*CNNS, HEADLINE], V1: _V1_CNNS},
     "ncnn-bfloat16": {V1: _V1_CNNS},
     "onnxruntime-float32": {N1: ["mobilenetv2", "vit-tiny"]},
     "onnxruntime-bfloat16": {V1: ["vit-tiny"]},
@@ -43,6 +45,7 @@ CASES: dict[str, Sequence[str]] = {
     "gemm-16": ["bert-ffn"],
     "families": FAMILIES,
     "families-16": [*FAMILIES, HEADLINE],
+    "four-threads": [*CNNS, *YOLOS],
     "streams": list(streams.MODELS),
     "int8-families": INT8_FAMILIES,
     "models": ["resnet18", "mobilenetv2", "resnet50"],
@@ -58,6 +61,8 @@ def family_peers(name: str) -> dict[str, tuple[str, ...]]:
 
 
 def default_cores(suite: str, case: str) -> Sequence[str]:
+    if suite == "four-threads":
+        return [PI5]
     if suite in ("families", "families-16"):
         return sorted({core for cores in family_peers(case).values() for core in cores})
     return [N1] if suite in ("int8-depthwise", "streams", "models", "int8", "int8-families") else [N1, V1]

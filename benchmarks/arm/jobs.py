@@ -19,7 +19,7 @@ from torch_armops._cli.workloads import WORKLOADS, Convolution, Gemm
 from .. import exports, families, streams
 from . import acl_peer, calls, runtimes
 from .calls import Job
-from .cases import FEW_ROWS, FEW_ROWS_FEATURES, INT8_KERNELS, KINDS, V1, default_cores, family_peers
+from .cases import FEW_ROWS, FEW_ROWS_FEATURES, INT8_KERNELS, KINDS, PI5, V1, default_cores, family_peers
 
 Jobs = dict[str, Job]  # By contender.
 # In 16 bits the peers are off by up to 0.4 on these random networks, and a wrong graph by 1 or more.
@@ -138,6 +138,16 @@ def _family(name: str, peers: bool) -> Jobs:
     return jobs
 
 
+def _on_four_threads(name: str, peers: bool) -> Jobs:
+    model, input = families.load(name)
+    if not peers:
+        return {OURS: _in_16_bits(model, input, _HALF_MODEL_TOLERANCE, on_v1=False)["float16"]._replace(cores=(PI5,))}
+    expected = reference(model, input)
+    files = exports.ncnn(exports.onnx(exports.family_name(name), model, input))
+    prepare = partial(runtimes.ncnn, *files, "float16", input, expected.shape)
+    return {"ncnn-float16": Job(prepare, expected, _HALF_MODEL_TOLERANCE, cores=(PI5,))}
+
+
 def _stream(name: str, peers: bool) -> Jobs:
     model, inputs = streams.load(name)
     expected = streams.references(model, inputs)[0]
@@ -206,6 +216,7 @@ BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     "gemm-16": _gemm_in_16_bits,
     "families": _family,
     "families-16": _family_in_16_bits,
+    "four-threads": _on_four_threads,
     "streams": _stream,
     "models": _float_model,
     "int8": _int8_model,

@@ -1,4 +1,4 @@
-"""The peers for whole models, each on one thread. Their libraries are installed only inside the lane."""
+"""The peers for whole models, on as many threads as torch has. Their libraries are installed only inside the lane."""
 
 import importlib
 import os
@@ -15,7 +15,7 @@ def ncnn(graph: Path, weights: Path, precision: str, input: Tensor, output_shape
     library = importlib.import_module("ncnn")
     net = library.Net()
     options = net.opt
-    options.num_threads, options.use_vulkan_compute = 1, False
+    options.num_threads, options.use_vulkan_compute = torch.get_num_threads(), False
     options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = precision == "float16"
     options.use_bf16_storage = precision == "bfloat16"
     if net.load_param(str(graph)) or net.load_model(str(weights)):
@@ -36,7 +36,7 @@ def onnx_runtime(path: Path, precision: str, *inputs: Tensor) -> Call:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It would otherwise report usage over the network.
     library = importlib.import_module("onnxruntime")
     options = library.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = torch.get_num_threads()
     if precision == "bfloat16":
         options.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
     session = library.InferenceSession(path, options)

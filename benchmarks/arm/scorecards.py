@@ -2,20 +2,22 @@
 
 from operator import itemgetter
 
+from tools.aarch64.board import CYCLES_A_MILLISECOND
 from tools.aarch64.cyclemodel import board_cycles
 from torch_armops._cli.contenders import OURS
 from torch_armops._cli.workloads import TINY, WORKLOADS
 
-from ..families import HEADLINE
+from ..families import HEADLINE, YOLOS
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
 from ..streams import RECURRENT
-from .cases import FAMILIES, FEW_ROWS_FEATURES, INT8_FAMILIES, INT8_KERNELS, KINDS, N1, V1
+from .cases import CNNS, FAMILIES, FEW_ROWS_FEATURES, INT8_FAMILIES, INT8_KERNELS, KINDS, N1, PI5, V1
 
 NAMES = {N1: "Neoverse N1", V1: "Neoverse V1"}
 FAMILY_MEAN_GOAL, FAMILY_WORST_GOAL = 1.3, 1.05
 RECURRENT_MEAN_GOAL = 1.3
-SIXTEEN_BIT_GOALS = {N1: ("float16", 1.25, 1.0), V1: ("bfloat16", 1.5, 1.05)}  # The precision, the mean and the worst.
+SIXTEEN_BIT_GOALS = {N1: ("float16", 1.45, 1.2), V1: ("bfloat16", 1.5, 1.3)}  # The precision, the mean and the worst.
+FOUR_THREAD_MEAN_GOAL, FOUR_THREAD_WORST_GOAL, FOUR_THREAD_YOLO_GOAL = 1.8, 1.3, 1.9
 SIXTEEN_BIT_GEMM_GOALS = {(N1, "float16"): 14.5, (V1, "bfloat16"): 54}
 # The goals of layers are in core cycles, and those of whole models in board cycles.
 LAYER_GOALS = {
@@ -24,7 +26,7 @@ LAYER_GOALS = {
 }
 INT8_GEMM_GOALS = {(N1, "bert-ffn"): 29, (V1, "bert-ffn"): 100}
 MODEL_GOALS = {(N1, "resnet18"): 2.5, (N1, "mobilenetv2"): 2.2}
-INT8_FAMILY_MEAN_GOAL, INT8_FAMILY_WORST_GOAL = 1.5, 1.15
+INT8_FAMILY_MEAN_GOAL, INT8_FAMILY_WORST_GOAL = 2.0, 1.45
 INT8_MODEL_GOALS = {(N1, "resnet50"): 2.2, (N1, "mobilenetv2"): 1.8}
 
 
@@ -193,6 +195,39 @@ def families_in_16_bits(run: Results, peers: Results, core: str) -> Scorecard:
     return card
 
 
+def four_threads(run: Results, peers: Results) -> Scorecard:
+    header = [
+        "Family",
+        "Ours",
+        "ncnn",
+        "Speed-up",
+        "Cores busy",
+        "Memory MB",
+        "ncnn's MB",
+        "Barriers",
+        "ncnn's barriers",
+    ]
+    card = Scorecard("Model families in float16 on four threads, modelled ms: Raspberry Pi 5", header)
+    cases = _ours(run, "four-threads", PI5)
+    for name in filter(cases.__contains__, (*CNNS, *YOLOS)):
+        both = ours, theirs = cases[name], peers.cases("four-threads", PI5)[name]["ncnn-float16"]
+        card.rows.append(
+            [
+                name,
+                *(f"{each['elapsed_cycles'] / CYCLES_A_MILLISECOND:.1f}" for each in both),
+                card.speedup(name, ours["elapsed_cycles"], theirs["elapsed_cycles"], "ncnn-float16"),
+                f"{ours['cycles'] / ours['busiest_cycles']:.2f}",
+                *(_millions(each["memory_bytes"]) for each in both),
+                *(str(each["barriers"]) for each in both),
+            ]
+        )
+    cnns, yolos = ({name: each for name, each in card.speedups.items() if name in names} for names in (CNNS, YOLOS))
+    card.target_mean("Over ncnn's default", cnns, FOUR_THREAD_MEAN_GOAL)
+    card.target_worst("Slowest family", cnns, FOUR_THREAD_WORST_GOAL)
+    card.target_worst("Slowest YOLO", yolos, FOUR_THREAD_YOLO_GOAL)
+    return card
+
+
 def gemm_in_16_bits(run: Results, core: str) -> Scorecard:
     title = f"A linear layer with `precision`, thousands of modelled core cycles: {NAMES[core]}"
     card = Scorecard(title, ["Layer", "Precision", "Ours", "MACs a cycle"])
@@ -259,6 +294,7 @@ def scorecards(run: Results, stored: Results, peers: Results) -> list[Scorecard]
     return [
         *(families(run, peers, core) for core in NAMES),
         *(families_in_16_bits(run, peers, core) for core in NAMES),
+        four_threads(run, peers),
         *(streams(run, peers, core) for core in NAMES),
         int8_families(run, peers),
         *(models(run, stored, peers, core) for core in NAMES),

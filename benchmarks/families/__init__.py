@@ -53,6 +53,7 @@ FAMILIES: dict[str, Callable[[], tuple[nn.Module, Tensor]]] = {
 }
 # Arm has published a runtime for this one line of models, so it is reported by itself.
 HEADLINE = "yolo11n"
+YOLOS = (HEADLINE, "yolo26n")
 # Attention's work for each output grows with the length, so these grow in batch alone.
 _TRANSFORMERS = ("vit-tiny", "minilm")
 _SIDE_MULTIPLE = 32  # The strides of every image model divide it.
@@ -61,7 +62,7 @@ _SIDE_MULTIPLE = 32  # The strides of every image model divide it.
 def load(name: str) -> tuple[nn.Module, Tensor]:
     """A model and an input for it."""
     torch.manual_seed(0)
-    model, input = (libraries.yolo11n(), _image(640)) if name == HEADLINE else FAMILIES[name]()
+    model, input = (libraries.yolo(name), _image(640)) if name in YOLOS else FAMILIES[name]()
     model.eval()
     if any(isinstance(module, nn.BatchNorm2d) for module in model.modules()):
         settle_batch_norms(model, torch.randn(2, *input.shape[1:]))

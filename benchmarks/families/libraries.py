@@ -46,11 +46,12 @@ def segmenter() -> nn.Module:
     return Pick(_torchvision_models().segmentation.lraspp_mobilenet_v3_large(weights_backbone=None), "out")
 
 
-def yolo11n() -> nn.Module:
+def yolo(name: str) -> nn.Module:
     _torchvision_models()  # Ultralytics needs it, and lies beside it.
     os.environ["YOLO_OFFLINE"] = "1"
-    model: Any = importlib.import_module("ultralytics.nn.tasks").DetectionModel("yolo11n.yaml", verbose=False)
+    model: Any = importlib.import_module("ultralytics.nn.tasks").DetectionModel(f"{name}.yaml", verbose=False)
     model.model[-1].export = True  # The head then gives only the decoded boxes, as it does for ncnn.
+    model.model[-1].fuse()  # YOLO26 has a second head, which only training uses.
     detector: nn.Module = model
     return detector
 

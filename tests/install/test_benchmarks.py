@@ -1,5 +1,6 @@
 """The benchmarks' bookkeeping, on made-up figures."""
 
+import pytest
 import torch
 
 from benchmarks import families, report, results, summary
@@ -8,7 +9,7 @@ from benchmarks.arm import scorecards as arm
 from benchmarks.host import scorecards as host
 from benchmarks.results import Results
 from benchmarks.scorecard import shortfalls
-from tools.aarch64 import cyclemodel
+from tools.aarch64 import board, cyclemodel
 
 SETTING = "avx2, 1 thread"
 
@@ -86,6 +87,26 @@ def test_the_stored_arm_figures_share_todays_pricing_and_cover_every_familys_pee
         for who, cores in cases.family_peers(name).items()
         for core in cores
     }
+
+
+def test_a_phase_waits_for_its_busiest_core_and_for_the_memory_that_all_share():
+    def milliseconds(*phase):
+        return board.phase_cycles(phase) / board.CYCLES_A_MILLISECOND
+
+    def work(ms=0, from_memory=0):
+        return board.Work(ms * board.CYCLES_A_MILLISECOND, 0, 0, from_memory, 0)
+
+    assert milliseconds(work(5), work(2), work(2), work(1)) == pytest.approx(5.001)
+    assert milliseconds(*[work(from_memory=11_500_000)] * 4) == pytest.approx(4)
+    assert milliseconds(*[work(1, from_memory=11_500_000)] * 4) == pytest.approx(4.801)
+
+
+def test_what_one_thread_does_between_two_barriers_is_one_phase():
+    alone, idle, looking = ([[0, 0, 64, 0], [[0, runs]]] for runs in (100, 0, 1))
+    records = [[alone, idle], [alone, looking], [alone, alone], [alone, idle]]
+    phases = board.read_phases(records, cycles_of_block=[10])
+    assert [[work.cycles for work in phase] for phase in phases] == [[2000, 10], [1000, 1000], [1000, 0]]
+    assert board.figures(phases)["barriers"] == 1
 
 
 def family_times(ours, **others):

@@ -1,26 +1,8 @@
-// QEMU 7.2 plugin. For each marked region of a single-threaded guest it writes how often each basic
-// block ran, and how many lines missed a cold 1 MiB cache. The guest opens a region with
-// access("/cyclemodel/NAME") and closes it with access("/cyclemodel/"). Code outside the regions runs uninstrumented.
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+// QEMU plugin. For each marked region of a single-threaded guest it writes how often each basic block ran, and how many
+// lines missed a cold 1 MiB cache.
+#include "plugin.h"
 
-// Debian ships no qemu-plugin.h, so the calls used are declared here.
-typedef uint64_t u64;
-typedef void syscall_cb(u64, unsigned, int64_t, u64, u64, u64, u64, u64, u64, u64, u64);
-void qemu_plugin_register_vcpu_tb_trans_cb(u64, void (*)(u64, void*));
-void qemu_plugin_register_vcpu_syscall_cb(u64, syscall_cb*);
-void qemu_plugin_register_vcpu_tb_exec_inline(void*, int, void*, u64);
-void qemu_plugin_register_vcpu_mem_cb(void*, void (*)(unsigned, uint32_t, u64, void*), int, int, void*);
-void qemu_plugin_reset(u64, void (*)(u64));
-size_t qemu_plugin_tb_n_insns(const void*);
-void* qemu_plugin_tb_get_insn(const void*, size_t);
-const void* qemu_plugin_insn_data(const void*);
-int qemu_plugin_version = 1;
-
-enum { INLINE_ADD = 0, NO_REGS = 0, READ_AND_WRITE = 3, FACCESSAT = 48, LINE = 64, WAYS = 8, SETS = 2048 };
-static const char MARK[] = "/cyclemodel/";
+enum { WAYS = 8, SETS = 2048 };
 
 typedef struct Block {
   struct Block* next;
@@ -48,11 +30,7 @@ static void on_translate(u64 id, void* tb) {
   size_t length = qemu_plugin_tb_n_insns(tb);
   Block* block = calloc(1, sizeof(Block) + length * sizeof(uint32_t));
   block->length = length;
-  for (size_t i = 0; i < length; i++) {
-    void* insn = qemu_plugin_tb_get_insn(tb, i);
-    memcpy(&block->code[i], qemu_plugin_insn_data(insn), sizeof(uint32_t));
-    qemu_plugin_register_vcpu_mem_cb(insn, on_access, NO_REGS, READ_AND_WRITE, NULL);
-  }
+  read_block(tb, block->code, on_access);
   block->next = blocks;
   blocks = block;
   qemu_plugin_register_vcpu_tb_exec_inline(tb, INLINE_ADD, &block->runs, 1);
@@ -70,9 +48,9 @@ static void close_region(void) {
   const char* separator = "";
   for (Block* b = blocks; b; b = b->next) {
     if (!b->runs) continue;
-    fprintf(out, "%s[%lu,\"", separator, b->runs);
-    for (size_t i = 0; i < b->length; i++) fprintf(out, "%08x", b->code[i]);
-    fputs("\"]", out);
+    fprintf(out, "%s[%lu,", separator, b->runs);
+    write_code(out, b->code, b->length);
+    fputc(']', out);
     separator = ",";
   }
   fputs("]}\n", out);
@@ -90,15 +68,15 @@ static void count_blocks(u64 id) {
 
 static void on_syscall(u64 id, unsigned cpu, int64_t number, u64 dir, u64 path, u64 c, u64 d, u64 e, u64 f, u64 g,
                        u64 h) {
-  if (number != FACCESSAT || strncmp((const char*)path, MARK, strlen(MARK))) return;
-  const char* name = (const char*)path + strlen(MARK);
+  const char* name = marked_name(number, path);
+  if (!name) return;
   *name ? open_region(name) : close_region();
   // Before the guest goes on, QEMU drops our callbacks and all translated code, and then calls this function.
   qemu_plugin_reset(id, *name ? count_blocks : watch_marks);
 }
 
 int qemu_plugin_install(u64 id, const void* info, int argc, char** argv) {
-  if (argc != 1 || strncmp(argv[0], "out=", 4) || !(out = fopen(argv[0] + 4, "w"))) return 1;
+  if (!(out = open_output(argc, argv))) return 1;
   watch_marks(id);
   return 0;
 }

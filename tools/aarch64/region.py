@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def region(name: str) -> Iterator[None]:
-    """Run the work once beforehand, to keep first-call costs out. blockcount.c watches for these system calls."""
+    """Run the work once beforehand, to keep first-call costs out. The plugins watch for these system calls."""
     os.access(f"/cyclemodel/{name}", os.F_OK)
     yield
     os.access("/cyclemodel/", os.F_OK)
