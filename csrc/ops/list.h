@@ -47,6 +47,7 @@ struct Operator {
   X(rescale)                \
   X(resize)                 \
   X(roll)                   \
+  X(rotate)                 \
   X(softmax)                \
   X(suppress)               \
   X(winograd_conv2d)

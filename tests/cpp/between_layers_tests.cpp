@@ -10,8 +10,7 @@
 namespace armops::test {
 namespace {
 
-DType any_float() { return one_in(4) ? one_of({DType::kFloat16, DType::kBFloat16}) : DType::kFloat32; }
-DType any_type() { return one_in(4) ? one_of({DType::kInt8, DType::kUInt8}) : any_float(); }
+DType any_type() { return one_in(4) ? one_of({DType::kInt8, DType::kUInt8}) : mostly_float32(); }
 
 Shape random_shape(Index rank) {
   Shape shape(rank);
@@ -73,13 +72,15 @@ const Suite kElementwise("elementwise", [] {
   const Shape shape = random_shape(between(0, 4));
   Shape partial(shape.begin() + between(0, shape.size()) * one_in(2), shape.end());
   for (Index& size : partial) size = one_in(3) ? 1 : size;
-  const DType type = any_float();
+  const DType type = mostly_float32();
   std::vector<Array> tensors{Array::random(type, shape), Array::random(type, partial)};
   const bool reads_bytes = type == DType::kFloat32 && one_in(4);
   if (reads_bytes) {
     Array& tensor = tensors[between(0, 1)];
     tensor = Array::random(one_of({DType::kUInt8, DType::kInt8}), tensor.sizes);
   }
+  const bool mixes_types = !reads_bytes && one_in(4);
+  if (mixes_types) tensors[0] = Array::random(mostly_float32(), shape);
   if (one_in(3)) std::swap(tensors[0], tensors[1]);
   const Values operands[] = {broadcast(tensors[0].values(), tensors[0].sizes, shape),
                              broadcast(tensors[1].values(), tensors[1].sizes, shape)};
@@ -102,12 +103,12 @@ const Suite kElementwise("elementwise", [] {
                               : combine(operation, expected[i], operand < 0 ? 0.75 : operands[operand][i]);
     }
   }
-  expect_everywhere(operators::elementwise, {tensors, steps, numbers}, expected, false);
+  expect_everywhere(operators::elementwise, {tensors, steps, numbers, mixes_types ? Index(type) : -1}, expected, false);
 });
 
 const Suite kReduce("reduce", [] {
   Shape shape = random_shape(between(1, 4)), dims;
-  const Array input = Array::random(any_float(), shape);
+  const Array input = Array::random(mostly_float32(), shape);
   const Index reduction = between(input.type == DType::kFloat32 ? 0 : 1, 3), surely = between(0, shape.size() - 1);
   Values expected = input.values();
   double count = 1;
@@ -185,7 +186,7 @@ const Suite kResize("resize", [] {
 
 const Suite kPad("pad", [] {
   Shape shape = random_image(between(1, 3)), amounts;
-  const Array input = Array::random(any_float(), shape);
+  const Array input = Array::random(mostly_float32(), shape);
   const Index mode = between(0, 3), rank = Index(shape.size());
   Values expected = input.values();
   for (Index dim = rank - 1, last = rank - between(1, mode ? 3 : rank); dim >= last; --dim) {

@@ -28,6 +28,8 @@ double tolerance(DType type, bool fast_math) {
 
 }  // namespace
 
+DType mostly_float32() { return one_in(4) ? one_of({DType::kFloat16, DType::kBFloat16}) : DType::kFloat32; }
+
 Activation random_clamp() {
   using enum ActivationKind;
   return one_of<Activation>({{kIdentity, 0, 0}, {kRelu, 0, 0}, {kHardtanh, -0.5f, 2}});

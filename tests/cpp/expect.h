@@ -11,6 +11,8 @@ Activation random_activation();
 Activation random_clamp();
 double activate(const Activation& activation, double x);
 
+// Sometimes a 16-bit type.
+DType mostly_float32();
 Encoding random_encoding(DType type, float scale);
 Values real_values(const Array& array, const Encoding& encoding);
 

@@ -16,7 +16,7 @@ Array random_input(const Shape& shape, double mean) {
   return Array::of(DType::kFloat32, shape, values);
 }
 
-Array perhaps(const Shape& shape) { return one_in(3) ? Array{} : Array::random(DType::kFloat32, shape); }
+Array perhaps(const Shape& shape, DType type) { return one_in(3) ? Array{} : Array::random(type, shape); }
 
 // Normalises each run of `count` values.
 Values normalised(Values values, Index count, bool centres) {
@@ -32,7 +32,10 @@ Values normalised(Values values, Index count, bool centres) {
 // `head` is the operator's own arguments, and `spread` the shape in which the weight and bias broadcast.
 void check_norm(const Operator& op, ArgumentList head, Values expected, const Shape& shape, const Shape& affine,
                 const Shape& spread) {
-  const Array weight = perhaps(affine), bias = perhaps(affine), residual = one_in(2) ? Array{} : perhaps(shape);
+  const bool takes_any_type = &op == &operators::layer_norm;
+  const auto type = [&] { return takes_any_type ? mostly_float32() : DType::kFloat32; };
+  const Array weight = perhaps(affine, type()), bias = perhaps(affine, type()),
+              residual = one_in(2) ? Array{} : perhaps(shape, type());
   const bool residual_last = residual && one_in(2);
   const Activation f = random_activation();
   const Values weights = weight ? broadcast(weight.values(), spread, shape) : Values(expected.size(), 1),
@@ -43,6 +46,7 @@ void check_norm(const Operator& op, ArgumentList head, Values expected, const Sh
     expected[i] = (residual_last ? activate(f, scaled) : scaled) + added[i];
   }
   head.insert(head.end(), {weight, bias, kEps, residual, residual_last, Index(f.kind), double(f.a), double(f.b)});
+  if (takes_any_type) head.push_back(Index(type()));
   for (const Machine& machine : every_machine())
     expect_activated(machine.run(op, head), expected, residual_last ? Activation{} : f);
 }
@@ -53,7 +57,8 @@ const Suite kLayerNorm("layer_norm", [] {
   shape.back() = size_up_to(70, shape.size() < 3 ? 5000 : 200);
   const Index dims = one_in(3) ? between(1, shape.size()) : 1;
   const bool centres = !one_in(3);
-  const Array input = random_input(shape, one_of({0., 3., 1000.})), addend = one_in(2) ? Array{} : perhaps(shape);
+  const Array input = random_input(shape, one_of({0., 3., 1000.})).as(mostly_float32()),
+              addend = one_in(2) ? Array{} : perhaps(shape, mostly_float32());
   Values values = input.values();
   const Values added = addend.values();
   for (size_t i = 0; i < added.size(); ++i) values[i] = float(values[i] + added[i]);

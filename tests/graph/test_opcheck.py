@@ -257,6 +257,7 @@ def _layer_norm():
     for input in itertools.islice(images(), 1, None, 2):
         yield input, 1, True, None, tensor(input.shape[-1]), tensor(input.shape[-1])
     yield tensor(4, 3).t(), 2, False, tensor(3, 4), None, None, 1e-6, tensor(3, 4), True, SILU
+    yield tensor(3, 4), 1, False, None, None, None, 1e-6, None, False, 0, 0.0, 0.0, DTYPE_CODES[torch.float16]
 
 
 def _group_norm():
@@ -268,12 +269,18 @@ def _group_norm():
 def _softmax():
     for dim, input in enumerate(images()):
         yield input, dim % 4, dim % 3
+    yield tensor(3, 4, dtype=torch.bfloat16), 1, 0, DTYPE_CODES[torch.float32]
 
 
 def _attention():
     yield tensor(2, 4, 3, 8), tensor(1, 2, 5, 8), tensor(2, 2, 5, 6), tensor(3, 5) > 0, 0.3, -1e9, True
     yield tensor(3, 1, 8).transpose(0, 1), tensor(2, 5, 8), tensor(2, 5, 8), tensor(5), 0.3, 0.0
     yield tensor(0, 1, 3, 8), tensor(0, 1, 5, 8), tensor(0, 1, 5, 8), None, 0.3, 0.0
+
+
+def _rotate():
+    yield tensor(2, 3, 4, 8).transpose(1, 2), tensor(3, 8), tensor(3, 8), 4
+    yield tensor(9, 3, dtype=torch.bfloat16).t(), tensor(2), tensor(3, 2), 2, True, DTYPE_CODES[torch.float16]
 
 
 def _matmul():

@@ -78,6 +78,7 @@ CALLS = {
         {"query": random(2, 4, 3, 8), "key": random(2, 2, 5, 8), "value": random(2, 2, 5, 6)}
         | {"mask": None, "scale": 1.0, "fill": 0.0},
     ),
+    "rotate": lambda: (arm._rotate, {"input": random(2, 3, 9), "cos": random(3, 4), "sin": random(4), "pairs": 4}),
     "matmul": lambda: (arm._matmul, {"a": random(2, 3, 6), "b": random(2, 6, 20)}),
     "embedding": lambda: (arm._embedding, {"weight": random(3, 6), "indices": torch.tensor([2, 0])}),
     "elementwise": lambda: (
@@ -227,12 +228,13 @@ BAD_ARGUMENTS = {
     "layer-norm": {
         "input": [random(), random(3, 6).double()],
         "dims": [0, 3],
-        "addend": [random(6), random(3, 6).half()],
-        "weight": [random(5), random(1, 6), random(6).half()],
-        "bias": [random(3, 6), random(6).half()],
+        "addend": [random(6), random(3, 6).double()],
+        "weight": [random(5), random(1, 6), random(6).double()],
+        "bias": [random(3, 6), random(6).int()],
         "eps": [-1.0, torch.nan],
-        "residual": [random(1, 6), random(3, 6).half()],
+        "residual": [random(1, 6), random(3, 6).double()],
         "activation": [99],
+        "dtype": [-2, INT8],
     },
     "group-norm": {
         "input": [random(6), random(2, 5, 4), random(2, 6, 4).half()],
@@ -240,7 +242,14 @@ BAD_ARGUMENTS = {
         "weight": [random(2), random(6, 1)],
         "residual": [random(2, 6, 1)],
     },
-    "softmax": {"input": [random(), random(3, 6).half()], "dim": [-1, 2], "mode": [-1, 3]},
+    "softmax": {"input": [random(), random(3, 6).double()], "dim": [-1, 2], "mode": [-1, 3], "dtype": [INT8]},
+    "rotate": {
+        "input": [random(), random(2, 3, 7), random(2, 2, 9), random(2, 3, 9).double()],
+        "cos": [random(), random(3, 1), random(2, 4), random(1, 2, 3, 4), random(3, 4).int()],
+        "sin": [random(8), random(4).double()],
+        "pairs": [0, 3, 5],
+        "dtype": [INT8, 2**32 + FLOAT32],
+    },
     "attention": {
         "query": [random(3, 8), random(2, 3, 3, 8), random(2, 4, 3, 7), random(2, 4, 3, 8).half()],
         "key": [random(2, 5, 8), random(3, 2, 5, 8), random(2, 8, 5, 8), random(2, 0, 5, 8)],

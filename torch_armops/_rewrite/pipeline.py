@@ -29,6 +29,7 @@ from .lowering import (
     reduce,
     resize,
     roll,
+    rotate,
     scatters,
     shuffles,
     softmax,
@@ -55,6 +56,7 @@ _FUSED = "armops_fused"  # In Node.meta of the output.
 _LOWERINGS = (
     scatters,
     views,
+    rotate,
     norms,
     softmax,
     products,

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/checks.h"
+#include "ops/float_types.h"
 
 namespace armops {
 
@@ -12,7 +13,8 @@ Dims AttentionRequest::checked_output_sizes(const Context& context) const {
   const std::pair<const char*, const Tensor&> operands[] = {{"query", query}, {"key", key}, {"value", value}};
   Dims sizes = query.sizes;
   for (const auto& [name, tensor] : operands) {
-    if (!context.output_type) check_type(name, tensor, DType::kFloat32);
+    check_float(name, tensor);
+    if (!context.output_type) check_type(name, tensor, query.type);
     require(tensor.rank() == rank, name, " has shape ", tensor.sizes, "; it must have ", rank,
             " dimensions, as query has");
     checked_product(name, tensor.sizes);
@@ -33,8 +35,8 @@ Dims AttentionRequest::checked_output_sizes(const Context& context) const {
   require(!std::isnan(scale), "scale is ", scale, "; it must be a number");
   require(!std::isnan(fill), "fill is ", fill, "; it must be a number");
 
-  require(!mask.defined || mask.type == DType::kFloat32 || mask.type == DType::kBool, "mask is ", mask.type,
-          "; it must be float32 or bool");
+  require(!mask.defined || is_float(mask.type) || mask.type == DType::kBool, "mask is ", mask.type,
+          "; it must be float32, float16, bfloat16 or bool");
   sizes[columns] = key.sizes[rows];
   bool fits = mask.rank() <= rank;
   for (Index i = 0; fits && i < mask.rank(); ++i)

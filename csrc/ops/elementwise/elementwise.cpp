@@ -9,6 +9,7 @@
 #include "ops/copy/copy.h"
 #include "ops/elementwise/kernels.h"
 #include "ops/elementwise/tiling.h"
+#include "ops/float_types.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -21,6 +22,7 @@ struct Request {
   std::vector<Tensor> tensors;
   Integers steps;
   Reals numbers;
+  Index dtype;
 };
 
 class ElementwiseOp final : public Op {
@@ -29,9 +31,9 @@ class ElementwiseOp final : public Op {
       : kernels_(context.kernels), own_(kernels_for<ElementwiseKernels>(kernels_.vectors)) {
     require(!r.tensors.empty(), "tensors is empty; it must have at least one tensor");
     const Tensor& first = r.tensors[0];
-    type = context.output_type.value_or(is_8bit(first.type) ? DType::kFloat32 : first.type);
+    type = float_output_type(r.dtype, is_8bit(first.type) ? DType::kFloat32 : first.type, context);
     require(is_float(type), "tensors[0] is ", type, "; it must be float32, float16, bfloat16 or an 8-bit type");
-    broadcast(r.tensors, context);
+    broadcast(r.tensors, context.output_type || r.dtype != kTypeOfInput);
     read_steps(r);
 
     std::vector<Dims> layouts;
@@ -76,13 +78,14 @@ class ElementwiseOp final : public Op {
     Activation activation;  // After any other operation, only a clamp.
   };
 
-  void broadcast(const std::vector<Tensor>& tensors, const Context& context) {
+  void broadcast(const std::vector<Tensor>& tensors, bool mixes_types) {
     for (const Tensor& tensor : tensors) {
       while (sizes.size() < tensor.rank()) sizes.push_back(1);
     }
     for (const Tensor& tensor : tensors) {
       const bool is_widened = is_8bit(tensor.type) && type == DType::kFloat32;
-      if (!context.output_type && !is_widened) check_type("one of tensors", tensor, type);
+      check_served_type("one of tensors", tensor.type);
+      if (!mixes_types && !is_widened) check_type("one of tensors", tensor, type);
       const Dims before = sizes;
       for (Index dim = 0; dim < tensor.rank(); ++dim) {
         Index& size = sizes[sizes.size() - tensor.rank() + dim];
@@ -264,7 +267,7 @@ class ElementwiseOp final : public Op {
 };
 
 std::unique_ptr<Op> make(Arguments& a, const Context& context) {
-  return std::make_unique<ElementwiseOp>(Request{a.tensors(), a.integers(), a.reals()}, context);
+  return std::make_unique<ElementwiseOp>(Request{a.tensors(), a.integers(), a.reals(), a.integer()}, context);
 }
 
 }  // namespace
@@ -272,6 +275,8 @@ std::unique_ptr<Op> make(Arguments& a, const Context& context) {
 // Starts from tensors[0], and broadcasts all the tensors together. Each step has two integers and two numbers: an
 // Operation, then either an activation's code and parameters, or the position of its operand among the tensors. At
 // position -1 the operand is the first number. A float32 chain may read 8-bit tensors, as the numbers that they are.
-const Operator operators::elementwise{"_elementwise(Tensor[] tensors, int[] steps, float[] numbers) -> Tensor", make};
+// With a `dtype` for the output, the tensors may differ in type.
+const Operator operators::elementwise{
+    "_elementwise(Tensor[] tensors, int[] steps, float[] numbers, " ARMOPS_OUTPUT_TYPE ") -> Tensor", make};
 
 }  // namespace armops

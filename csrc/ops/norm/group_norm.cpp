@@ -28,7 +28,13 @@ class GroupNormOp final : public Op {
         bias_(r.tail.bias),
         eps_(r.tail.eps) {
     require(r.input.rank() >= 2, "input has shape ", r.input.sizes, "; it must be [N, C, ...]");
-    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(1, 1), context);
+    if (!context.output_type) {
+      check_type("input", r.input, DType::kFloat32);
+      check_type("residual", r.tail.residual, DType::kFloat32);
+    }
+    check_type("weight", r.tail.weight, DType::kFloat32);
+    check_type("bias", r.tail.bias, DType::kFloat32);
+    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(1, 1));
     type = context.output_type.value_or(r.input.type);
     types_ = {r.input.type, r.tail.residual.type, type};
     converts_ = std::any_of(types_.begin(), types_.end(), is_16bit_float);

@@ -17,6 +17,7 @@ struct Request {
   bool centres;
   Tensor addend;
   NormTail tail;
+  Index dtype;
 };
 
 class LayerNormOp final : public Op {
@@ -25,10 +26,10 @@ class LayerNormOp final : public Op {
       : kernels_(context.kernels), eps_(float(r.tail.eps)), centres_(r.centres) {
     check_range("dims", r.dims, 1, r.input.rank());
     const Index first = r.input.rank() - r.dims;
-    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(first), context);
-    if (!context.output_type) check_type("addend", r.addend, r.input.type);
+    epilogue_ = r.tail.checked(r.input, r.input.sizes.subspan(first));
+    check_float("addend", r.addend);
     check_shape("addend", r.addend, r.input.sizes);
-    type = context.output_type.value_or(r.input.type);
+    type = float_output_type(r.dtype, r.input.type, context);
     types_ = {r.input.type, r.addend.type, type, r.tail.residual.type};
     storage_ = {.reads = bit_of(r.input.slot) | bit_of(r.addend.slot) | bit_of(r.tail.residual.slot), .writes = true};
     sizes = r.input.sizes;
@@ -41,17 +42,18 @@ class LayerNormOp final : public Op {
     cycles_ = double(element_count(sizes)) * tuning::kNormCycles / double(kernels_.single->gemm.lanes);
     needs.threads = context.useful_threads(cycles_);
     // Returns the strides that it is read with.
-    const auto stage = [&](StagedInput& staged, const Tensor& tensor, Index from) {
+    const auto stage = [&](StagedInput& staged, const Tensor& tensor, Index from, DType as) {
       if (!tensor.defined) return dense;
-      const bool copies = !is_dense_from(from, tensor.sizes, tensor.strides);
+      const bool copies = as != tensor.type || !is_dense_from(from, tensor.sizes, tensor.strides);
       const Dims read = copies ? contiguous_strides(tensor.sizes) : Dims(tensor.strides);
-      staged = StagedInput(context, tensor, copies, tensor.type, read, needs);
+      staged = StagedInput(context, tensor, copies, as, read, needs);
       return read;
     };
-    stage(weight_, r.tail.weight, 0);
-    stage(bias_, r.tail.bias, 0);
-    const Dims input = stage(input_, r.input, first), addend = stage(addend_, r.addend, first),
-               residual = stage(residual_, r.tail.residual, first);
+    stage(weight_, r.tail.weight, 0, DType::kFloat32);
+    stage(bias_, r.tail.bias, 0, DType::kFloat32);
+    const Dims input = stage(input_, r.input, first, types_[kInput]),
+               addend = stage(addend_, r.addend, first, types_[kAddend]),
+               residual = stage(residual_, r.tail.residual, first, types_[kResidual]);
     for (Index dim = 0; dim < first; ++dim)
       rows_.add(sizes[dim], {input[dim], addend[dim], strides[dim], residual[dim]});
     split_ = split_rows(rows_.rows(), needs.threads);
@@ -117,16 +119,17 @@ class LayerNormOp final : public Op {
 };
 
 std::unique_ptr<Op> make(Arguments& a, const Context& context) {
-  const Request request{a.tensor(), a.integer(), a.flag(), a.optional_tensor(), NormTail::read(a)};
+  const Request request{a.tensor(), a.integer(), a.flag(), a.optional_tensor(), NormTail::read(a), a.integer()};
   return std::make_unique<LayerNormOp>(request, context);
 }
 
 }  // namespace
 
 // activation(norm(input + addend) + residual), or with `residual_last`, activation(norm(...)) + residual. The norm is
-// over the last `dims` dimensions. Without `centres` it is an RMS norm.
+// over the last `dims` dimensions. Without `centres` it is an RMS norm. The tensors may have any float types.
 const Operator operators::layer_norm{
-    "_layer_norm(Tensor input, int dims, bool centres=True, Tensor? addend=None, " ARMOPS_NORM_ARGUMENTS ") -> Tensor",
+    "_layer_norm(Tensor input, int dims, bool centres=True, Tensor? addend=None, " ARMOPS_NORM_ARGUMENTS
+    ", " ARMOPS_OUTPUT_TYPE ") -> Tensor",
     make};
 
 }  // namespace armops

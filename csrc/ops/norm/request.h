@@ -3,6 +3,7 @@
 
 #include "ops/checks.h"
 #include "ops/epilogue.h"
+#include "ops/float_types.h"
 
 #define ARMOPS_NORM_ARGUMENTS                                                             \
   "Tensor? weight=None, Tensor? bias=None, float eps=1e-05, Tensor? residual=None, bool " \
@@ -21,15 +22,15 @@ struct NormTail {
     return {a.optional_tensor(), a.optional_tensor(), a.real(), a.optional_tensor(), a.flag(), ActivationCode::read(a)};
   }
 
-  Epilogue checked(const Tensor& input, Integers weight_shape, const Context& context) const {
-    if (!context.output_type) check_type("input", input, DType::kFloat32);
+  Epilogue checked(const Tensor& input, Integers weight_shape) const {
+    check_float("input", input);
     checked_product("input", input.sizes);
-    check_type("weight", weight, DType::kFloat32);
+    check_float("weight", weight);
     check_shape("weight", weight, weight_shape);
-    check_type("bias", bias, DType::kFloat32);
+    check_float("bias", bias);
     check_shape("bias", bias, weight_shape);
     require(eps >= 0, "eps is ", eps, "; it must not be negative");
-    if (!context.output_type) check_type("residual", residual, input.type);
+    check_float("residual", residual);
     check_shape("residual", residual, input.sizes);
     return {activation.checked(), residual_last && residual.defined};
   }

@@ -3,6 +3,7 @@
 #include "ops/copy/copy.h"
 #include "ops/copy/lines.h"
 #include "ops/copy/staged.h"
+#include "ops/float_types.h"
 #include "ops/list.h"
 #include "ops/rows.h"
 #include "ops/softmax/kernels.h"
@@ -12,18 +13,18 @@ namespace {
 
 struct Request {
   Tensor input;
-  Index dim, mode;
+  Index dim, mode, dtype;
 };
 
 // A line is the values of one softmax.
 class SoftmaxOp final : public Op {
  public:
   SoftmaxOp(const Request& r, const Context& context) : kernels_(context.kernels), mode_(SoftmaxMode(r.mode)) {
-    check_type("input", r.input, DType::kFloat32);
+    check_float("input", r.input);
     check_range("dim", r.dim, 0, r.input.rank() - 1);
     check_range("mode", r.mode, 0, Index(SoftmaxMode::kCount) - 1);
     checked_product("input", r.input.sizes);
-    type = r.input.type;
+    type = float_output_type(r.dtype, r.input.type, context);
     sizes = r.input.sizes;
     Dims order = memory_order(sizes, r.input.strides);
     strides = context.output_strides(sizes, innermost(order, r.dim), strides_in_order(sizes, order));
@@ -38,11 +39,12 @@ class SoftmaxOp final : public Op {
     if (reorders) order = order_for_lines(sizes, order, r.dim);
     const Index inner = innermost(order, r.dim);
     const bool has_short_runs = inner != r.dim && adjacent_values(order, r.input.strides) < lesser(lanes, side_by_side);
-    const bool copies = reorders || has_short_runs || r.input.strides[inner] != 1;
+    const bool copies = reorders || has_short_runs || r.input.strides[inner] != 1 || r.input.type != kComputed;
+    const bool delivers = reorders || type != kComputed;
     const Dims dense = strides_in_order(sizes, order);
-    const Dims input = copies ? dense : Dims(r.input.strides), output = reorders ? dense : strides;
-    input_ = StagedInput(context, r.input, copies, type, input, needs);
-    output_ = StagedOutput(context, *this, reorders, type, output);
+    const Dims input = copies ? dense : Dims(r.input.strides), output = delivers ? dense : strides;
+    input_ = StagedInput(context, r.input, copies, kComputed, input, needs);
+    output_ = StagedOutput(context, *this, delivers, kComputed, output);
     for (const Index dim : order) {
       if (dim != r.dim) lines_.add(sizes[dim], {input[dim], output[dim]});
     }
@@ -69,7 +71,7 @@ class SoftmaxOp final : public Op {
     team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
       const Range units = split_.rows_of(task), lines{units.begin * unit(), lesser(lines_.rows(), units.end * unit())};
       lines_.for_each_run(lines, limit, [&](Range run, const auto& at) {
-        run_lines(input + at[kInput] * size_of(type), output + at[kOutput] * size_of(type), length(run), scratch);
+        run_lines(input + at[kInput] * sizeof(float), output + at[kOutput] * sizeof(float), length(run), scratch);
       });
     });
     output_.deliver(operands, team);
@@ -80,6 +82,7 @@ class SoftmaxOp final : public Op {
   // Rows that would leave vectors part empty become columns first.
   enum class Path { kRows, kColumns, kTransposed };
   static constexpr Index kTransposedLines = 256;
+  static constexpr DType kComputed = DType::kFloat32;  // A 16-bit tensor is copied whole.
 
   Index innermost(const Dims& order, Index otherwise) const {
     for (const Index dim : order) otherwise = sizes[dim] > 1 ? dim : otherwise;
@@ -104,9 +107,9 @@ class SoftmaxOp final : public Op {
     if (path_ == Path::kColumns)
       return kernels.down_columns({from, to, input_step_, output_step_, length_, count, mode_});
     const Matrix columns{scratch, DType::kFloat32, 1, kTransposedLines};
-    copy_block(kernels_, {input, type, lines_.stride(kInput), 1}, columns, count, length_);
+    copy_block(kernels_, {input, kComputed, lines_.stride(kInput), 1}, columns, count, length_);
     kernels.down_columns({staged, staged, kTransposedLines, kTransposedLines, length_, count, mode_});
-    copy_block(kernels_, columns, {output, type, lines_.stride(kOutput), 1}, count, length_);
+    copy_block(kernels_, columns, {output, kComputed, lines_.stride(kOutput), 1}, count, length_);
   }
 
   const Kernels& kernels_;
@@ -122,12 +125,13 @@ class SoftmaxOp final : public Op {
 };
 
 std::unique_ptr<Op> make(Arguments& a, const Context& context) {
-  return std::make_unique<SoftmaxOp>(Request{a.tensor(), a.integer(), a.integer()}, context);
+  return std::make_unique<SoftmaxOp>(Request{a.tensor(), a.integer(), a.integer(), a.integer()}, context);
 }
 
 }  // namespace
 
 // The output's dimensions lie in the input's order. kernels.h has the modes.
-const Operator operators::softmax{"_softmax(Tensor input, int dim, int mode=0) -> Tensor", make};
+const Operator operators::softmax{"_softmax(Tensor input, int dim, int mode=0, " ARMOPS_OUTPUT_TYPE ") -> Tensor",
+                                  make};
 
 }  // namespace armops

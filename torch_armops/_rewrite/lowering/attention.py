@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from ..._ops.encoding import DTYPE_CODES, FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..layouts import dense, sees_strides
@@ -30,6 +31,7 @@ from ..nodes import (
 )
 from ..patterns import Match, anything, apply_first, call, require, require_none, rule, tensor, through
 from . import softmax
+from .casts import is_cast, unwidened, why_not_floats
 from .coverage import why_not
 from .neighbours import changes_nothing, first_result, is_like, same_sizes, source_of, transposed
 
@@ -61,6 +63,7 @@ class _Attention:
     true_hides: bool = False
     zeroes_masked_rows: bool = True
     scales_by_depth: bool = False
+    precision: int = DTYPE_CODES[torch.float32]
 
 
 def lower(graph: Graph) -> None:
@@ -90,9 +93,9 @@ def _lower_operator(node: Node, given: Arguments) -> str:
     query, mask, scale, output = given["query"], given["attn_mask"], given["scale"], first_result(node)
     if output is None:
         return "its statistics are used too"
-    if reason := why_not(output, query, given["key"], given["value"]):
+    if reason := why_not(output, query, given["key"], given["value"], types=FLOAT_TYPES):
         return reason
-    if mask is not None and (reason := why_not(mask, types=(torch.float32, torch.bool))):
+    if mask is not None and (reason := why_not(mask, types=(*FLOAT_TYPES, torch.bool))):
         return reason
     if given["dropout_p"] != 0:
         return "it has dropout"
@@ -113,6 +116,8 @@ def _replace(output: Node, attention: _Attention) -> None:
         operands.append(source_of(operand))
     query, key, values = operands
     attention.query, attention.key, attention.value = query, _unrepeated(key, query), _unrepeated(values, query)
+    if value(output).dtype == torch.bfloat16:  # torch's own products are in bfloat16 then.
+        attention.precision = DTYPE_CODES[torch.bfloat16]
     node = output
     args = [getattr(attention, field.name) for field in dataclasses.fields(attention)]
     if value(output).dim() < rank:
@@ -166,8 +171,13 @@ def _unscaled(node: Node) -> tuple[Node, float]:
     return (source_of(first_input(node)), factor) if factor else (node, 1.0)
 
 
+def _keeps_values(node: Node) -> bool:
+    """But for rounding. A 16-bit model takes its softmax in float32."""
+    return changes_nothing(node) or is_cast(node)
+
+
 _PRODUCT = call(arm._matmul.default, tensor("query"), tensor("key"), ...).named("product")
-_SCORES = through(lambda node: changes_nothing(node) or _scales(node), _PRODUCT, "scalings").named("scores")
+_SCORES = through(lambda node: _keeps_values(node) or _scales(node), _PRODUCT, "scalings").named("scores")
 _MASK, _FILL = tensor("mask"), anything("fill")
 _MASKED_SCORES = (
     (_SCORES + _MASK)
@@ -175,8 +185,8 @@ _MASKED_SCORES = (
     | call(aten.where.ScalarOther, _MASK, _SCORES, _FILL)
     | _SCORES
 ).named("masked")
-_WEIGHTS = call(arm._softmax.default, through(changes_nothing, _MASKED_SCORES, "before"), ...).named("softmax")
-_ATTENTION = call(arm._matmul.default, through(changes_nothing, _WEIGHTS, "after"), tensor("value"), ...)
+_WEIGHTS = call(arm._softmax.default, through(_keeps_values, _MASKED_SCORES, "before"), ...).named("softmax")
+_ATTENTION = call(arm._matmul.default, through(_keeps_values, _WEIGHTS, "after"), tensor("value"), ...)
 
 
 @rule("attention", _ATTENTION)
@@ -189,7 +199,11 @@ def _decomposed_attention(match: Match, output: Node) -> None:
     require(weights["mode"] != softmax.LOG, "its softmax is a logarithm")
     require(last["c"] is None and last["alpha"] == 1, "its last product is scaled or added to")
     require(not first["activation"] and not last["activation"], "an activation follows one of its products")
-    require(is_like(match("scores"), match("masked")), "its mask changes the scores' shape or type")
+    require(
+        same_sizes(*(value(match(name)).shape for name in ("scores", "masked"))), "its mask changes the scores' shape"
+    )
+    dtype = value(output).dtype
+    require({value(node).dtype for node in match.nodes} <= {dtype, torch.float32}, "it rounds its scores or weights")
     factors = [_factor(node) for node in match("scalings") if _scales(node)]
     require(None not in factors and math.isfinite(first["alpha"]), "its scale is too large or too small to move")
     scale, masking = math.prod(filter(None, factors)), _masking(match)
@@ -197,6 +211,8 @@ def _decomposed_attention(match: Match, output: Node) -> None:
         require(not masking and first["beta"] == 1 and scale == 1, "it has two masks, or scales its mask")
         masking = {"mask": first["c"]}
     (query, query_scale), (key, key_scale) = _unscaled(match("query")), _unscaled(match("key"))
+    query, key = [each if value(each).dtype == dtype else unwidened(each) for each in (query, key)]
+    require(value(query).dtype == value(key).dtype == dtype, "its queries, keys and values differ in type")
     attention = _Attention(query, transposed(output, key), match("value"), **masking)
     attention.scale = float(scale * (first["alpha"] * query_scale * key_scale))
     attention.zeroes_masked_rows = weights["mode"] == softmax.SAFE
@@ -209,7 +225,7 @@ def _masking(match: Match) -> dict[str, Any]:
     if mask is None:
         return {}
     if fill is None:
-        require_none(why_not(mask))
+        require_none(why_not_floats(mask))
         return {"mask": mask}
     require(isinstance(fill, (int, float)) and not math.isnan(fill), "its masked scores are computed, or NaN")
     require_none(why_not(mask, types=(torch.bool,)))

@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..._ops.schema import arm
-from ..nodes import arguments, aten, emit, find, is_constant, note, only_reader, replace, value
-from ..patterns import Match, Pattern, apply_first, call, number, require, require_none, rule, tensor
-from .coverage import why_not
-from .neighbours import is_like, permuted, same_sizes
+from ..nodes import arguments, aten, emit, find, is_constant, note, only_reader, replace, retype, set_arguments, value
+from ..patterns import Match, Pattern, apply_first, call, number, require, require_none, rule, tensor, through
+from .casts import dtype_argument, rounds, unwidened, why_not_floats, widens
+from .neighbours import permuted, same_sizes
 
-_X = tensor("x")
+_X = through(widens, tensor("x"), "casts")
 
 
 def _mean(of: Pattern, name: str) -> Pattern:
@@ -30,7 +31,7 @@ def _normalised(scaled: Pattern, spread: Pattern) -> Pattern:
 _VARIANCE = call((aten.var.correction, aten.var.dim), _X, ..., keepdim=True).named("variance")
 _LAYER_NORM = _normalised(_X - _mean(_X, "mean"), _mean(_square(_X - _mean(_X, "centre")), "spread") | _VARIANCE)
 _RMS_NORM = _normalised(_X, _mean(_square(_X), "spread"))
-_WEIGHTED, _SHIFTED = _X * tensor("operand"), _X + tensor("operand")
+_WEIGHTED, _SHIFTED = tensor("norm") * tensor("operand"), tensor("norm") + tensor("operand")
 
 
 class _Norm(NamedTuple):
@@ -63,19 +64,21 @@ def _replace_with_norm(match: Match, normalised: Node, centres: bool) -> None:
     dims, *others = [_dims_of(match(name)) for name in ("mean", "centre", "spread", "variance") if match(name)]
     require(dims, "it names no dimensions")
     require(all(other == dims for other in others), "its mean and its variance are over different dimensions")
-    require(is_like(match("scaled"), normalised), "it changes its input's shape or type")
+    require(same_sizes(shape, value(normalised).shape), "it changes its input's shape")
     require(eps >= 0, "its eps is negative")
-    output, weight, bias = _with_affine(_Norm(normalised), dims)
-    require_none(why_not(output, *filter(None, (x, weight, bias))))
+    output, weight, bias = _with_affine(_Norm(normalised), dims, value(x).dtype)
+    require_none(why_not_floats(normalised, output, x, weight, bias))
 
     def without_ones(operand: Node) -> Node:
         sizes = _broadcast_sizes(operand, len(shape))
-        return emit(output, aten.reshape.default, operand, [sizes[dim] for dim in dims])
+        return emit(output, aten.reshape.default, unwidened(operand), [sizes[dim] for dim in dims])
 
     order = [dim for dim in range(len(shape)) if dim not in dims] + dims
     input = permuted(output, x, order)
     affine = [operand and without_ones(operand) for operand in (weight, bias)]
     node = emit(output, arm._layer_norm.default, input, len(dims), centres, None, *affine, float(eps), like=input)
+    if value(output).dtype != value(x).dtype:
+        set_arguments(retype(node, value(output).dtype), dtype=dtype_argument(output, x))
     note(node).kind = "layer_norm" if centres else "rms_norm"
     replace(output, permuted(output, node, [order.index(dim) for dim in range(len(order))]))
 
@@ -89,16 +92,22 @@ def _broadcast_sizes(operand: Node, rank: int) -> list[int]:
     return [1] * (rank - value(operand).dim()) + list(value(operand).shape)
 
 
-def _with_affine(norm: _Norm, dims: list[int]) -> _Norm:
-    """Takes in a weight and a bias that follow, if they vary along just those dimensions."""
+def _with_affine(norm: _Norm, dims: list[int], dtype: torch.dtype) -> _Norm:
+    """Takes in a weight and a bias that follow, if they vary along just those dimensions.
+
+    A norm that is computed in float32 may go back to its input's `dtype` before them.
+    """
     output: Tensor = value(norm.output)
     wanted = [size if dim in dims else 1 for dim, size in enumerate(output.shape)]
     for field, pattern in (("weight", _WEIGHTED), ("bias", _SHIFTED)):
-        match = next(pattern.matches(only_reader(norm.output), x=norm.output), None)
-        if match is None or match("operand") is norm.output:
+        result, reader = norm.output, only_reader(norm.output)
+        if reader is not None and rounds(reader) and value(reader).dtype == dtype:
+            result = reader
+        match = next(pattern.matches(only_reader(result), norm=result), None)
+        if match is None or match("operand") is result:
             continue
         sizes = _broadcast_sizes(match("operand"), output.dim())
         is_fixed = all(isinstance(size, int) for size in sizes)
-        if is_fixed and same_sizes(sizes, wanted) and value(match("operand")).dtype == output.dtype:
+        if is_fixed and same_sizes(sizes, wanted) and not why_not_floats(match("operand")):
             norm = norm._replace(output=match.nodes[0], **{field: match("operand")})
     return norm

@@ -8,7 +8,6 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._ops import activations
-from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import (
@@ -25,11 +24,11 @@ from ..nodes import (
     value,
 )
 from ..passes.activations import ACTIVATION_OPERATORS, activation_of
+from .casts import CASTS, dtype_argument, is_cast, output_type, rounds, why_not_floats, widens
 from .coverage import why_not
 
 _NUMBER = -1  # In place of a tensor's position.
 _BYTE_TYPES = (torch.uint8, torch.int8)  # A float32 chain reads these too, such as a camera's frame.
-_CASTS = (aten._to_copy.default, aten.to.dtype, aten.to.dtype_layout, aten.to.device)
 
 
 class Operation(enum.IntEnum):
@@ -70,7 +69,7 @@ class Chain(NamedTuple):
 def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
     tensors = call["tensors"]
     dtype = torch.float32 if tensors[0].dtype in _BYTE_TYPES else tensors[0].dtype
-    return list(torch.broadcast_shapes(*(tensor.shape for tensor in tensors))), dtype
+    return list(torch.broadcast_shapes(*(tensor.shape for tensor in tensors))), output_type(call, dtype)
 
 
 def _activate(*spec: Any) -> Step:
@@ -121,6 +120,11 @@ def _mish(call: Arguments) -> list[Chain]:
     return [Chain(call["self"], [_activate("softplus"), _activate("tanh"), Step(Operation.MULTIPLY, call["self"])])]
 
 
+def _clamp(call: Arguments) -> list[Chain]:
+    bounds = [Step(Operation.MAXIMUM, call["min"]), Step(Operation.MINIMUM, call["max"])]
+    return [Chain(call["self"], [step for step in bounds if step.operand is not None])]
+
+
 def _prelu(call: Arguments) -> list[Chain]:
     return [Chain(call["self"], [Step(Operation.PRELU, call["weight"])])]
 
@@ -145,6 +149,7 @@ _RULES: dict[Any, Rule] = {
         ((aten.reciprocal.default,), _unary(_RECIPROCAL)),
         ((aten.rsqrt.default,), _unary(_activate("sqrt"), _RECIPROCAL)),
         ((aten.pow.Tensor_Scalar,), _power),
+        ((aten.clamp.Tensor,), _clamp),
         ((aten.mish.default,), _mish),
         ((aten.prelu.default, aten._prelu_kernel.default), _prelu),
     ]
@@ -159,6 +164,9 @@ def lower(graph: Graph) -> None:
             note(node).kind = "float"
             chains[node] = Chain(node.args[0], [])
             continue
+        if is_cast(node) and not is_constant(node):
+            _add_cast(node, chains)
+            continue
         if not calls(node, *_RULES, *ACTIVATION_OPERATORS) or is_constant(node):
             continue
         options = _chains_of(node)
@@ -169,14 +177,31 @@ def lower(graph: Graph) -> None:
         if chain is None:
             chains[node] = options[0]
             continue
-        earlier, first = chains.pop(chain.start), note(chain.start)
+        earlier = chains.pop(chain.start)
         chains[node] = Chain(earlier.start, earlier.steps + chain.steps)
-        own = note(node)
-        own.name, own.kind, own.fused = first.name, first.kind, [*first.fused, own.kind, *own.fused]
-        own.refusals |= first.refusals
+        _take_note(node, chain.start)
+    sources = {node: chain.start for node, chain in chains.items() if widens(node) and not chain.steps}
     for node, chain in chains.items():
-        _emit(node, chain)
+        steps = [Step(operation, sources.get(operand, operand)) for operation, operand in chain.steps]
+        _emit(node, Chain(sources.get(chain.start, chain.start), steps))
     graph.eliminate_dead_code()
+
+
+def _add_cast(node: Node, chains: dict[Node, Chain]) -> None:
+    """It takes no step: a chain reads and writes any float type."""
+    source = first_input(node)
+    chains[node], note(node).kind = Chain(source, []), "cast"
+    if source in chains and _can_continue(chains[node], node):
+        chains[node] = chains.pop(source)
+        _take_note(node, source)
+
+
+def _take_note(node: Node, earlier: Node) -> None:
+    """A chain is known by its first call. A cast that is part of one is not worth naming."""
+    own, first = note(node), note(earlier)
+    kinds = [kind for kind in (first.kind, *first.fused, own.kind, *own.fused) if kind != "cast"] or ["cast"]
+    own.name, own.kind, own.fused = first.name, kinds[0], kinds[1:]
+    own.refusals |= first.refusals
 
 
 def _holds_bytes(node: Node) -> bool:
@@ -184,14 +209,14 @@ def _holds_bytes(node: Node) -> bool:
 
 
 def _widens_bytes(node: Node) -> bool:
-    return calls(node, *_CASTS) and _holds_bytes(first_input(node)) and not why_not(node)
+    return calls(node, *CASTS) and _holds_bytes(first_input(node)) and not why_not(node)
 
 
 def _chains_of(node: Node) -> list[Chain]:
     """Empty, with the reason noted, if torch keeps it."""
     takes_bytes = not why_not(node)
     operands = [each for each in node.all_input_nodes if not (takes_bytes and _holds_bytes(each))]
-    reason = why_not(node, *operands, types=FLOAT_TYPES)
+    reason = why_not_floats(node, *operands)
     if reason:
         note(node).reason = reason
         return []
@@ -215,7 +240,7 @@ def _by_channel(node: Node, slopes: Node) -> Node:
 
 def _can_continue(chain: Chain, node: Node) -> bool:
     """Whether nothing else needs the value that it starts from. One that is broadcast would be computed many times."""
-    if only_user(chain.start) is not node or chain.start in chain.operands()[1:]:
+    if only_user(chain.start) is not node or chain.start in chain.operands()[1:] or rounds(chain.start):
         return False
     before, after = value(chain.start).shape, value(node).shape
     return len(before) == len(after) and all(statically_known_true(a == b) for a, b in zip(before, after, strict=True))
@@ -234,4 +259,5 @@ def _emit(node: Node, chain: Chain) -> None:
             argument, parameters = _NUMBER, [float(operand), 0.0]
         steps += [int(operation), argument]
         numbers += parameters
-    become(node, arm._elementwise.default, tensors, steps, numbers)
+    floats = tensors if value(node).dtype != torch.float32 else [each for each in tensors if not _holds_bytes(each)]
+    become(node, arm._elementwise.default, tensors, steps, numbers, dtype_argument(node, *floats))

@@ -24,6 +24,7 @@ from ..nodes import (
 )
 from ..patterns import Match, apply_first, require, rule, tensor
 from . import decomposed_norms
+from .casts import dtype_argument, output_type, take_in_rounding, unwidened, why_not_floats
 from .coverage import why_not
 from .epilogues import fuse_activation
 from .neighbours import first_result, is_like, same_sizes, skip_reshapes_back
@@ -33,6 +34,10 @@ _GROUP_NORMS = (aten.group_norm.default, aten.native_group_norm.default, aten.in
 
 
 @shaped_by(arm._layer_norm.default)
+def _shape_in_any_type(call: Arguments) -> tuple[list[int], torch.dtype]:
+    return list(call["input"].shape), output_type(call, call["input"].dtype)
+
+
 @shaped_by(arm._group_norm.default)
 def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
     return list(call["input"].shape), call["input"].dtype
@@ -48,6 +53,7 @@ def lower(graph: Graph) -> None:
     graph.eliminate_dead_code()
     for node in find(graph, arm._layer_norm.default, arm._group_norm.default):
         if calls(node, arm._layer_norm.default):
+            take_in_rounding(node)
             apply_first([_addend], first_input(node), node, node)
         fuse_activation(node)
         if (user := only_reader(node)) and apply_first([_residual], user, node, node, output=node):
@@ -60,7 +66,8 @@ def _lower_operator(node: Node, call: Arguments) -> str:
     output = first_result(node)
     if output is None:
         return "its statistics are used too"
-    if reason := why_not(output, *filter(None, (input, weight, bias))):
+    operands = [output, *filter(None, (input, weight, bias))]
+    if reason := why_not_floats(*operands) if calls(node, *_LAYER_NORMS) else why_not(*operands):
         return reason
     if eps is None:
         eps = torch.finfo(torch.float32).eps
@@ -69,7 +76,9 @@ def _lower_operator(node: Node, call: Arguments) -> str:
     if calls(node, *_LAYER_NORMS):
         centres = not calls(node, aten.rms_norm.default)
         note(output).kind = "layer_norm" if centres else "rms_norm"
-        become(output, arm._layer_norm.default, input, len(call["normalized_shape"]), centres, None, weight, bias, eps)
+        input, dims = unwidened(input), len(call["normalized_shape"])
+        become(output, arm._layer_norm.default, input, dims, centres, None, weight, bias, eps)
+        set_arguments(output, dtype=dtype_argument(output, input))
     elif calls(node, *_GROUP_NORMS):
         if call.get("running_mean") is not None:
             return "it has running statistics"

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import (
@@ -58,7 +59,7 @@ def _lower_product(node: Node, call: Arguments) -> str:
     a, b, c = (call.get(name) for name in _PRODUCTS[node.target])
     assert isinstance(a, Node) and isinstance(b, Node)
     alpha, beta = call.get("alpha", 1), call.get("beta", 1)
-    if reason := why_not(node, *filter(None, (a, b, c))):
+    if reason := why_not(node, *filter(None, (a, b, c)), types=FLOAT_TYPES):
         return reason
     if isinstance(alpha, Node) or isinstance(beta, Node) or alpha == 0:
         return "its alpha is zero, or its alpha or beta is computed"
@@ -105,7 +106,7 @@ def _emit_product(before: Node, a: Node, b: Node) -> Node:
 
 def _lower_einsum(node: Node, call: Arguments) -> str:
     operands = call["tensors"]
-    if reason := why_not(node, *operands):
+    if reason := why_not(node, *operands, types=FLOAT_TYPES):
         return reason
     terms, arrow, result = call["equation"].replace(" ", "").partition("->")
     if len(operands) != 2 or not arrow or "." in terms + result:

@@ -6,7 +6,7 @@ from torch.fx import Graph
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import arguments, aten, become, find, is_constant, note, value
-from .coverage import why_not
+from .casts import dtype_argument, output_type, take_in_rounding, unwidened, why_not_floats
 
 # As in csrc/ops/softmax/kernels.h.
 PLAIN, LOG, SAFE = range(3)
@@ -23,7 +23,7 @@ _MODES: dict[object, int] = {
 
 @shaped_by(arm._softmax.default)
 def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
-    return list(call["input"].shape), call["input"].dtype
+    return list(call["input"].shape), output_type(call, call["input"].dtype)
 
 
 def lower(graph: Graph) -> None:
@@ -31,7 +31,12 @@ def lower(graph: Graph) -> None:
         if is_constant(node):
             continue
         call, rank, mode = arguments(node), value(node).dim(), _MODES[node.target]
-        note(node).reason = why_not(node, call["self"]) or ("" if rank else "its input has no dimensions")
+        input = call["self"]
+        note(node).reason = why_not_floats(node, input) or ("" if rank else "its input has no dimensions")
+        if not note(node).reason and value(node).dtype not in (torch.float32, value(input).dtype):
+            note(node).reason = "it rounds its input first"
         if not note(node).reason:
             note(node).kind = "log_softmax" if mode == LOG else "softmax"
-            become(node, arm._softmax.default, call["self"], call["dim"] % rank, mode)
+            input = unwidened(input)
+            become(node, arm._softmax.default, input, call["dim"] % rank, mode, dtype_argument(node, input))
+            take_in_rounding(node)

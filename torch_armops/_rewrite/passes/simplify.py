@@ -23,7 +23,7 @@ def simplify(graph: Graph) -> None:
         _tokens_to_image(node)
     for node in find(graph, aten.alias.default, aten.detach.default):
         replace(node, first_input(node))
-    for node in find(graph, aten.clone.default, aten._to_copy.default):
+    for node in find(graph, aten.clone.default, aten._to_copy.default, aten.type_as.default):
         _drop_copy(node)
     recognise_formulas(graph)
     for node in find(graph, aten.max_pool2d_with_indices.default):
