@@ -1,9 +1,13 @@
+import os
+
 import pytest
 import torch
 
 from torch_armops._native import extension
 from torch_armops._ops import blas
 
+# Tests choose their thread counts, whatever this machine has. The variable is for the processes that they start.
+extension.assume_cpus(int(os.environ.setdefault("TORCH_ARMOPS_CPUS", "64")))
 blas.use(None)  # On macOS it would hide our own kernels. test_blas.py turns it on.
 
 

@@ -1,7 +1,8 @@
-"""Loads the extension, which registers the `arm::` operators, and picks its instruction set."""
+"""Loads the extension, which registers the `arm::` operators, and applies the environment's overrides."""
 
 import importlib
 import os
+import re
 
 import torch
 
@@ -22,3 +23,8 @@ def available_isas() -> list[str]:
 
 if _forced := os.environ.get("TORCH_ARMOPS_ISA"):
     extension.select_isa(_forced)
+
+if _cpus := os.environ.get("TORCH_ARMOPS_CPUS"):
+    if not re.fullmatch("[1-9][0-9]{0,3}", _cpus):
+        raise ImportError(f"TORCH_ARMOPS_CPUS is {_cpus!r}; it must be a number of CPUs from 1 to 9999")
+    extension.assume_cpus(int(_cpus))

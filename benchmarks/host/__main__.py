@@ -18,7 +18,7 @@ from torch_armops._cli.workloads import KINDS, WORKLOADS
 from .. import awkward, families, results, selection, streams
 from ..results import Figures, Results
 from ..scorecard import render
-from . import shapes
+from . import crowded, shapes
 from .model_scorecards import MODEL_GOALS
 from .scorecards import scorecards
 
@@ -40,6 +40,7 @@ CASES: dict[str, Sequence[str]] = {
     "capture": list(families.FAMILIES),
     "tuning": ["resnet50", "resnet18", "unet-transposed"],
     "many-threads": ["resnet50", "mobilenetv2", "detector"],
+    "crowded": list(crowded.CROWDS) if sys.platform == "linux" else [],
     "saving": ["resnet50"] if sys.platform == "linux" else [],
     "large-models": ["resnet50", *shapes.LARGE_STACKS] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
@@ -81,6 +82,8 @@ def measure(suite: str, case: str, seconds: float, peers: Sequence[str]) -> Figu
         return shapes.time_small_layer(case, seconds)
     if suite == "growth":
         return shapes.time_growth(case, seconds)
+    if suite == "crowded":
+        return crowded.time_in_a_crowd(case, 9 * seconds)
     return measure_model(suite, case, 6 * seconds, peers)
 
 

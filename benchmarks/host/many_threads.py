@@ -5,6 +5,7 @@ import math
 import torch
 
 from torch_armops._cli.contenders import OURS
+from torch_armops._native import extension
 from torch_armops._runtime.frozen import FrozenModule
 from torch_armops._runtime.timing import Task, time_steps
 
@@ -35,6 +36,7 @@ def model_gains(name: str) -> Figures:
     assert isinstance(fast, FrozenModule)
     program, tensors = fast._choose((input,), {})
     figures, threads_before = {}, torch.get_num_threads()
+    cpus_before = extension.assume_cpus(max(MANY_THREADS))
     try:
         for threads in (1, *MANY_THREADS):
             torch.set_num_threads(threads)
@@ -45,4 +47,5 @@ def model_gains(name: str) -> Figures:
             figures[f"serial {threads}"] = sum(task.cycles for task in tasks if task.threads == 1)
     finally:
         torch.set_num_threads(threads_before)
+        extension.assume_cpus(cpus_before)
     return {OURS: figures}

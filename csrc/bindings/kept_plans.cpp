@@ -34,7 +34,7 @@ bool is_plain(PyObject* tensor) {
 class Call {
  public:
   Call(PyObject* const* arguments, Index count)
-      : arguments_(arguments), context_{current_kernels(), torch_threads()}, operand_count_(count - 2) {
+      : arguments_(arguments), context_{current_kernels(), usable_threads()}, operand_count_(count - 2) {
     require(operand_count_ >= 1 && operand_count_ <= kMaxOperands, "a plan is given ", operand_count_,
             " operands; it must have 1 to ", kMaxOperands);
   }
@@ -176,10 +176,10 @@ class KeptPlan {
   bool fill(std::span<const Tensor> tensors, std::byte* const* slots, std::byte* output, const Context& context) const {
     const WithoutGil others_may_run(is_long_);
     if (!is_half_) {
-      run_once(*op_, slots, output, context, launch_on_torch);
+      run_once(*op_, slots, output, context, launch_workers);
       return true;
     }
-    if (run_once_in_range(*op_, tensors, slots, output, context, launch_on_torch)) return true;
+    if (run_once_in_range(*op_, tensors, slots, output, context, launch_workers)) return true;
     remember_out_of_range(tensors);
     return false;
   }

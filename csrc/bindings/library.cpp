@@ -89,14 +89,14 @@ OwnedTensor try_in_half(const Op& plan, const StackArguments& arguments, const C
   const std::vector<Tensor> operands = arguments.operands();
   if (was_out_of_range(operands)) return nullptr;
   OwnedTensor output = allocate(plan.type, plan.sizes, plan.strides);
-  if (run_once_in_range(plan, operands, arguments.slots(), writable_data_of(output), context, launch_on_torch))
+  if (run_once_in_range(plan, operands, arguments.slots(), writable_data_of(output), context, launch_workers))
     return output;
   remember_out_of_range(operands);
   return nullptr;
 }
 
 OwnedTensor call(const Operator& op, StackArguments& arguments, const Kernels& kernels) {
-  const Context context{kernels, torch_threads()};
+  const Context context{kernels, usable_threads()};
   const std::unique_ptr<Op> plan = op.make(arguments, context);
   if (kernels.half && !plan->is_empty() && multiplies_in_half(*plan)) {
     if (OwnedTensor output = try_in_half(*plan, arguments, context)) return output;
@@ -104,7 +104,7 @@ OwnedTensor call(const Operator& op, StackArguments& arguments, const Kernels& k
     return call(op, arguments, without_half(kernels));
   }
   OwnedTensor output = allocate(plan->type, plan->sizes, plan->strides);
-  if (!plan->is_empty()) run_once(*plan, arguments.slots(), writable_data_of(output), context, launch_on_torch);
+  if (!plan->is_empty()) run_once(*plan, arguments.slots(), writable_data_of(output), context, launch_workers);
   return output;
 }
 

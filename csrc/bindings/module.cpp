@@ -5,6 +5,7 @@
 #include "bindings/python_tensors.h"
 #include "bindings/recorder/types.h"
 #include "bindings/stretches.h"
+#include "bindings/threads.h"
 #include "bindings/tuples.h"
 #include "cpu/features.h"
 #include "kernels/select.h"
@@ -49,6 +50,14 @@ PyObject* caches(PyObject*) {
 }
 PyObject* current_isa(PyObject*) { return PyUnicode_FromString(current_kernels().name); }
 
+PyObject* threads(PyObject*) { return PyLong_FromLongLong(usable_threads()); }
+
+PyObject* assume_cpu_count(PyObject* args) {
+  long long count;
+  checked(PyArg_ParseTuple(args, "L", &count));
+  return PyLong_FromLongLong(assume_cpus(count));
+}
+
 PyObject* select_isa(PyObject* args) {
   const char* name;
   checked(PyArg_ParseTuple(args, "s", &name));
@@ -60,7 +69,7 @@ PyObject* offer_blas(PyObject* args) {
   unsigned long long address;
   int always;
   checked(PyArg_ParseTuple(args, "Kp", &address, &always));
-  return PyBool_FromLong(use_blas(reinterpret_cast<Sgemm*>(address), always));
+  return PyBool_FromLong(use_blas(reinterpret_cast<Sgemm*>(address), always, usable_threads()));
 }
 
 PyObject* locate(PyObject* args) {
@@ -203,6 +212,8 @@ PyMethodDef methods[] = {
     {"cpu_features", guarded<features>, METH_NOARGS, "The optional features of this CPU that kernels use."},
     {"caches", guarded<caches>, METH_NOARGS, "The bytes of L1 and of L2 that one core has."},
     {"current_isa", guarded<current_isa>, METH_NOARGS, "The instruction set in use."},
+    {"threads", guarded<threads>, METH_NOARGS, "The most threads that a call from this thread uses."},
+    {"assume_cpus", guarded<assume_cpu_count>, METH_VARARGS, "assume_cpus(count, or 0 for the system's) -> the last"},
     {"select_isa", guarded<select_isa>, METH_VARARGS, "select_isa(name)"},
     {"use_blas", guarded<offer_blas>, METH_VARARGS, "use_blas(address of cblas_sgemm, always) -> whether it is used"},
     {"locate_tensors", guarded<locate>, METH_VARARGS, "locate_tensors(a tensor, its _cdata)"},

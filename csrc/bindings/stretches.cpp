@@ -150,11 +150,11 @@ void run_stretch(StableIValue* stack, uint64_t, uint64_t) {
   const bool is_timed = std::exchange(times_next, false);
   // Each turn but the last moves one more node to float32.
   for (;; addresses.resize(given.size())) {
-    const std::shared_ptr<const Plan> plan = bound->stretch.plan_for(given, sizes, current_kernels(), torch_threads());
+    const std::shared_ptr<const Plan> plan = bound->stretch.plan_for(given, sizes, current_kernels(), usable_threads());
     Outputs outputs(*bound, *plan, inputs, addresses);
     if (is_timed) timing = {bound, plan, std::vector<double>(plan->schedule().tasks.size())};
     const std::span<std::byte* const> all(addresses);
-    const Node* out_of_range = plan->run(all.first(given.size()), all.subspan(given.size()), launch_on_torch,
+    const Node* out_of_range = plan->run(all.first(given.size()), all.subspan(given.size()), launch_workers,
                                          is_timed ? timing.seconds.data() : nullptr);
     if (!out_of_range) {
       stack[0] = outputs.release();

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/crew.h"
+#include "bindings/threads.h"
 #include "core/tensor.h"
 
 namespace armops {
@@ -60,21 +60,6 @@ inline std::byte* writable_data_of(const OwnedTensor& tensor) {
   void* data;
   check(torch_get_mutable_data_ptr(tensor.get(), &data));
   return static_cast<std::byte*>(data);
-}
-
-inline Index torch_threads() {
-  uint32_t threads = 1;
-  torch_get_num_threads(&threads);
-  return threads;
-}
-
-inline void launch_on_torch(Index workers, Work work, void* context) {
-  auto job = std::pair(work, context);
-  const auto chunk = [](int64_t begin, int64_t end, void* opaque) {
-    const auto [work, context] = *static_cast<decltype(job)*>(opaque);
-    for (int64_t worker = begin; worker < end; ++worker) work(worker, context);
-  };
-  check(torch_parallel_for(0, workers, 1, chunk, &job));
 }
 
 }  // namespace armops

@@ -1,54 +1,114 @@
+// A thread says that it sleeps before its last look at the state, and whoever changes the state looks for sleepers
+// afterwards. All four accesses are sequentially consistent, so at least one of the two sees the other.
 #include "core/crew.h"
 
-#include <thread>
+#include <chrono>
 
 namespace armops {
 namespace {
 
-// Spins for about as long as a small job takes, and then lets other threads run, since they may outnumber the cores.
-class Patience {
- public:
-  void wait() {
-    constexpr int kSpins = 256;
-    if (spins_ == kSpins) return std::this_thread::yield();
-    ++spins_;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");  // YIELD takes no time on cores without SMT.
-#endif
-  }
+// Waking a thread takes 50 to 100 microseconds, so sleeping adds at most a fifth to a wait that is longer than this.
+// A decoder's steps are far closer together, and a scheduler's time slice is several times as long.
+constexpr std::chrono::microseconds kSpinTime(500);
 
- private:
-  int spins_ = 0;
-};
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");  // YIELD takes no time on cores without SMT.
+#endif
+}
+
+// Returns whether it came true in time. It never yields: beside a busy process, that gives away a whole time slice.
+template <class Condition>
+bool spin_until(const Condition& holds) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int kSpinsBetweenClocks = 64;
+  for (Clock::time_point deadline{};;) {
+    for (int i = 0; i < kSpinsBetweenClocks; ++i) {
+      if (holds()) return true;
+      relax();
+    }
+    const Clock::time_point now = Clock::now();
+    if (deadline == Clock::time_point{}) deadline = now + kSpinTime;
+    if (now >= deadline) return false;
+  }
+}
 
 }  // namespace
 
 void Crew::share(Index workers, Work work, void* context) {
   work_ = work;
   context_ = context;
-  state_.store((++jobs_ << kFieldBits | lesser(workers, kField)) << kFieldBits, std::memory_order_release);
+  const uint64_t job = (state_.load(std::memory_order_relaxed) >> 2 * kFieldBits) + 1;
+  state_ = (job << kFieldBits | lesser(workers, kField)) << kFieldBits;
+  wake_helpers(workers);
   work(0, context);
-  uint64_t state = state_.fetch_and(~(kField << kFieldBits), std::memory_order_acq_rel);
-  for (Patience patience; state & kField; state = state_.load(std::memory_order_acquire)) patience.wait();
+  if (state_.fetch_and(~(kField << kFieldBits)) & kField) wait_for_helpers();
+}
+
+void Crew::dismiss() {
+  state_ = kDismissed;
+  wake_helpers(kNobody);
 }
 
 void Crew::help(Index seat) {
-  uint64_t last_job = 0;
-  for (Patience patience;;) {
-    uint64_t state = state_.load(std::memory_order_acquire);
-    if (state == kDismissed) return;
+  uint64_t state = 0, last_job = 0;
+  const auto is_wanted = [&] {
+    state = state_;
     const uint64_t job = state >> 2 * kFieldBits, room = state >> kFieldBits & kField;
-    if (job == last_job || uint64_t(seat) >= room) {
-      patience.wait();
-    } else if (state_.compare_exchange_weak(state, state + 1, std::memory_order_acquire)) {
-      work_(seat, context_);
-      state_.fetch_sub(1, std::memory_order_release);
-      last_job = job;
-      patience = {};
+    return state == kDismissed || (job != last_job && uint64_t(seat) < room);
+  };
+  while (true) {
+    if (!spin_until(is_wanted)) {
+      std::unique_lock lock(mutex_);
+      first_sleeping_seat_ = lesser(first_sleeping_seat_, seat);
+      if (!is_wanted()) {
+        ++sleepers_;
+        job_opened_.wait(lock);
+        --sleepers_;
+        continue;  // That job may be over by now, but the next is likely to follow soon.
+      }
     }
+    if (state == kDismissed) return;
+    if (!state_.compare_exchange_weak(state, state + 1)) continue;
+    work_(seat, context_);
+    last_job = state >> 2 * kFieldBits;
+    leave_job();
   }
+}
+
+Index Crew::sleepers() const {
+  const std::lock_guard lock(mutex_);
+  return sleepers_;
+}
+
+void Crew::wake_helpers(Index workers) {
+  if (first_sleeping_seat_ >= workers) return;
+  {
+    const std::lock_guard lock(mutex_);
+    first_sleeping_seat_ = kNobody;
+  }
+  job_opened_.notify_all();
+}
+
+void Crew::wait_for_helpers() {
+  const auto have_left = [&] { return (state_ & kField) == 0; };
+  if (spin_until(have_left)) return;
+  std::unique_lock lock(mutex_);
+  leader_sleeps_ = true;
+  ++sleepers_;
+  job_done_.wait(lock, have_left);
+  --sleepers_;
+  leader_sleeps_ = false;
+}
+
+void Crew::leave_job() {
+  const bool was_last = (state_.fetch_sub(1) & kField) == 1;
+  if (!was_last || !leader_sleeps_) return;
+  mutex_.lock();  // The leader is then either waiting, or past its wait.
+  mutex_.unlock();
+  job_done_.notify_one();
 }
 
 }  // namespace armops

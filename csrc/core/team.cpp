@@ -1,6 +1,48 @@
 #include "core/team.h"
 
+#include <memory>
+#include <utility>
+
 namespace armops {
+namespace {
+
+constexpr Index kMaxQueues = 64;
+
+// Only those in use are constructed, since each costs a line of cache.
+union alignas(kSharedLine) Queue {
+  Queue() {}
+  std::atomic<Index> claimed;
+};
+
+thread_local Index workers_of_run = 1;
+
+}  // namespace
+
+Index Team::current_workers() { return workers_of_run; }
+
+// Workers start on neighbouring ranges, so that a core meets the rows that it wrote in the layer before. One that
+// finishes early takes what the others have not begun, so a thread that is late or slow holds up one task at most.
+void Team::run_in_parallel(Index tasks, ErasedTask call, const void* task) const {
+  const Index workers = lesser(size, tasks), queue_count = lesser(workers, kMaxQueues);
+  Queue queues[kMaxQueues];
+  for (Index queue = 0; queue < queue_count; ++queue) std::construct_at(&queues[queue].claimed, 0);
+  auto work = [&](Index worker) {
+    const FloatFlags::Watch watch(flags);
+    const Index outer_workers = std::exchange(workers_of_run, workers);
+    for (Index visited = 0; visited < queue_count; ++visited) {
+      const Index queue = (worker + visited) % queue_count;
+      const Range range = share(tasks, queue_count, queue);
+      std::atomic<Index>& claimed = queues[queue].claimed;
+      while (claimed.load(std::memory_order_relaxed) < length(range)) {
+        const Index i = range.begin + claimed.fetch_add(1, std::memory_order_relaxed);
+        if (i < range.end) call(task, i, scratch + worker * scratch_stride);
+      }
+    }
+    workers_of_run = outer_workers;
+  };
+  const Work start = [](Index worker, void* context) { (*static_cast<decltype(work)*>(context))(worker); };
+  crew ? crew->share(workers, start, &work) : launch(workers, start, &work);
+}
 
 Split split_work(Index rows, Index units, Index max_rows, Index threads, Overheads overheads) {
   const Index fewest_row_parts = ceil_div(rows, max_rows);

@@ -26,28 +26,18 @@ struct Team {
       for (Index i = 0; i < tasks; ++i) task(i, scratch);
       return;
     }
-    // Workers start on neighbouring ranges, so that a core meets the rows that it wrote in the layer before. One that
-    // finishes early helps the others, which evens out big and little cores.
-    constexpr Index kMaxQueues = 64;
-    struct alignas(kCacheLine) Queue {
-      std::atomic<Index> claimed{0};
-    } queues[kMaxQueues];
-    const Index workers = lesser(size, tasks), queue_count = lesser(workers, kMaxQueues);
-    auto work = [&](Index worker) {
-      const FloatFlags::Watch watch(flags);
-      for (Index visited = 0; visited < queue_count; ++visited) {
-        const Index queue = (worker + visited) % queue_count;
-        const Range range = share(tasks, queue_count, queue);
-        std::atomic<Index>& claimed = queues[queue].claimed;
-        while (claimed.load(std::memory_order_relaxed) < length(range)) {
-          const Index i = range.begin + claimed.fetch_add(1, std::memory_order_relaxed);
-          if (i < range.end) task(i, scratch + worker * scratch_stride);
-        }
-      }
+    const ErasedTask call = [](const void* task, Index i, std::byte* own) {
+      (*static_cast<const Task*>(task))(i, own);
     };
-    const Work call = [](Index worker, void* context) { (*static_cast<decltype(work)*>(context))(worker); };
-    crew ? crew->share(workers, call, &work) : launch(workers, call, &work);
+    run_in_parallel(tasks, call, &task);
   }
+
+  // How many threads share the run that the calling thread is working on. Outside a run, one.
+  static Index current_workers();
+
+ private:
+  using ErasedTask = void (*)(const void* task, Index index, std::byte* scratch);
+  void run_in_parallel(Index tasks, ErasedTask call, const void* task) const;
 };
 
 // A grid of tasks over rows and units. A unit is a panel of output channels, of any group or matrix.

@@ -4,14 +4,13 @@
 #include <cctype>
 #include <cstdio>
 #include <cstdlib>
-#include <fstream>
 
 #include "core/error.h"
+#include "cpu/cores.h"
+#include "cpu/system_files.h"
 
 #ifdef __APPLE__
 #include <sys/sysctl.h>
-#else
-#include <sched.h>
 #endif
 
 namespace armops {
@@ -24,13 +23,6 @@ Caches bounded(Index l1, Index l2) {
   const Caches defaults;
   return {l1 > 0 ? within(l1, kL1Bounds.begin, kL1Bounds.end) : defaults.l1,
           l2 > 0 ? within(l2, kL2Bounds.begin, kL2Bounds.end) : defaults.l2};
-}
-
-// Empty if there is no such file.
-std::string first_word(const std::string& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
 }
 
 // A mask is hexadecimal, with commas between its words.
@@ -57,14 +49,9 @@ Caches system_caches() {
 
 #else
 
-// The first CPU that this process may use, so that every run makes the same choices.
 Caches system_caches() {
-  cpu_set_t allowed;
-  int cpu = 0;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
-    while (cpu < CPU_SETSIZE - 1 && !CPU_ISSET(cpu, &allowed)) ++cpu;
-  }
-  return read_linux_caches("/sys/devices/system/cpu/cpu" + std::to_string(cpu));
+  const Cores cores(kLinuxCpus);
+  return read_linux_caches(cores.directory(cores.fastest(allowed_cpus())));
 }
 
 #endif

@@ -59,7 +59,7 @@ constexpr Index kStartingRows = 4, kStartingDepth = 8;
 
 // It is timed beside our kernel on products with each of these counts of rows, and of columns and depth.
 constexpr Index kBlasRows[] = {12, 24, 48, 192}, kBlasSides[] = {32, 64, 128, 256};
-// It must be this much faster on one thread, since cores may share a matrix unit, and a short measurement is rough.
+// It must be this much faster, since a short measurement is rough.
 constexpr double kBlasMargin = 1.5;
 
 // 16 bits

@@ -166,6 +166,10 @@ Machine any_machine() {
   return machines[between(0, machines.size() - 1)];
 }
 
+void launch_in_turn(Index workers, Work work, void* context) {
+  for (Index worker = 0; worker < workers; ++worker) work(worker, context);
+}
+
 void launch_threads(Index workers, Work work, void* context) {
   // They start together, or the first would take every task of a small case before the second existed.
   std::latch ready(workers);

@@ -34,5 +34,7 @@ Machine any_machine();
 
 // A Launch with a real thread for each worker.
 void launch_threads(Index workers, Work work, void* context);
+// As torch does inside another parallel region.
+void launch_in_turn(Index workers, Work work, void* context);
 
 }  // namespace armops::test

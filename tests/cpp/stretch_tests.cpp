@@ -292,11 +292,6 @@ class Runner {
   std::shared_ptr<const Plan> plan_;
 };
 
-// As torch's parallel_for does inside another parallel region.
-void launch_in_turn(Index workers, Work work, void* context) {
-  for (Index worker = 0; worker < workers; ++worker) work(worker, context);
-}
-
 const Suite kRandomPrograms("stretch", [] {
   Network network({size_up_to(2, 6), between(1, 12), size_up_to(24, 60), between(1, 24)});
   network.precision = one_of({DType::kFloat32, DType::kFloat32, DType::kFloat16, DType::kBFloat16});
@@ -476,22 +471,6 @@ const Suite kArena("arena", [] {
       require(!meet || !overlap, "buffers ", i, " and ", j, " share memory while both are in use");
     }
   }
-});
-
-// Each job reads what the one before wrote, in plain memory, so that ThreadSanitizer sees any missing order.
-const Suite kCrew("crew", [] {
-  const Index threads = size_up_to(4, 64), jobs = between(1, 20), tasks = between(1, 50), workers = between(1, threads);
-  std::vector<Index> counts[2] = {std::vector<Index>(tasks), std::vector<Index>(tasks)};
-  Crew::gather(threads, one_in(4) ? launch_in_turn : launch_threads, [&](Crew& crew) {
-    for (Index job = 0; job < jobs; ++job) {
-      Team{job % 2 ? workers : threads, nullptr, nullptr, 0, &crew}.run(tasks, [&](Index task, std::byte*) {
-        counts[(job + 1) % 2][task] = counts[job % 2][(task + 1) % tasks] + 1;
-        if (task % 8 == 0) std::this_thread::yield();
-      });
-    }
-  });
-  require(std::count(counts[jobs % 2].begin(), counts[jobs % 2].end(), jobs) == tasks,
-          "some task was lost, or ran too early");
 });
 
 // They find, make and drop plans all at once. The tests' scratch is not per thread, so none of them runs one.

@@ -151,6 +151,20 @@ def test_a_blas_is_used_only_for_the_sizes_that_it_wins():
     assert calls == [(192, 256, 256)]
 
 
+def test_a_forked_child_does_not_use_it(products):
+    torch.set_num_threads(1)
+    a = torch.randn(64, 64)
+    if os.fork() == 0:
+        try:
+            armops.gemm(a, a)
+            os._exit(bool(products))
+        finally:
+            os._exit(2)
+    assert os.wait()[1] == 0
+    armops.gemm(a, a)
+    assert products
+
+
 def test_a_serial_openblas_is_refused(monkeypatch):
     monkeypatch.setenv("TORCH_ARMOPS_BLAS", "libopenblas.so.0")
     monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(cblas_sgemm=None, openblas_get_parallel=lambda: 0))

@@ -1,3 +1,4 @@
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -110,3 +111,64 @@ def test_a_forked_child_runs_a_converted_model():
         in_child(1)  # As a DataLoader's worker does: torch's own pool does not survive a fork once it has run.
     """)
     assert output.split() == ["0", "0"]
+
+
+ON_LINUX_WITH_TWO_CPUS = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="sets the affinity, and counts threads in /proc"
+)
+COUNTS_NEW_THREADS = """
+    import os, signal
+    from torch_armops._native import extension
+    torch.set_num_threads(1)
+    layer, input = armops.nn.Conv2d(64, 64, 3), torch.randn(1, 64, 100, 100)
+    expected = torch.conv2d(input, layer.weight, layer.bias).numpy()
+    torch.set_num_threads(8)
+
+    def report():
+        before = len(os.listdir("/proc/self/task"))
+        assert abs(layer(input).numpy() - expected).max() < 1e-4
+        print(extension.threads(), len(os.listdir("/proc/self/task")) - before, flush=True)
+"""
+
+
+@ON_LINUX_WITH_TWO_CPUS
+def test_threads_follow_the_affinity_as_it_changes(monkeypatch):
+    monkeypatch.delenv("TORCH_ARMOPS_CPUS")
+    output = run_script(f"""{COUNTS_NEW_THREADS}
+    if extension.threads() > 1:  # A quota of one CPU leaves nothing to test.
+        cpus = sorted(os.sched_getaffinity(0))
+        for count in (1, 2):
+            os.sched_setaffinity(0, cpus[:count])
+            report()
+    """)
+    assert output.splitlines() in (["1 0", "2 1"], [])
+
+
+@ON_LINUX_WITH_TWO_CPUS
+def test_too_large_a_pool_is_left_asleep_and_ours_survives_a_fork(monkeypatch):
+    monkeypatch.setenv("TORCH_ARMOPS_CPUS", "3")
+    output = run_script(f"""{COUNTS_NEW_THREADS}
+    report()
+    if os.fork() == 0:
+        signal.alarm(60)
+        report()
+        os._exit(0)
+    assert os.wait()[1] == 0
+    report()
+    """)
+    assert output.splitlines() == ["3 2"] * 3
+
+
+@ON_LINUX_WITH_TWO_CPUS
+def test_a_thread_that_openmp_binds_is_not_taken_for_a_confined_process(monkeypatch):
+    monkeypatch.delenv("TORCH_ARMOPS_CPUS")
+    script = "torch.set_num_threads(2); torch.ones(10**6).sum(); print(armops._native.extension.threads())"
+    unbound = run_script(script)
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    assert run_script(script) == unbound
+
+
+def test_a_bad_cpu_count_stops_the_import(monkeypatch):
+    monkeypatch.setenv("TORCH_ARMOPS_CPUS", "0")
+    with pytest.raises(AssertionError, match="TORCH_ARMOPS_CPUS is '0'; it must be a number of CPUs from 1"):
+        run_script("")

@@ -28,6 +28,11 @@ def torch_math_mode() -> str:
     return os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", os.environ.get("DNNL_DEFAULT_FPMATH_MODE", "strict")).lower()
 
 
+def _threads() -> str:
+    ours, torchs = extension.threads(), torch.get_num_threads()
+    return str(ours) if ours == torchs else f"{ours} of torch's {torchs}, for lack of CPUs"
+
+
 def describe() -> dict[str, str]:
     l1, l2 = extension.caches()
     return {
@@ -42,7 +47,7 @@ def describe() -> dict[str, str]:
         "kernels": extension.current_isa(),
         "available kernels": " ".join(available_isas()),
         "BLAS": blas.describe(),
-        "threads": str(torch.get_num_threads()),
+        "threads": _threads(),
     }
 
 

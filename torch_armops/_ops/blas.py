@@ -24,6 +24,10 @@ def use(sgemm: Any, always: bool = False) -> bool:
     return _in_use is not None
 
 
+# Accelerate uses libdispatch, and other libraries have threads of their own. Neither survives a fork.
+os.register_at_fork(after_in_child=lambda: use(None))
+
+
 def library_name() -> str | None:
     name = os.environ.get(_VARIABLE) or (ACCELERATE if sys.platform == "darwin" else "none")
     return None if name == "none" else name

@@ -67,7 +67,7 @@ def native_plan(name: str, arguments: Iterable[Any]) -> NativePlan:
     devices = sorted({str(value.device) for value in arguments if isinstance(value, Tensor)})
     if not set(devices) <= {"cpu", "meta"}:
         raise RuntimeError(f"the tensors are on {' and '.join(devices)}; arm::{name} needs them on the CPU")
-    return NativePlan(*extension.plan(name, tuple(map(_concrete, arguments)), torch.get_num_threads()))
+    return NativePlan(*extension.plan(name, tuple(map(_concrete, arguments)), extension.threads()))
 
 
 def plan_if_sizes_known(name: str, arguments: Iterable[Any]) -> NativePlan | None:

@@ -105,7 +105,7 @@ class ConvolutionOp final : public Op {
     const bool is_float32 = gemm().operands == DType::kFloat32 && use_.packing == Packing::kFloat32;
     if (!plan_ || !is_float32 || use_.kind == Form::kDepthwise) return own;
     const Index taps = use_.kind == Form::kDirect ? filter_.height * filter_.width : 1;
-    return product_isa(own, plan_->split(), filter_.group_outputs, taps * filter_.group_inputs);
+    return product_isa(own, plan_->split(), needs.threads, filter_.group_outputs, taps * filter_.group_inputs);
   }
 
   // Along the outermost dimension that has more than one output.

@@ -75,7 +75,7 @@ void MatmulPlan::lay_out_memory(bool is_kept) {
 
 Summary MatmulPlan::summary() const {
   return {.algorithm = product_->algorithm(matmul_.rows),
-          .isa = product_->isa(split_),
+          .isa = product_->isa(split_, needs_.threads),
           .split = split_,
           .cycles = cycles_,
           .arithmetic = reduced_arithmetic(kernel())};

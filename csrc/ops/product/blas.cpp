@@ -3,30 +3,28 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
+#include <deque>
 #include <memory>
 #include <new>
 #include <vector>
 
+#include "cpu/own_threads.h"
 #include "kernels/select.h"
 
 namespace armops {
 namespace {
 
-using tuning::kBlasRows, tuning::kBlasSides;
+using tuning::kBlasMargin, tuning::kBlasRows, tuning::kBlasSides;
 
 constexpr int kRowMajor = 101, kNoTranspose = 111;  // The CBLAS standard fixes these.
 constexpr Index kMaxDepth = 512, kMaxColumns = tuning::kMaxBlockColumns, kGatheredRows = tuning::kStagedRows;
-constexpr Index kNever = INT64_MAX;
 
 struct Choice {
   Sgemm* sgemm = nullptr;
-  Index fewest_rows[std::size(kBlasSides)] = {};  // For each side.
+  BlasGains gains;
 
-  bool takes(Index rows, Index columns, Index depth) const {
-    if (!sgemm) return false;
-    const Index sides =
-        std::upper_bound(std::begin(kBlasSides), std::end(kBlasSides), lesser(columns, depth)) - std::begin(kBlasSides);
-    return sides > 0 && rows >= fewest_rows[sides - 1];
+  bool takes(Index rows, Index columns, Index depth, Index threads) const {
+    return sgemm && gains.wins(rows, lesser(columns, depth), threads);
   }
 } choice;
 
@@ -104,43 +102,55 @@ void multiply_block(const GemmArgs& args) {
     finish({ActivationKind::kHardtanh, args.clamp.low, args.clamp.high}, nullptr, 0);
 }
 
-// Operands for every size that is timed.
+using Clock = std::chrono::steady_clock;
+constexpr Index kTimedRows = std::end(kBlasRows)[-1], kTimedSide = std::end(kBlasSides)[-1];
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+// A product to time.
 class Trial {
  public:
-  bool blas_wins(Index rows, Index side) {
-    std::vector<const void*> pointers(rows);
-    for (Index row = 0; row < rows; ++row) pointers[row] = &a_[row * side];
-    GemmArgs args{};
-    args.a = pointers.data();
-    args.rows = rows;
-    args.columns = args.depth = args.c_stride = side;
-    args.segments = 1;
-    args.b = b_.data();
-    args.panel_stride = side * kPanel;
-    args.b_row_stride = kPanel;
-    args.c = c_.data();
-    args.clamp = kNoClamp;
-    double ours = kInfinity, theirs = kInfinity;
-    for (int round = 0; round < kRounds; ++round) {
-      ours = std::min(ours, seconds(current_kernels().single->gemm, args));
-      theirs = std::min(theirs, seconds(kBlasKernel, args));
-    }
-    return theirs * tuning::kBlasMargin < ours;
+  Trial(Index rows, Index side) : a_(rows * side, 1), b_(side * side, 1), c_(rows * side) {
+    for (Index row = 0; row < rows; ++row) pointers_.push_back(&a_[row * side]);
+    args_.a = pointers_.data();
+    args_.rows = rows;
+    args_.columns = args_.depth = args_.c_stride = side;
+    args_.segments = 1;
+    args_.b = b_.data();
+    args_.panel_stride = side * kPanel;
+    args_.b_row_stride = kPanel;
+    args_.c = c_.data();
+    args_.clamp = kNoClamp;
   }
+
+  void run(const GemmKernel& kernel) const { kernel.multiply(args_); }
 
  private:
-  static constexpr int kRounds = 4;
-  static constexpr Index kRows = std::end(kBlasRows)[-1], kSide = std::end(kBlasSides)[-1];
-
-  static double seconds(const GemmKernel& kernel, const GemmArgs& args) {
-    const auto start = std::chrono::steady_clock::now();
-    kernel.multiply(args);
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
-
-  std::vector<float> a_ = std::vector<float>(kRows * kSide, 1), b_ = std::vector<float>(kSide * kSide, 1);
-  std::vector<float> c_ = std::vector<float>(kRows * kSide);
+  std::vector<float> a_, b_, c_;
+  std::vector<const void*> pointers_;
+  GemmArgs args_{};
 };
+
+// How many times as fast the library is as our kernel, while that many threads each do the same.
+double measure_gain(Index rows, Index side, Index threads) {
+  constexpr int kRounds = 4;
+  std::deque<Trial> trials;
+  for (Index i = 0; i < threads; ++i) trials.emplace_back(rows, side);
+  const auto seconds = [&](const GemmKernel& kernel) {
+    const int repeats = threads > 1 ? 4 : 1;  // Waking the threads must not count for much.
+    const Clock::time_point start = Clock::now();
+    Team{threads, launch_on_own_threads, nullptr, 0}.run(threads, [&](Index i, std::byte*) {
+      for (int repeat = 0; repeat < repeats && own_blocks(); ++repeat) trials[i].run(kernel);
+    });
+    return seconds_since(start);
+  };
+  double ours = kInfinity, theirs = kInfinity;
+  for (int round = 0; round < kRounds; ++round) {
+    ours = std::min(ours, seconds(current_kernels().single->gemm));
+    theirs = std::min(theirs, seconds(kBlasKernel));
+  }
+  return ours / theirs;
+}
 
 }  // namespace
 
@@ -154,28 +164,42 @@ const GemmKernel kBlasKernel{.isa = "blas",
                              .max_depth = kMaxDepth,
                              .multiply = multiply_block};
 
-bool use_blas(Sgemm* sgemm, bool always) {
+bool BlasGains::wins(Index rows, Index side, Index threads) const {
+  const auto timed_below = [](const auto& timed, Index size) {
+    return std::upper_bound(std::begin(timed), std::end(timed), size) - std::begin(timed) - 1;
+  };
+  const Index i = timed_below(kBlasSides, side), j = timed_below(kBlasRows, rows);
+  return i >= 0 && j >= 0 && on_one_thread[i][j] * std::min(1., full_speed_callers / double(threads)) > kBlasMargin;
+}
+
+bool use_blas(Sgemm* sgemm, bool always, Index threads) {
   choice = {};
   if (!sgemm || !own_blocks()) return false;
   choice.sgemm = sgemm;
-  Trial trial;
+  BlasGains& gains = choice.gains;
   bool wins_any = false;
   for (size_t i = 0; i < std::size(kBlasSides); ++i) {
     // From the most rows down, so that one lucky time on a small product decides nothing.
-    choice.fewest_rows[i] = kNever;
-    for (auto rows = std::rbegin(kBlasRows); rows != std::rend(kBlasRows); ++rows) {
-      if (!always && !trial.blas_wins(*rows, kBlasSides[i])) break;
-      choice.fewest_rows[i] = *rows;
-      wins_any = true;
+    double gain = kInfinity;
+    for (size_t j = std::size(kBlasRows); j-- > 0 && gain > kBlasMargin;) {
+      if (!always) gain = std::min(gain, measure_gain(kBlasRows[j], kBlasSides[i], 1));
+      gains.on_one_thread[i][j] = gain;
+      wins_any |= gain > kBlasMargin;
     }
   }
   if (!wins_any) choice = {};
+  if (wins_any && always) gains.full_speed_callers = kInfinity;
+  if (wins_any && !always && threads > 1) {
+    const double kept = measure_gain(kTimedRows, kTimedSide, threads) / measure_gain(kTimedRows, kTimedSide, 1);
+    gains.full_speed_callers = std::clamp(kept * double(threads), 1., double(threads));
+  }
   return wins_any;
 }
 
 bool blas_takes(const GemmArgs& whole) {
-  return choice.takes(whole.rows, whole.columns, whole.segments * whole.depth) && whole.c_stride >= whole.columns &&
-         whole.c_stride <= INT_MAX && own_blocks();
+  return choice.sgemm &&
+         choice.takes(whole.rows, whole.columns, whole.segments * whole.depth, Team::current_workers()) &&
+         whole.c_stride >= whole.columns && whole.c_stride <= INT_MAX && own_blocks();
 }
 
 // A BLAS cuts its operands up for itself, so its blocks are as wide as the copies may be.
@@ -184,9 +208,10 @@ Blocks blas_blocks(const GemmArgs& whole) {
       .of_all_rows(whole, round_up(even_block(whole.columns, kMaxColumns), kPanel));
 }
 
-const char* product_isa(const char* own, const Split& split, Index columns, Index depth) {
+const char* product_isa(const char* own, const Split& split, Index threads, Index columns, Index depth) {
   const Index task_columns = lesser(columns, ceil_div(split.units, split.unit_parts) * kPanel);
-  return choice.takes(ceil_div(split.rows, split.row_parts), task_columns, depth) ? kBlasKernel.isa : own;
+  const Index workers = within(split.tasks(), 1, threads);
+  return choice.takes(ceil_div(split.rows, split.row_parts), task_columns, depth, workers) ? kBlasKernel.isa : own;
 }
 
 }  // namespace armops

@@ -72,7 +72,7 @@ class Product {
   // For `explain`: how its arithmetic is named, its name as a matrix product, and what multiplies a split's tasks.
   virtual const char* suffix() const { return ""; }
   virtual std::string algorithm(Index rows) const;
-  virtual const char* isa(const Split&) const { return kernel().isa; }
+  virtual const char* isa(const Split&, Index /* threads */) const { return kernel().isa; }
 
   // The most rows in a block, where that many would suit float32.
   virtual Index max_rows(Index usual) const { return usual; }

@@ -64,9 +64,9 @@ FloatProduct::FloatProduct(const Kernels& kernels, const ProductRequest& request
             layout_of(1, request.block_columns, request.block_depth, weights().type, weights().layout.packing),
             abilities.row_type, request.output, request.addend) {}
 
-const char* FloatProduct::isa(const Split& split) const {
+const char* FloatProduct::isa(const Split& split, Index threads) const {
   if (weights().layout.packing != Packing::kFloat32) return kernel().isa;
-  return product_isa(kernel().isa, split, request_.block_columns, request_.block_depth);
+  return product_isa(kernel().isa, split, threads, request_.block_columns, request_.block_depth);
 }
 
 Index FloatProduct::max_rows(Index usual) const {

@@ -13,7 +13,7 @@ class FloatProduct : public Product {
   FloatProduct(const Kernels& kernels, const ProductRequest& request, const Abilities& abilities);
 
   const char* suffix() const override { return arithmetic_suffix(kernel(), weights().layout.packing); }
-  const char* isa(const Split& split) const override;
+  const char* isa(const Split& split, Index threads) const override;
   Index max_rows(Index usual) const override;
   DType bias_type() const override { return gemm_.bias_type(); }
   Index scratch_bytes(Index rows) const override { return gemm_.scratch_bytes(rows); }
