@@ -28,7 +28,7 @@ _VECTORS: dict[str, dict[str, list[str]]] = {
 }
 # Only an `arithmetic.cpp` or a `half.cpp` is compiled for these.
 _HALF_VECTORS = {"aarch64": {"neon_half": ["-march=armv8.2-a+fp16"]}}
-# The files of kernels/isa that extend one of those kinds.
+# The files of the `isa` folders that extend one of those kinds.
 _EXTENSIONS = {
     "x86_64": {"avx512_vnni": [*_AVX512, "-mavx512vnni"]},
     "aarch64": {
@@ -61,7 +61,7 @@ def kernel_units(machine: str, gcc: bool) -> list[Unit]:
             names = [f"-DARMOPS_{kind.upper()}", f"-DARMOPS_VECTORS=k{kind.title().replace('_', '')}"]
             units += [Unit(path, [*flags, *tuning, *names], kind) for path in sorted(ROOT.rglob(name))]
     for name, flags in (single | _EXTENSIONS.get(machine, {})).items():
-        units.append(Unit(ROOT / "kernels" / "isa" / f"{name}.cpp", [*flags, *tuning]))
+        units += [Unit(path, [*flags, *tuning]) for path in sorted(ROOT.rglob(f"isa/{name}.cpp"))]
     return units
 
 

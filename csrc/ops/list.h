@@ -29,8 +29,10 @@ struct Operator {
   X(depthwise_transposed)   \
   X(elementwise)            \
   X(embedding)              \
+  X(embedding_prepared)     \
   X(gate)                   \
   X(gemm)                   \
+  X(gemm_joined)            \
   X(gemm_prepared)          \
   X(grid_sample)            \
   X(group_norm)             \

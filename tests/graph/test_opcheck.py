@@ -294,6 +294,16 @@ def _embedding():
     yield tensor(4, 100, dtype=torch.float16).t(), tensor(dtype=torch.int32)
 
 
+def _embedding_prepared():
+    yield arm._prepare_gemm(tensor(4, 100), 3), tensor(3, 2, dtype=torch.int64).t(), [FLOAT, 4, 100]
+
+
+def _gemm_joined():
+    first, second = arm._prepare_gemm(tensor(4, 5), 3), arm._prepare_gemm(tensor(4, 5), 4)
+    yield tensor(2, 4, 3).mT, first, second, first, [FLOAT, 4, 5, 5, 5], None, tensor(5)
+    yield tensor(4), first, second, None, [FLOAT, 4, 5, 5], None, None, None, SILU, 0.0, 0.0, True
+
+
 def _recurrence():
     code, prepare = DTYPE_CODES[torch.float32], arm._prepare_gemm
     for cell, gates in enumerate([5, 5, 15, 20]):

@@ -81,6 +81,19 @@ CALLS = {
     "rotate": lambda: (arm._rotate, {"input": random(2, 3, 9), "cos": random(3, 4), "sin": random(4), "pairs": 4}),
     "matmul": lambda: (arm._matmul, {"a": random(2, 3, 6), "b": random(2, 6, 20)}),
     "embedding": lambda: (arm._embedding, {"weight": random(3, 6), "indices": torch.tensor([2, 0])}),
+    "embedding-prepared": lambda: (
+        arm._embedding_prepared,
+        {"prepared": arm._prepare_gemm(random(6, 3), 3), "indices": torch.tensor([2, 0]), "operand": [FLOAT32, 6, 3]},
+    ),
+    "joined": lambda: (
+        arm._gemm_joined,
+        {
+            "a": random(2, 6),
+            "prepared": arm._prepare_gemm(random(6, 20), 4),
+            "second": arm._prepare_gemm(random(6, 5), 3),
+        }
+        | {"third": None, "operand": [FLOAT32, 6, 20, 5]},
+    ),
     "elementwise": lambda: (
         arm._elementwise,
         {"tensors": [random(2, 3), random(3)], "steps": [1, 1], "numbers": [0.0, 0.0]},
@@ -173,6 +186,7 @@ CALLS = {
     "public-gemm": lambda: (arm.gemm, {"a": random(3, 6), "b": random(6, 20)}),
 }
 WITH_PREPARED = ["direct", "winograd", "depthwise", "int8", "int8-depthwise", "gemm", "dynamic", "recurrence"]
+WITH_PREPARED += ["embedding-prepared", "joined"]
 
 
 def layers(**fields):
@@ -264,6 +278,15 @@ BAD_ARGUMENTS = {
         "c": [random(19)],
     },
     "embedding": {"weight": [random(6), random(3, 6).double()], "indices": [random(2), torch.tensor([True])]},
+    "embedding-prepared": {"indices": [random(2)], "operand": [[FLOAT32, 6], [INT8, 6, 3], [FLOAT32, -6, 3]]},
+    "joined": {
+        "a": [random(), random(2, 7), random(2, 6, dtype=torch.int8)],
+        "operand": [[FLOAT32, 6, 20], [INT8, 6, 20, 5], [FLOAT32, 6, 20, 0], [FLOAT32, 6, 20, 2**62]],
+        "second_c": [random(20), random(5).half()],
+        "third_c": [random(5)],
+        "activation": [1, 99],
+        "gates": [True],
+    },
     "elementwise": {
         "tensors": [[random(3)], [random(2, 3), random(2)], [random(3), random(3).half()], [random(3).double()] * 2],
         "steps": [[1], [1, 1, 1, 1], [-1, 1], [13, 1], [1, 2], [1, -2], [0, 99]],

@@ -11,7 +11,7 @@ from .._runtime.frozen import FrozenModule
 from ..nn import _stand_ins
 from ..nn._convert import convert
 from . import entries
-from .arguments import require_module, require_precision
+from .arguments import require_module, require_precision, tied_shapes
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -24,6 +24,7 @@ def accelerate(
     It keeps its class, methods, hooks and state_dict, and still trains. Its Python runs on every call, and only
     its tensor work is deferred. `algorithm="direct"` rules Winograd out. `restore` undoes it.
     `precision="float16"` or `"bfloat16"` gives those calls 16-bit weights, and 16-bit arithmetic on CPUs that have it.
+    `"int8"` or `"int4"` gives linear layers and embeddings weights of that many bits, with no calibration.
     """
     require_module(model)
     require_precision(precision, model.named_parameters())
@@ -35,7 +36,12 @@ def accelerate(
         )
     convert(model, bool(fast_math), algorithm)
     _stand_ins.remove_stand_ins(model)
-    settings = {"fast_math": bool(fast_math), "algorithm": algorithm, "precision": precision}
+    settings = {
+        "fast_math": bool(fast_math),
+        "algorithm": algorithm,
+        "precision": precision,
+        "tied_shapes": tied_shapes(model),
+    }
     for module in model.modules():
         if module is model or _is_worth_recording(module):
             entries.install(module, _entry_names(module), settings)

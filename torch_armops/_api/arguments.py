@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._ops.encoding import precision_type
+from .._ops.encoding import BLOCK_FORMS, FLOAT_TYPES, precision_type
 from .._ops.schema import Operator, bind
 
 
@@ -40,12 +40,21 @@ def require_inference_model(model: nn.Module, tensors: list[Tensor]) -> None:
 
 def require_precision(precision: str | None, weights: Iterable[tuple[str, Tensor]]) -> None:
     dtype = precision_type(precision)
+    allowed = FLOAT_TYPES if dtype in BLOCK_FORMS else (torch.float32, dtype)
     for name, weight in weights if dtype else ():
-        if weight.is_floating_point() and weight.dtype not in (torch.float32, dtype):
+        if weight.is_floating_point() and weight.dtype not in allowed:
             raise ValueError(
                 f"precision is {precision!r}, but the model's {name} is {weight.dtype}; "
                 "pass the float32 model, or leave precision out"
             )
+
+
+def tied_shapes(model: nn.Module) -> tuple[tuple[int, ...], ...]:
+    """For `Settings`."""
+    weights = [(module, weight) for module in model.modules() for weight in module.parameters(recurse=False)]
+    others = {id(weight) for module, weight in weights if not isinstance(module, nn.Embedding)}
+    tables = [weight for module, weight in weights if isinstance(module, nn.Embedding)]
+    return tuple(sorted({tuple(table.shape) for table in tables if id(table) in others}))
 
 
 def _require_eval(module: nn.Module, path: str) -> None:

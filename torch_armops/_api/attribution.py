@@ -16,15 +16,17 @@ from torch import Tensor
 
 from .. import _torch
 from .._frontends.export.export import plain_inference
-from .._ops.prepared import type_of
-from .._ops.schema import Operator, bind
+from .._ops.prepared import block_precision, type_of
+from .._ops.schema import Arguments, Operator, arm, bind
 from .._program.steps import Body, Step, find_operator
+from .._rewrite.precision.joining import separate_calls
 from .._runtime.frozen import FrozenModule
 from .._runtime.straight_line import compile_body
 from .batches import Batch, Outputs, Selector, counted
 from .similarity import differences
 
 _RESHAPES = ("aten.reshape.default", "aten.squeeze.dim", "operator:getitem")
+_JOINED = "arm._gemm_joined.default"
 _LARGEST_CHANGE = 1e6  # For a layer that brings NaN, since infinities have no shares.
 
 
@@ -42,10 +44,26 @@ def _layers(body: Body) -> dict[tuple[str, str, int], int]:
     found = {}
     for index, step in enumerate(body.steps):
         operator = find_operator(step.operator)
-        if isinstance(operator, Operator) and any(x.name == "prepared" for x in _torch.schema_of(operator).arguments):
+        schema = _torch.schema_of(operator).arguments if isinstance(operator, Operator) else ()
+        if step.operator != _JOINED and any(x.name == "prepared" for x in schema):
             layer = step.note.name, step.note.kind
             counts[layer] += 1
             found[(*layer, counts[layer])] = index
+    return found
+
+
+def _joined_layers(body: Body, reference: Body) -> dict[int, list[int | None]]:
+    """For each step that runs several layers, the reference's step for each of them."""
+    waiting = collections.defaultdict(list)
+    for (name, *_), index in _layers(reference).items():
+        waiting[name].append(index)
+    found = {}
+    for index, step in enumerate(body.steps):
+        if step.operator == _JOINED:
+            first, count = step.note.name, len(bind(arm._gemm_joined.default, step.args, step.kwargs)["operand"]) - 2
+            parent = first[: first.rfind(".") + 1]
+            others = [parent + name if parent + name in waiting else name for name in step.note.fused[: count - 1]]
+            found[index] = [waiting[name].pop(0) if waiting[name] else None for name in (first, *others)]
     return found
 
 
@@ -107,6 +125,13 @@ def _unrounded(operator: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor 
     return operator(*(call | {"float_output": True}).values()) if "float_output" in call else None
 
 
+def _type_of_weights(call: Arguments) -> torch.dtype:
+    input: Tensor = next(iter(call.values()))
+    return block_precision(call["prepared"]) or (
+        type_of(call["prepared"]) if input.is_floating_point() else input.dtype
+    )
+
+
 def _add_batch(
     errors: dict[Any, LayerError], reference: _Stepper, module: _Stepper, select: Selector | None, weight: float
 ) -> None:
@@ -123,14 +148,19 @@ def _add_batch(
                 place_of[last.step] = index
                 if last.operations is not None:
                     cut_short[last.step] = last.operations
+    joined, key_at = _joined_layers(module.body, reference.body), {index: key for key, index in theirs.items()}
     values: dict[int, Tensor] = {}
     substitutes: dict[int, Tensor] = {}
 
     def record(index: int, operator: Any, args: Any, kwargs: Any) -> Any:
         output = operator(*args, **kwargs)
         if index in layer_at:
-            layer_at[index].dtype = type_of(args[1]) if args[0].is_floating_point() else args[0].dtype
+            layer_at[index].dtype = _type_of_weights(bind(operator, args, kwargs))
             layer_at[index].reason = module.body.steps[index].note.reason
+        if index in joined:
+            for place, call in zip(joined[index], separate_calls(bind(operator, args, kwargs)), strict=True):
+                if place is not None:
+                    errors[key_at[place]].dtype, values[place] = _type_of_weights(call), arm._gemm_prepared(**call)
         if index in cut_short:
             tensors, *pairs = args  # The other two arguments have a pair of numbers for each operation.
             values[place_of[index]] = operator(tensors, *[each[: 2 * cut_short[index]] for each in pairs])

@@ -193,14 +193,14 @@ def row_of(timed: TimedStep, path: str = "") -> Row:
     if work:
         longest = max(work, key=lambda task: task.cycles)
         row.algorithm, row.isa, row.in_bands = longest.algorithm, longest.isa, longest.is_band
-        row.dtype = _arithmetic(step, DTYPES[longest.input_type], row.dtype)
+        row.dtype = _arithmetic(step, DTYPES[longest.input_type], row.dtype, row.algorithm)
         row.operator = _name_of_ours(step, DTYPES[longest.input_type], timed.dtype) or row.operator
     row.operator = row.operator.lstrip("_")
     return row
 
 
-def _arithmetic(step: Step, input: torch.dtype, output: torch.dtype | None) -> torch.dtype | None:
-    if step.operator == "arm._linear_dynamic.default":
+def _arithmetic(step: Step, input: torch.dtype, output: torch.dtype | None, algorithm: str) -> torch.dtype | None:
+    if step.operator == "arm._linear_dynamic.default" or any(name in algorithm for name in ("int8", "int4")):
         return torch.int8
     if step.operator == "arm._recurrence.default" and step.args[2][0] == DTYPE_CODES[torch.int8]:
         return torch.int8

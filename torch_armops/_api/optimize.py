@@ -8,7 +8,7 @@ from .._ops.encoding import precision_type, require_model_algorithm
 from .._program.settings import Settings
 from .._program.structure import flatten_call
 from .._runtime.tuning import require_flag, tuned
-from .arguments import as_call, require_inference_model, require_precision
+from .arguments import as_call, require_inference_model, require_precision, tied_shapes
 from .frozen import make_frozen
 
 
@@ -28,6 +28,7 @@ def optimize(
     other sizes work too. A graph that torchao's PT2E flow has quantised runs on the 8-bit kernels.
     `precision="float16"` or `"bfloat16"` gives a float32 model 16-bit weights, and 16-bit arithmetic on CPUs that have
     it. Its inputs and outputs stay float32. Layers that come near float16's limits on the example stay float32.
+    `"int8"` or `"int4"` gives linear layers and embeddings weights of that many bits, in a model of any float type.
     `algorithm="direct"` rules Winograd out.
     With `fixed_size`, only the example's sizes are traced, which is quicker, and others are refused.
     With `tune`, each convolution's algorithms are timed on this machine, which takes a few seconds.
@@ -38,7 +39,11 @@ def optimize(
     require_inference_model(model, tensors)
     require_precision(precision, model.named_parameters())
     settings = Settings(
-        fast_math=bool(fast_math), algorithm=algorithm, precision=precision_type(precision), fixed_size=bool(fixed_size)
+        fast_math=bool(fast_math),
+        algorithm=algorithm,
+        precision=precision_type(precision),
+        fixed_size=bool(fixed_size),
+        tied_shapes=tied_shapes(model),
     )
     with freezing("optimizing"):
         traced, constants = traced_and_fused(model, inputs, tensors, fixed_size)

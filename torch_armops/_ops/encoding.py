@@ -34,7 +34,9 @@ DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 
 ALGORITHMS = (None, "direct", "winograd", "depthwise")
 
-PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16, "int8": torch.int8, "int4": torch.int4}
+# The forms of arm::_prepare_gemm that hold floating-point weights in blocks.
+BLOCK_FORMS = {torch.int8: 3, torch.int4: 4}
 
 # Convolution.layout: the memory format of the output.
 LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS = range(3)
@@ -57,7 +59,7 @@ def require_model_algorithm(algorithm: str | None) -> None:
 
 def precision_type(precision: str | None) -> torch.dtype | None:
     if precision is not None and not (isinstance(precision, str) and precision in PRECISIONS):
-        raise ValueError(f"precision is {precision!r}; it must be None, 'float16' or 'bfloat16'")
+        raise ValueError(f"precision is {precision!r}; it must be None, 'float16', 'bfloat16', 'int8' or 'int4'")
     return None if precision is None else PRECISIONS[precision]
 
 

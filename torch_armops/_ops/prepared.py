@@ -1,4 +1,4 @@
-"""Reads prepared weights. Every form starts with the plain taps, so nothing is lost."""
+"""Reads prepared weights. Every form but those in blocks starts with the plain taps, so nothing is lost."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from .._native import extension
-from .encoding import DTYPES
+from .encoding import BLOCK_FORMS, DTYPE_CODES, DTYPES
+from .schema import arm
+
+_FORM_SIGN_BYTE = 11  # In the header of csrc/core/prepared.h, where only matrices have a negative form.
 
 
 class Contents(NamedTuple):
@@ -30,6 +33,21 @@ def is_prepared(tensor: Tensor) -> bool:
 
 def type_of(prepared: Tensor) -> torch.dtype:
     return contents_of(prepared).dtype
+
+
+def block_precision(prepared: Tensor) -> torch.dtype | None:
+    """int8 or int4, if they are matrices in blocks."""
+    form = contents_of(prepared).form
+    is_matrix = int(prepared[_FORM_SIGN_BYTE]) >= 128
+    return next((precision for precision, each in BLOCK_FORMS.items() if is_matrix and each == form), None)
+
+
+def dequantized(matrix: Tensor) -> Tensor:
+    """The values of one matrix in blocks, exactly: in float32, and in the shape of torch's `Linear`."""
+    dtype, _, (_, outputs, inputs, *_) = contents_of(matrix)
+    every_output = torch.arange(outputs, device="cpu")
+    weight: Tensor = arm._embedding_prepared(matrix, every_output, [DTYPE_CODES[dtype], inputs, outputs], True)
+    return weight
 
 
 def plain_taps(prepared: Tensor) -> Tensor:

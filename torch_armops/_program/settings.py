@@ -18,6 +18,7 @@ class Settings(NamedTuple):
 
     fast_math: bool = False
     algorithm: str | None = None  # "direct" rules Winograd out.
-    precision: torch.dtype | None = None  # Of the weights of a float32 model.
+    precision: torch.dtype | None = None  # Of the weights: a 16-bit float, or int8 or int4 for blocks.
     fixed_size: bool = False
     quantization: QuantizationSettings | None = None
+    tied_shapes: Sequence[tuple[int, ...]] = ()  # Of the embeddings whose weights another module shares.

@@ -93,8 +93,9 @@ class Lineage:
     folds: list[Fold] = dataclasses.field(default_factory=list)
     refused: list[str] | None = None  # The paths in a fold that would have changed its values.
     offsets: torch.Tensor | None = None  # What was taken from the bias to make up for rounding the weight.
-    # Lowering sets these.
-    arithmetic: str = "float"  # Or a `precision`, or "int8", or "dynamic" for 8 bits with a scale for each row.
+    # Lowering sets these. The arithmetic may also be "float16", "bfloat16", "int8 blocks", "int4 blocks", "int8", or
+    # "dynamic" for 8 bits with a scale for each row.
+    arithmetic: str = "float"
     input_scale: float | None = None
     shares_scale: bool = False  # Its input's scale also covers other tensors.
 

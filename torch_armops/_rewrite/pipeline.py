@@ -43,6 +43,7 @@ from .passes.layers import recognise_layers
 from .passes.simplify import simplify
 from .passes.sizes import read_sizes_from_inputs
 from .passes.strides import pin_strides, restore_strides
+from .precision.blocks import lower_to_blocks
 from .precision.lower import lower_precision
 from .quantization.arithmetic import Policy, choose_arithmetic
 from .quantization.lower import lower_8bit
@@ -124,6 +125,7 @@ def _lower_graph(graph: Graph, target: Target, read: Callable[[Node], Tensor] | 
     lower_layers(graph, target)
     for operator in _LOWERINGS:
         operator.lower(graph)
+    lower_to_blocks(graph, target.settings)
     restore_strides(graph)
     read_sizes_from_inputs(graph)
     graph.eliminate_dead_code()

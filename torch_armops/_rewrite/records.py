@@ -21,6 +21,7 @@ from typing import Any, Protocol
 from torch import Tensor
 from torch.fx import Node
 
+from .._ops.prepared import dequantized, type_of
 from .._runtime import state_dicts
 from .lineage import OPERAND, Fold, Lineage, describe
 
@@ -60,6 +61,13 @@ def _same_weight(a: Record, b: Record) -> bool:
     return all(a[key] == b[key] for key in ("layer", "weight_folds", "arithmetic"))
 
 
+def _are_tied(a: Record, b: Record) -> bool:
+    """An embedding in blocks reads the same packed weights as a linear layer."""
+    as_linear = [record | {"layer": record["layer"] | {"kind": "linear"}} for record in (a, b)]
+    kinds = {a["layer"]["kind"], b["layer"]["kind"]}
+    return a["arithmetic"] == "int8 blocks" and kinds == {"linear", "embedding"} and _same_weight(*as_linear)
+
+
 def _same_operands(a: Record, b: Record) -> bool:
     return _same_weight(a, b) and all(a[key] == b[key] for key in ("bias", "folds", "input_scale"))
 
@@ -83,6 +91,7 @@ def record_operands(
         bias_shapes_weight = record["arithmetic"] == "int8" and "bias" in roles.values()
         twins = [other for other in records if _same_operands(record, other)]
         siblings = [] if bias_shapes_weight else [other for other in records if _same_weight(record, other)]
+        siblings += [other for other in records if _are_tied(record, other)]
         for node, role in roles.items():
             donors = twins if role == "bias" else twins + siblings
             names[node] = donors[0]["buffers"][role] if donors else _new_name(record, role, set(names.values()))
@@ -102,10 +111,14 @@ def _new_name(record: Record, role: str, taken: set[str]) -> str:
     return name
 
 
+def _widened(table: Tensor) -> Tensor:
+    return table.float() if table.is_floating_point() else dequantized(table).to(type_of(table))
+
+
 def widened_embeddings(records: Iterable[Record], buffers: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """By path, the embeddings that were kept only in 16 bits. A later trace may look constant indices up in one."""
+    """By path, the embeddings that were kept only in fewer bits. A later trace may look constant indices up in one."""
     return {
-        record["layer"]["weight"]: buffers[record["buffers"]["weight"]].float()
+        record["layer"]["weight"]: _widened(buffers[record["buffers"]["weight"]])
         for record in records
         if record["layer"]["kind"] == "embedding" and [record["layer"]["weight"]] == record["sources"]
     }

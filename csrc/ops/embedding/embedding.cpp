@@ -2,30 +2,35 @@
 
 #include "ops/checks.h"
 #include "ops/list.h"
+#include "ops/product/formats/blockwise.h"
 #include "ops/rows.h"
 
 namespace armops {
 namespace {
 
+// A plain matrix, or the weights of a linear layer in blocks, which has an output for each entry.
+struct Table {
+  Slot slot;
+  Index entries, columns;
+  Matrix rows;  // Only its type counts if there is a layout.
+  std::optional<PanelLayout> layout = {};
+};
+
 class EmbeddingOp final : public Op {
  public:
-  EmbeddingOp(const Tensor& weight, const Tensor& indices, bool float_output, const Context& context)
-      : kernels_(context.kernels), weight_(weight.slot), indices_(indices.slot), index_type_(indices.type) {
-    require(is_float(weight.type), "weight is ", weight.type, "; it must be float32, float16 or bfloat16");
-    require(weight.rank() == 2, "weight has shape ", weight.sizes, "; it must be a matrix");
+  EmbeddingOp(const Table& table, const Tensor& indices, bool float_output, const Context& context)
+      : kernels_(context.kernels), table_(table), indices_(indices.slot), index_type_(indices.type) {
     require(index_type_ == DType::kInt64 || index_type_ == DType::kInt32, "indices is ", index_type_,
             "; it must be int64 or int32");
-    type = float_output ? DType::kFloat32 : weight.type;
-    entries_ = weight.sizes[0];
-    columns_ = weight.sizes[1];
-    all_rows_ = {nullptr, weight.type, weight.strides[0], weight.strides[1]};
+    type = float_output ? DType::kFloat32 : table.rows.type;
     sizes = indices.sizes;
-    sizes.push_back(columns_);
+    sizes.push_back(table.columns);
     checked_product("the output", sizes);
     strides = context.output_strides(sizes, indices.rank(), contiguous_strides(sizes));
     if (is_empty()) return;
     for (Index dim = 0; dim < indices.rank(); ++dim) rows_.add(sizes[dim], {indices.strides[dim], strides[dim]});
-    cycles_ = double(element_count(sizes) * size_of(type)) / tuning::kBytesPerCycle;
+    // An entry in blocks shares its cache lines with the rest of its panel.
+    cycles_ = double(element_count(sizes) * (table.layout ? kPanel : size_of(type))) / tuning::kBytesPerCycle;
     needs.threads = context.useful_threads(cycles_);
     split_ = split_rows(rows_.rows(), needs.threads);
   }
@@ -54,21 +59,24 @@ class EmbeddingOp final : public Op {
   }
 
   void look_up(const Operands& operands, Index index, std::byte* row) const {
-    if (index < 0 || index >= entries_) {
-      operands.refusal->report_index(index, entries_);
-      std::memset(row, 0, columns_ * size_of(type));
+    const Index columns = table_.columns;
+    if (index < 0 || index >= table_.entries) {
+      operands.refusal->report_index(index, table_.entries);
+      std::memset(row, 0, columns * size_of(type));
       return;
     }
-    Matrix all_rows = all_rows_;
-    all_rows.data = operands[weight_];
-    kernels_.movement->copy(offset(all_rows, index, 0), {row, type, columns_, 1}, 1, columns_);
+    const Matrix output{row, type, columns, 1};
+    Matrix all_rows = table_.rows;
+    all_rows.data = operands[table_.slot];
+    if (table_.layout)
+      return dequantize_output(kernels_, all_rows.data + kHeaderBytes, *table_.layout, index, output, columns);
+    kernels_.movement->copy(offset(all_rows, index, 0), output, 1, columns);
   }
 
   const Kernels& kernels_;
-  Slot weight_, indices_;
+  Table table_;
+  Slot indices_;
   DType index_type_;
-  Matrix all_rows_;
-  Index entries_, columns_;
   RowWalk<kTensors> rows_;
   Split split_ = {};
   double cycles_ = 0;
@@ -76,7 +84,23 @@ class EmbeddingOp final : public Op {
 
 std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {
   const Tensor weight = arguments.tensor(), indices = arguments.tensor();
-  return std::make_unique<EmbeddingOp>(weight, indices, arguments.flag(), context);
+  const bool float_output = arguments.flag();
+  require(is_float(weight.type), "weight is ", weight.type, "; it must be float32, float16 or bfloat16");
+  require(weight.rank() == 2, "weight has shape ", weight.sizes, "; it must be a matrix");
+  const Matrix rows{nullptr, weight.type, weight.strides[0], weight.strides[1]};
+  return std::make_unique<EmbeddingOp>(Table{weight.slot, weight.sizes[0], weight.sizes[1], rows}, indices,
+                                       float_output, context);
+}
+
+std::unique_ptr<Op> make_prepared(Arguments& arguments, const Context& context) {
+  const Tensor prepared = arguments.tensor(), indices = arguments.tensor();
+  const Integers operand = arguments.integers();
+  const bool float_output = arguments.flag();
+  require(operand.size() == 3 && operand[0] == int32_t(operand[0]), "operand is ", operand,
+          "; it must be the weights' type code, the width of an entry and the number of entries");
+  const Weights weights = blockwise_weights(prepared, DType(operand[0]), 1, operand[2], operand[1], indices.data);
+  const Table table{prepared.slot, operand[2], operand[1], {nullptr, weights.type, 0, 0}, weights.layout};
+  return std::make_unique<EmbeddingOp>(table, indices, float_output, context);
 }
 
 }  // namespace
@@ -84,5 +108,10 @@ std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {
 // The rows of `weight` that `indices` names. An index out of range raises an IndexError, after the run.
 const Operator operators::embedding{"_embedding(Tensor weight, Tensor indices, bool float_output=False) -> Tensor",
                                     make};
+
+// The same from the table's transpose in blocks, as _gemm_prepared takes it with this `operand`.
+const Operator operators::embedding_prepared{
+    "_embedding_prepared(Tensor prepared, Tensor indices, int[] operand, bool float_output=False) -> Tensor",
+    make_prepared};
 
 }  // namespace armops

@@ -17,7 +17,7 @@ Matrix float_matrix(std::byte* data, Index stride) { return {data, DType::kFloat
 MatmulPlan::MatmulPlan(const Context& context, const Matmul& m) : kernels_(context.kernels), matmul_(m) {
   choose_product();
   const Index panels = m.groups * ceil_div(m.columns, kPanel);
-  cycles_ = double(panels * kPanel) * double(m.rows + tuning::kStartingRows) *
+  cycles_ = double(panels * kPanel) * double(m.rows + product_->starting_rows()) *
             double(m.depth + tuning::kStartingDepth) / kernel().macs_per_cycle;
   needs_.threads = context.useful_threads(cycles_);
   const Index usual_rows = product_->stages_rows() || has_addends() ? kStagedRows : tuning::kMatrixRows;

@@ -11,6 +11,8 @@ enum class Packing {
   kFloat32,
   kOwnType,  // 16 bits.
   kFours,    // bfloat16, as BFMMLA takes it.
+  kBlocksOf8Bits,
+  kBlocksOf4Bits,
 };
 
 bool can_pack(DType weights, Index packing);

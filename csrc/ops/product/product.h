@@ -76,6 +76,8 @@ class Product {
 
   // The most rows in a block, where that many would suit float32.
   virtual Index max_rows(Index usual) const { return usual; }
+  // What a product costs whatever its rows, in rows' worth.
+  virtual Index starting_rows() const { return tuning::kStartingRows; }
   virtual Overheads overheads() const;
   // A block's bias is padded to whole panels, in this type, unless the product holds the bias itself.
   virtual DType bias_type() const { return DType::kFloat32; }

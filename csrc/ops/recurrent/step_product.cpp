@@ -9,7 +9,9 @@ namespace {
 
 ProductRequest request_for(const Weights& weights) { return {.weights = weights, .rows = DType::kFloat32}; }
 
-bool is_float32(const Weights& weights) { return weights.layout.type == DType::kFloat32; }
+bool is_float32(const Weights& weights) {
+  return weights.layout.type == DType::kFloat32 && weights.layout.packing == Packing::kFloat32;
+}
 
 }  // namespace
 

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from ..._ops.encoding import PRECISIONS
 from ..._program.structure import Structure, UnsupportedValueError, unflatten_call
 from .export import plain_inference
 from .generators import never_rewinding
@@ -68,7 +67,7 @@ def _why_the_call_fails(sandbox: Sandbox, inputs: Structure, tensors: list[Tenso
         return None
     cause = f"the model itself fails on the example inputs, with {type(error).__name__}: {summary(error)}"
     args, kwargs = unflatten_call(inputs, tensors)
-    halves = {weight.dtype for weight in model.parameters()} & set(PRECISIONS.values())
+    halves = {weight.dtype for weight in model.parameters()} & {torch.float16, torch.bfloat16}
     if len(halves) == 1 and any(tensor.dtype == torch.float32 for tensor in tensors):
         name = str(halves.pop()).removeprefix("torch.")
         return (

@@ -3,7 +3,7 @@
 import torch
 from torch.fx import Graph
 
-from ..._ops.encoding import FLOAT_TYPES
+from ..._ops.encoding import DTYPES, FLOAT_TYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import arguments, aten, become, find, is_constant, note
@@ -14,6 +14,12 @@ from .coverage import why_not
 def _shape(call: Arguments) -> tuple[list[int], torch.dtype]:
     weight = call["weight"]
     return [*call["indices"].shape, weight.shape[1]], torch.float32 if call["float_output"] else weight.dtype
+
+
+@shaped_by(arm._embedding_prepared.default)
+def _prepared_shape(call: Arguments) -> tuple[list[int], torch.dtype]:
+    code, width, _ = call["operand"]
+    return [*call["indices"].shape, width], torch.float32 if call["float_output"] else DTYPES[code]
 
 
 def lower(graph: Graph) -> None:

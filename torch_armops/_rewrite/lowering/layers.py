@@ -32,8 +32,8 @@ class Target:
 
     @property
     def allows_fast_math(self) -> bool:
-        """What that gives up in float32 is far below the rounding of either precision."""
-        return self.settings.fast_math or self.settings.precision is not None
+        """What that gives up in float32 is far below the rounding of either 16-bit precision."""
+        return self.settings.fast_math or self.settings.precision in (torch.float16, torch.bfloat16)
 
     def example_shape(self, node: Node) -> list[int]:
         return [self.size(size) for size in value(node).shape]

@@ -1,1 +1,1 @@
-"""`precision`: 16-bit weights and products in a model whose values stay float32."""
+"""`precision`: narrower weights and products in a model whose values keep their type."""

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..._ops.convolution import Convolution
-from ..._ops.encoding import DTYPE_CODES
+from ..._ops.encoding import BLOCK_FORMS, DTYPE_CODES
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
 from ..lowering.layers import Target, prepared_2d, prepared_matrix
@@ -28,7 +28,7 @@ def rounded(weight: Tensor, bias: Tensor | None, channel_dim: int | None, dtype:
 def lower_precision(graph: Graph, target: Target, why_float32: Callable[[Node], str] | None) -> None:
     """`why_float32` gives a step's reason to stay so, if it has one. bfloat16 has float32's range, and needs none."""
     precision = target.settings.precision
-    if precision is None:
+    if precision is None or precision in BLOCK_FORMS:
         return
     for node in reducible(graph):
         if precision == torch.float16 and why_float32 and (reason := why_float32(node)):

@@ -1,4 +1,4 @@
-"""The steps of a lowered graph that can take 16 bits."""
+"""The steps of a lowered graph that can take a `precision`."""
 
 import torch
 from torch.fx import Graph, Node
@@ -11,10 +11,15 @@ _LAYERS = (arm._convolution.default, arm._gemm_prepared.default, arm._recurrence
 _MIXERS = (*_LAYERS, arm._attention.default, arm._layer_norm.default, aten.sym_size.int)
 
 
-def reducible(graph: Graph) -> list[Node]:
+def prepared_layers(graph: Graph, *operators: object) -> list[Node]:
     """A model may also call our operators itself, on weights that it has prepared. Those stay as they are."""
-    layers = [node for node in find(graph, *_LAYERS) if OPERAND in arguments(node)["prepared"].meta]
-    layers = [node for node in layers if arguments(node).get("weight_scales") is None]
+    layers = [node for node in find(graph, *operators) if OPERAND in arguments(node)["prepared"].meta]
+    return [node for node in layers if arguments(node).get("weight_scales") is None]
+
+
+def reducible(graph: Graph) -> list[Node]:
+    """To 16 bits."""
+    layers = prepared_layers(graph, *_LAYERS)
     embeddings = [node for node in find(graph, arm._embedding.default) if is_constant(first_input(node))]
     steps = [*layers, *embeddings, *find(graph, arm._attention.default)]
     return [node for node in steps if value(first_input(node)).dtype == torch.float32]

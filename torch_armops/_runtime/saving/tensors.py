@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._ops.prepared import block_precision
 from ..._ops.strides import span_of
 from . import weights
 from .errors import MalformedError, expect, integer, look_up
@@ -44,7 +45,8 @@ class TensorWriter:
         """Returns the index of its entry. The first `use` of prepared weights decides their form at load."""
         if id(tensor) not in self._indices:
             self._indices[id(tensor)] = len(self.entries), tensor
-            if use is None:
+            # Blocks are the same on every CPU, and smaller than the weights that they came from.
+            if use is None or block_precision(tensor):
                 self.entries.append(self._view(tensor.detach().resolve_conj().resolve_neg()))
             else:
                 weight, recipe = weights.unprepare(tensor, use)

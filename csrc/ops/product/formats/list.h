@@ -15,8 +15,8 @@ struct WeightFormat {
   ProductMaker products;
 };
 
-extern const WeightFormat kFloatFormat, kInt8Format;
-inline constexpr const WeightFormat* kWeightFormats[] = {&kFloatFormat, &kInt8Format};
+extern const WeightFormat kFloatFormat, kInt8Format, kBlockwiseFormat;
+inline constexpr const WeightFormat* kWeightFormats[] = {&kFloatFormat, &kInt8Format, &kBlockwiseFormat};
 
 // Refuses a type and packing that no format holds.
 const WeightFormat& format_of(DType type, Packing packing);
