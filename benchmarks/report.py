@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import results, summary
 from .arm import scorecards as arm_cards
+from .decoding import scorecard as decoding_cards
 from .host import scorecards as host_cards
 from .results import Results
 from .scorecard import Scorecard, render, shortfalls
@@ -31,7 +32,8 @@ def _section(title: str, introduction: str, cards: list[Scorecard]) -> str:
 
 def _wall_clock(host: Results) -> str:
     machine = "; ".join(f"{name}: {value}" for name, value in host.machine.items())
-    return _section(f"Wall clock on {host.machine['CPU']}", f"{machine}.", host_cards.scorecards(host))
+    cards = [*host_cards.scorecards(host), *decoding_cards.scorecards(host)]
+    return _section(f"Wall clock on {host.machine['CPU']}", f"{machine}.", cards)
 
 
 def all_tables(hosts: list[Results], arm: Results, peers: Results) -> str:

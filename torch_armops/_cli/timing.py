@@ -63,7 +63,7 @@ def race(calls: Mapping[str, Call], seconds: float) -> dict[str, float]:
     return best
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     for _ in range(_MAX_IDLE_WAITS):
         before = time.process_time()
         time.sleep(_IDLE_SECONDS)
@@ -82,7 +82,7 @@ def race_runtimes(calls: Mapping[str, Call], seconds: float) -> dict[str, float]
     rounds, end = 0, time.perf_counter() + seconds
     while rounds < _MIN_ROUNDS or time.perf_counter() < end:
         for name, call in calls.items():
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
             repeats = math.ceil(_TURN_SECONDS / _sample(call, 1))  # This call wakes the pool and fills the caches.
             best[name] = min(best[name], *(_sample(call, 1) for _ in range(repeats)))
         rounds += 1

@@ -1,0 +1,1 @@
+"""Language and speech models inside `generate`, beside llama.cpp and CTranslate2."""

@@ -1,0 +1,45 @@
+"""The targets of decoding, and their tables."""
+
+from ..results import Results
+from ..scorecard import Scorecard, Target
+
+LANGUAGE, SPEECH = "language", "speech"
+PEERS = {"int8": "Q8_0", "int4": "Q4_0"}  # llama.cpp's format for each of ours.
+SPEECH_PEER = "CTranslate2 int8"
+_PROMPT_GOAL, _SPEECH_GOAL = 2.5, 1.5
+_DECODING_GOALS = {"SmolLM2-135M": 0.9, "SmolLM2-360M": 1.05}
+_KL_GOALS = {"int8": 2, "int4": 0.6}
+
+
+def language(results: Results, setting: str) -> Scorecard:
+    header = ["Model", "Contender", "Prompt, tokens/s", "Decoding, tokens/s", "KL from float32", "First call, s"]
+    card = Scorecard(f"Language models beside llama.cpp: {setting}", header)
+    for size, figures in results.cases(LANGUAGE, setting).items():
+        for who, each in figures.items():
+            cells = [f"{each['prompt']:.0f}", f"{each['decoding']:.1f}", f"{each['kl']:.4f}", f"{each['first']:.1f}"]
+            card.rows.append([size, who, *cells])
+        for precision, kind in PEERS.items():
+            what = f"`{size}`, {precision} over {kind}"
+            ratios = {name: figures[precision][name] / figures[kind][name] for name in ("prompt", "decoding", "kl")}
+            card.targets += [
+                Target(f"{what}, prompt", ratios["prompt"], _PROMPT_GOAL),
+                Target(f"{what}, decoding", ratios["decoding"], _DECODING_GOALS[size]),
+                Target(f"{what}, KL", ratios["kl"], _KL_GOALS[precision], at_most=True),
+            ]
+    return card
+
+
+def speech(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"An utterance beside CTranslate2: {setting}", ["Model", "Contender", "Seconds", "First call, s"])
+    for size, figures in results.cases(SPEECH, setting).items():
+        card.rows += [[size, who, f"{each['seconds']:.2f}", f"{each['first']:.1f}"] for who, each in figures.items()]
+        speedup = figures[SPEECH_PEER]["seconds"] / figures["int8"]["seconds"]
+        card.targets.append(Target(f"`{size}`, int8 over {SPEECH_PEER}", speedup, _SPEECH_GOAL))
+    return card
+
+
+def scorecards(results: Results) -> list[Scorecard]:
+    return [
+        *[language(results, setting) for setting in results.settings(LANGUAGE)],
+        *[speech(results, setting) for setting in results.settings(SPEECH)],
+    ]
