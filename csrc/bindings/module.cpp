@@ -1,6 +1,8 @@
 // torch_armops._C: what Python needs besides the operators.
+#include <algorithm>
 #include <vector>
 
+#include "bindings/ahead.h"
 #include "bindings/kept_plans.h"
 #include "bindings/python_tensors.h"
 #include "bindings/recorder/types.h"
@@ -81,6 +83,27 @@ PyObject* locate(PyObject* args) {
 }
 
 PyObject* storage_address(PyObject* tensor) { return address_of(place(require_tensor(tensor)).storage).release(); }
+
+// Whether it is part of a contiguous tensor that fills its storage, and that goes on for `length` along one dimension.
+bool has_room(const Placed& placed, Index dim, Index length) {
+  const Tensor& tensor = placed.tensor;
+  if (!tensor.data || dim < 0 || dim >= tensor.rank()) return false;
+  Dims whole = tensor.sizes;
+  whole[dim] = 1;
+  whole[dim] = placed.storage_bytes / placed.element_bytes / element_count(whole);
+  const Dims strides = contiguous_strides(whole);
+  const Index offset = (tensor.data - placed.storage) / placed.element_bytes;
+  return whole[dim] >= length && std::ranges::equal(tensor.strides, strides) && offset % strides[dim] == 0 &&
+         offset / strides[dim] + length <= whole[dim];
+}
+
+PyObject* storage_with_room(PyObject* args) {
+  PyObject* tensor;
+  long long dim, length;
+  checked(PyArg_ParseTuple(args, "OLL", &tensor, &dim, &length));
+  const Placed placed = place(require_tensor(tensor));
+  return address_of(has_room(placed, dim, length) ? placed.storage : nullptr).release();
+}
 
 PyObject* same_bytes(PyObject* args) {
   PyObject *a, *b;
@@ -173,6 +196,11 @@ PyObject* release(PyObject* args) {
   return Py_BuildValue("");
 }
 
+PyObject* defer_next(PyObject* flag) {
+  defer_next_stretch(flag == Py_True);
+  return Py_BuildValue("");
+}
+
 PyObject* time_next(PyObject*) {
   time_next_stretch();
   return Py_BuildValue("");
@@ -181,11 +209,11 @@ PyObject* time_next(PyObject*) {
 PyObject* timed_tasks(PyObject*) {
   const Timing timing = take_timing();
   require(bool(timing.plan), "no stretch was timed; time_next_stretch must come before its run");
-  const Graph& graph = timing.plan->graph();
-  const std::span<const Value> nodes = std::span(graph.values).last(graph.stored.size());
-  PyObject* results = checked(PyTuple_New(nodes.size()));
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    PyTuple_SetItem(results, i, Py_BuildValue("iN", int(nodes[i].type), integer_tuple(nodes[i].sizes)));
+  const Program& program = *timing.program;
+  PyObject* results = checked(PyTuple_New(program.nodes.size()));
+  for (size_t i = 0; i < program.nodes.size(); ++i) {
+    const Value& value = timing.plan->value(program.first_node() + Index(i));
+    PyTuple_SetItem(results, i, Py_BuildValue("iN", int(value.type), integer_tuple(value.sizes)));
   }
   PyObject* tasks = checked(PyTuple_New(timing.seconds.size()));
   for (size_t i = 0; i < timing.seconds.size(); ++i) {
@@ -218,6 +246,7 @@ PyMethodDef methods[] = {
     {"use_blas", guarded<offer_blas>, METH_VARARGS, "use_blas(address of cblas_sgemm, always) -> whether it is used"},
     {"locate_tensors", guarded<locate>, METH_VARARGS, "locate_tensors(a tensor, its _cdata)"},
     {"storage_address", guarded<storage_address>, METH_O, "storage_address(dense CPU tensor), without a write access"},
+    {"storage_with_room", guarded<storage_with_room>, METH_VARARGS, "(tensor, dim, length) -> its address, or 0"},
     {"same_bytes", guarded<same_bytes>, METH_VARARGS, "same_bytes(a, b), for dense CPU tensors"},
     {"describe_prepared", guarded<describe_prepared>, METH_O, "describe_prepared(prepared) -> type code, form, shape"},
     {"unprepare", guarded<unprepare_into>, METH_VARARGS, "unprepare(prepared, a new tensor for the weights)"},
@@ -226,6 +255,7 @@ PyMethodDef methods[] = {
     {"operators", guarded<operator_names>, METH_NOARGS, "The names of the operators that C++ defines."},
     {"define_stretch", guarded<define>, METH_VARARGS, "define_stretch(inputs, constants, nodes, outputs) -> handle"},
     {"release_stretch", guarded<release>, METH_VARARGS, "release_stretch(handle)"},
+    {"defer_next_stretch", guarded<defer_next>, METH_O, "defer_next_stretch(whether it runs on the open lane)"},
     {"time_next_stretch", guarded<time_next>, METH_NOARGS, "Has this thread's next stretch timed."},
     {"take_timing", guarded<timed_tasks>, METH_NOARGS,
      "The type code and shape of that stretch's nodes, and its tasks."},
@@ -241,6 +271,7 @@ PyMODINIT_FUNC PyInit__C() {
   return armops::for_python([] {
     armops::Object module = armops::Object::from(PyModule_Create(&armops::module));
     armops::add_kept_plans(module.get());
+    armops::add_lane(module.get());
     armops::recorder::add_to(module.get());
     return module.release();
   });

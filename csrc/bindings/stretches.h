@@ -13,9 +13,12 @@ void release_stretch(Index handle);
 void bind_stretch(StableIValue* stack, uint64_t, uint64_t);
 void run_stretch(StableIValue* stack, uint64_t, uint64_t);
 
+// Has this thread's next run only start, as ahead.h describes. Its outputs have no values until that is waited for.
+void defer_next_stretch(bool defers);
+
 // A run, as it really went.
 struct Timing {
-  std::shared_ptr<const void> stretch;  // Keeps the plan's program alive.
+  std::shared_ptr<const Program> program;
   std::shared_ptr<const Plan> plan;
   std::vector<double> seconds;  // For each task.
 };

@@ -2,6 +2,7 @@
 
 #include "ops/copy/copy.h"
 #include "runtime/views.h"
+#include "runtime/writes.h"
 
 namespace armops {
 namespace {
@@ -11,58 +12,51 @@ const Node kCopyNode{&kCopy, nullptr, {{Argument::kValue}}};
 
 class Builder {
  public:
-  Builder(const Setting& setting, const Placements* placements) : setting_(setting), placements_(placements) {}
+  Builder(const Setting& setting, Index number, const Place* placement, bool makes_steps)
+      : setting_(setting), number_(number), placement_(placement), makes_steps_(makes_steps) {}
 
-  Graph build() && {
-    const Program& program = setting_.program;
-    graph_.values.reserve(program.values());
-    graph_.stored.resize(program.nodes.size());
-    graph_.buffer_bytes.resize(program.values());
-    for (const Tensor& tensor : setting_.given)
-      graph_.values.push_back({tensor.type, tensor.sizes, {own_buffer(), 0, tensor.strides}});
-    for (const Node& node : program.nodes) {
-      std::vector<Value> operands;
-      for (const Index value : values_read(node)) operands.push_back(graph_.values[value]);
-      graph_.values.push_back(node.view ? add_view(node, std::move(operands)) : add_op(node, std::move(operands)));
-    }
-    return std::move(graph_);
+  Built build(std::vector<Value> operands) && {
+    const Node& node = setting_.program.nodes[number_];
+    built_.value = node.view ? add_view(node, std::move(operands)) : add_op(node, std::move(operands));
+    return std::move(built_);
   }
 
  private:
-  // Of the node that is being added.
-  Index own_buffer() const { return Index(graph_.values.size()); }
-  Index number() const { return own_buffer() - setting_.program.first_node(); }
-  const Place* placement() const {
-    return placements_ && (*placements_)[number()] ? &*(*placements_)[number()] : nullptr;
-  }
+  Index own_buffer() const { return setting_.program.first_node() + number_; }
 
   // At its placement if it has those strides, and otherwise in its own buffer.
   Value store(DType type, const Dims& sizes, const Dims& strides) {
     Value value{type, sizes, {own_buffer(), 0, strides}};
-    if (const Place* place = placement(); place && has_strides(sizes, strides, place->strides)) value.place = *place;
-    if (value.place.buffer == own_buffer()) graph_.buffer_bytes[own_buffer()] = value.bytes();
-    graph_.stored[number()] = {value, {}};
+    if (placement_ && has_strides(sizes, strides, placement_->strides)) value.place = *placement_;
+    if (value.place.buffer == own_buffer()) built_.buffer_bytes = value.bytes();
+    built_.stored = {value, {}};
     return value;
   }
 
   Value store(const Op& op) {
     const Value value = store(op.type, op.sizes, op.strides);
-    graph_.stored[number()]->storage = op.storage();
+    built_.stored->storage = op.storage();
     return value;
+  }
+
+  Value store_in_input(const Op& op, const Value& target) {
+    require(target.place.buffer < setting_.program.inputs, "a step writes to a value; it must be one of the inputs");
+    built_.stored = {{op.type, op.sizes, target.place}, {}};
+    return built_.stored->value;
   }
 
   // Copies each operand that was not written straight into its piece.
   void move(const Node& node, std::vector<Value> operands, const Value& output) {
-    if (placements_) {
+    if (makes_steps_) {
       const std::vector<Place> pieces = pieces_at(setting_, node, operands, output.place);
       for (size_t i = 0; i < pieces.size(); ++i) {
         const Value& from = operands[i];
         if (element_count(from.sizes) == 0 || from.lies_at(pieces[i])) continue;
         std::unique_ptr<Op> copy = setting_.make_op(kCopyNode, {&from, 1}, pieces[i].strides);
-        graph_.steps.push_back({number(), &kCopyNode, {from}, {from.type, from.sizes, pieces[i]}, std::move(copy)});
+        built_.steps.push_back({number_, &kCopyNode, {from}, {from.type, from.sizes, pieces[i]}, std::move(copy)});
       }
     }
-    graph_.stored[number()]->moved = std::move(operands);
+    built_.stored->moved = std::move(operands);
   }
 
   Value add_view(const Node& node, std::vector<Value> operands) {
@@ -73,10 +67,9 @@ class Builder {
       return function(input, arguments);
     };
     std::optional<Viewed> viewed = call(node.view->apply);
-    if (!viewed || placement() || node.view->always_copies) {
+    if (!viewed || placement_ || node.view->always_copies) {
       const Value source = operands[0];
-      operands[0] =
-          store(source.type, source.sizes, placement() ? placement()->strides : call(node.view->copy_strides));
+      operands[0] = store(source.type, source.sizes, placement_ ? placement_->strides : call(node.view->copy_strides));
       move(node, {source}, operands[0]);
       viewed = call(node.view->apply);
       require(bool(viewed), "a view could not be taken of its own copy");
@@ -86,15 +79,14 @@ class Builder {
   }
 
   Value add_op(const Node& node, std::vector<Value> operands) {
-    std::unique_ptr<Op> op =
-        setting_.make_op(node, operands, placement() ? Integers(placement()->strides) : Integers());
+    std::unique_ptr<Op> op = setting_.make_op(node, operands, placement_ ? Integers(placement_->strides) : Integers());
     if (op->pieces().empty()) {
-      const Value output = store(*op);
-      if (placements_ && !op->is_empty())
-        graph_.steps.push_back({number(), &node, std::move(operands), output, std::move(op)});
+      const Value output = is_write(node) ? store_in_input(*op, operands[0]) : store(*op);
+      if (makes_steps_ && !op->is_empty())
+        built_.steps.push_back({number_, &node, std::move(operands), output, std::move(op)});
       return output;
     }
-    if (placements_ && !placement() && are_side_by_side(node, operands))
+    if (makes_steps_ && !placement_ && are_side_by_side(node, operands))
       return {op->type, op->sizes, operands[0].place};
     const Value output = store(*op);
     move(node, std::move(operands), output);
@@ -111,8 +103,10 @@ class Builder {
   }
 
   const Setting& setting_;
-  const Placements* placements_;
-  Graph graph_;
+  const Index number_;
+  const Place* const placement_;
+  const bool makes_steps_;
+  Built built_;
 };
 
 }  // namespace
@@ -153,6 +147,29 @@ std::vector<Place> pieces_at(const Setting& setting, const Node& node, std::span
   return places;
 }
 
-Graph build_graph(const Setting& setting, const Placements* placements) { return Builder(setting, placements).build(); }
+Built build_node(const Setting& setting, Index number, std::vector<Value> operands, const Place* placement) {
+  return Builder(setting, number, placement, true).build(std::move(operands));
+}
+
+Graph build_graph(const Setting& setting, const Placements* placements) {
+  const Program& program = setting.program;
+  Graph graph;
+  graph.values.reserve(program.values());
+  graph.stored.reserve(program.nodes.size());
+  graph.buffer_bytes.resize(program.first_node());
+  for (const Tensor& tensor : setting.given)
+    graph.values.push_back({tensor.type, tensor.sizes, {Index(graph.values.size()), 0, tensor.strides}});
+  for (Index number = 0; number < Index(program.nodes.size()); ++number) {
+    std::vector<Value> operands;
+    for (const Index value : values_read(program.nodes[number])) operands.push_back(graph.values[value]);
+    const Place* placement = placements && (*placements)[number] ? &*(*placements)[number] : nullptr;
+    Built built = Builder(setting, number, placement, placements).build(std::move(operands));
+    graph.values.push_back(built.value);
+    graph.stored.push_back(std::move(built.stored));
+    graph.buffer_bytes.push_back(built.buffer_bytes);
+    std::move(built.steps.begin(), built.steps.end(), std::back_inserter(graph.steps));
+  }
+  return graph;
+}
 
 }  // namespace armops

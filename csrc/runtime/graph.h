@@ -73,6 +73,17 @@ struct Graph {
 // Without placements, each node writes a buffer of its own, in the order that it likes best.
 Graph build_graph(const Setting& setting, const Placements* placements);
 
+// One node's part of a graph.
+struct Built {
+  Value value;
+  std::optional<Stored> stored;
+  std::vector<Step> steps;
+  Index buffer_bytes = 0;
+};
+
+// `placement` may be null.
+Built build_node(const Setting& setting, Index number, std::vector<Value> operands, const Place* placement);
+
 // Where the operands of a node that only moves them go, if its output is at `place`.
 std::vector<Place> pieces_at(const Setting& setting, const Node& node, std::span<const Value> operands,
                              const Place& place);

@@ -11,16 +11,6 @@
 namespace armops {
 namespace {
 
-// Also completes the setting.
-Graph placed_graph(Setting& setting, const Kernels& float32_kernels) {
-  setting.float32_kernels = &float32_kernels;
-  Graph draft = build_graph(setting, nullptr);
-  setting.output_types = choose_storage(setting, draft);
-  if (!setting.output_types.empty()) draft = build_graph(setting, nullptr);
-  const Placements placements = choose_placements(setting, draft);
-  return build_graph(setting, &placements);
-}
-
 std::vector<Lifetime> lifetimes_of(const Schedule& schedule) {
   std::vector<Lifetime> lifetimes(schedule.buffer_bytes.size());
   for (Index time = 0; time < Index(schedule.tasks.size()); ++time) {
@@ -35,39 +25,116 @@ std::vector<Lifetime> lifetimes_of(const Schedule& schedule) {
   return lifetimes;
 }
 
+std::byte* precomputed_for(const Task& task, const Setting& setting, const Plan::FindPrecomputed& find_precomputed) {
+  if (!task.op || !task.op->needs.precomputed_bytes) return nullptr;
+  return find_precomputed(task, [&](std::byte* address) {
+    std::vector<std::byte*> constants;
+    for (const Tensor& tensor : setting.tensors(task.step->operands)) constants.push_back(tensor.data);
+    task.op->precompute({constants.data(), nullptr, address, nullptr}, Team::solo(nullptr));
+  });
+}
+
 }  // namespace
 
-Plan::Plan(Setting setting, const FindPrecomputed& find_precomputed)
-    : float32_kernels_(without_half(setting.context.kernels)),
-      graph_(placed_graph(setting, float32_kernels_)),
-      schedule_(make_schedule(setting, graph_)),
-      range_checks_(setting, schedule_) {
+Plan::Whole::Whole(Setting& setting, const FindPrecomputed& find_precomputed)
+    : float32_kernels(without_half(setting.context.kernels)) {
+  setting.float32_kernels = &float32_kernels;
+  graph = build_graph(setting, nullptr);
+  setting.output_types = output_types = choose_storage(setting, graph);
+  if (!output_types.empty()) graph = build_graph(setting, nullptr);
+  const Placements placements = choose_placements(setting, graph);
+  graph = build_graph(setting, &placements);
+  schedule = make_schedule(setting, graph);
+  reviser.emplace(setting, graph, placements, schedule);
+
   const Program& program = setting.program;
-  std::vector<Lifetime> lifetimes = lifetimes_of(schedule_);
+  lifetimes = lifetimes_of(schedule);
   for (const Index output : program.outputs) {
-    const Index buffer = graph_.values[output].place.buffer;
-    if (buffer < program.first_node() || std::count(returned_.begin(), returned_.end(), buffer)) continue;
-    returned_.push_back(buffer);
+    const Index buffer = graph.values[output].place.buffer;
+    if (buffer < program.first_node() || std::count(returned.begin(), returned.end(), buffer)) continue;
+    returned.push_back(buffer);
     lifetimes[buffer] = {};
   }
   for (Index buffer = program.first_node(); buffer < program.values(); ++buffer) {
-    if (length(lifetimes[buffer].times)) in_arena_.push_back(buffer);
+    if (length(lifetimes[buffer].times)) in_arena.push_back(buffer);
   }
-  arena_ = lay_out_arena(lifetimes);
+  arena = lay_out_arena(lifetimes);
 
-  for (const Task& task : schedule_.tasks) {
-    std::byte*& precomputed = precomputed_.emplace_back();
-    max_operands_ = greater(max_operands_, length(task.operands));
+  for (const Task& task : schedule.tasks) {
+    precomputed.push_back(precomputed_for(task, setting, find_precomputed));
+    max_operands = greater(max_operands, length(task.operands));
     if (!task.op) continue;
-    threads_ = greater(threads_, task.op->needs.threads);
-    scratch_bytes_ = greater(scratch_bytes_, task.op->needs.scratch_bytes());
-    if (!task.op->needs.precomputed_bytes) continue;
-    precomputed = find_precomputed(task, [&](std::byte* address) {
-      std::vector<std::byte*> constants;
-      for (const Tensor& tensor : setting.tensors(task.step->operands)) constants.push_back(tensor.data);
-      task.op->precompute({constants.data(), nullptr, address, nullptr}, Team::solo(nullptr));
-    });
+    threads = greater(threads, task.op->needs.threads);
+    scratch_bytes = greater(scratch_bytes, task.op->needs.scratch_bytes());
   }
+}
+
+Plan::Plan(std::shared_ptr<const Whole> whole, const Setting& setting, Revision revision,
+           const FindPrecomputed& find_precomputed)
+    : whole_(std::move(whole)),
+      revision_(std::move(revision)),
+      schedule_{whole_->schedule.tasks, whole_->schedule.operands, {}, {}},
+      arena_(whole_->arena),
+      precomputed_(whole_->precomputed),
+      threads_(whole_->threads),
+      scratch_bytes_(whole_->scratch_bytes) {
+  std::vector<Index> grown;
+  std::vector<Lifetime> lifetimes;
+  for (const auto& [number, built] : revision_) {
+    Index place = whole_->reviser->first_task(number);
+    for (const Step& step : built.steps) {
+      Task& task = schedule_.tasks[place];
+      task = {&step, step.op.get(), task.operands, address_of(step.output)};
+      std::ranges::transform(step.operands, schedule_.operands.begin() + task.operands.begin, address_of);
+      precomputed_[place++] = precomputed_for(task, setting, find_precomputed);
+      threads_ = greater(threads_, task.op->needs.threads);
+      scratch_bytes_ = greater(scratch_bytes_, task.op->needs.scratch_bytes());
+    }
+    const Index buffer = setting.program.first_node() + number;
+    if (const Lifetime& before = whole_->lifetimes[buffer]; length(before.times) && built.buffer_bytes > before.bytes) {
+      grown.push_back(buffer);
+      lifetimes.push_back({built.buffer_bytes, before.times});
+    }
+  }
+  // Buffers that have outgrown their places follow the others.
+  const ArenaLayout annex = lay_out_arena(lifetimes);
+  for (size_t i = 0; i < grown.size(); ++i) arena_.offsets[grown[i]] = arena_.bytes + annex.offsets[i];
+  arena_.bytes += annex.bytes;
+  range_checks_.emplace(setting, schedule_);
+}
+
+std::shared_ptr<const Plan> Plan::make(Setting setting, const FindPrecomputed& find_precomputed) {
+  auto whole = std::make_shared<const Whole>(setting, find_precomputed);
+  return std::shared_ptr<const Plan>(new Plan(std::move(whole), setting, {}, find_precomputed));
+}
+
+std::shared_ptr<const Plan> Plan::revised(Setting setting, const FindPrecomputed& find_precomputed) const {
+  setting.float32_kernels = &whole_->float32_kernels;
+  setting.output_types = whole_->output_types;
+  std::optional<Revision> revision;
+  try {
+    revision = whole_->reviser->revise(setting);
+  } catch (const std::exception&) {
+    return nullptr;  // Perhaps only an old placement did not suit. A whole plan refuses what is really wrong.
+  }
+  if (!revision) return nullptr;
+  return std::shared_ptr<const Plan>(new Plan(whole_, setting, std::move(*revision), find_precomputed));
+}
+
+const Built* Plan::find_revised(Index value) const {
+  const Graph& graph = whole_->graph;
+  const auto found = revision_.find(value - Index(graph.values.size() - graph.stored.size()));
+  return found == revision_.end() ? nullptr : &found->second;
+}
+
+const Value& Plan::value(Index index) const {
+  const Built* revised = find_revised(index);
+  return revised ? revised->value : whole_->graph.values[index];
+}
+
+Index Plan::buffer_bytes(Index buffer) const {
+  const Built* revised = find_revised(buffer);
+  return revised ? revised->buffer_bytes : whole_->graph.buffer_bytes[buffer];
 }
 
 void Plan::run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew,
@@ -84,31 +151,31 @@ void Plan::run_task(size_t number, std::byte* const* buffers, std::byte** slots,
 
 const Node* Plan::run(std::span<std::byte* const> given, std::span<std::byte* const> returned, Launch launch,
                       double* seconds) const {
-  const Index buffer_count = Index(graph_.values.size());
+  const Index buffer_count = Index(whole_->graph.values.size());
   Offsets offsets;
-  offsets.take((buffer_count + max_operands_) * Index{sizeof(void*)});
-  const Index findings = offsets.take(range_checks_.scratch_bytes()), arena = offsets.take(arena_.bytes);
+  offsets.take((buffer_count + whole_->max_operands) * Index{sizeof(void*)});
+  const Index findings = offsets.take(range_checks_->scratch_bytes()), arena = offsets.take(arena_.bytes);
   std::byte* memory = reserve_outer_scratch(offsets.total());
   std::byte* scratch = reserve_scratch(scratch_bytes_);
   std::byte** buffers = buffer_at<std::byte*>(memory, 0);
   std::copy(given.begin(), given.end(), buffers);
-  for (size_t i = 0; i < returned.size(); ++i) buffers[returned_[i]] = returned[i];
-  for (const Index buffer : in_arena_) buffers[buffer] = memory + arena + arena_.offsets[buffer];
+  for (size_t i = 0; i < returned.size(); ++i) buffers[whole_->returned[i]] = returned[i];
+  for (const Index buffer : whole_->in_arena) buffers[buffer] = memory + arena + arena_.offsets[buffer];
 
   Refusal refusal;
   const Node* out_of_range = nullptr;
-  range_checks_.start(memory + findings);
+  range_checks_->start(memory + findings);
   const auto run_tasks = [&](Crew* crew) {
     using Clock = std::chrono::steady_clock;
     for (size_t i = 0; i < schedule_.tasks.size() && !out_of_range; ++i) {
       const Clock::time_point start = seconds ? Clock::now() : Clock::time_point();
       std::byte** slots = buffers + buffer_count;
-      if (range_checks_.covers(i)) {
+      if (range_checks_->covers(i)) {
         const Task& task = schedule_.tasks[i];
         FloatFlags flags;
         run_task(i, buffers, slots, scratch, crew, refusal, &flags);
         const std::byte* output = buffers[task.output.buffer] + task.output.bytes;
-        if (!range_checks_.passes(i, slots, output, flags, memory + findings)) out_of_range = task.step->node;
+        if (!range_checks_->passes(i, slots, output, flags, memory + findings)) out_of_range = task.step->node;
       } else {
         run_task(i, buffers, slots, scratch, crew, refusal, nullptr);
       }

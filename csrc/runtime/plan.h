@@ -5,6 +5,7 @@
 
 #include "runtime/arena.h"
 #include "runtime/range_checks.h"
+#include "runtime/revision.h"
 
 namespace armops {
 
@@ -24,15 +25,20 @@ class Plan {
   // Gives precomputed data that outlasts the plan, and calls fill(its address) if it is new.
   using FindPrecomputed = std::function<std::byte*(const Task& task, const std::function<void(std::byte*)>& fill)>;
 
-  Plan(Setting setting, const FindPrecomputed& find_precomputed);
+  static std::shared_ptr<const Plan> make(Setting setting, const FindPrecomputed& find_precomputed);
 
-  const Graph& graph() const { return graph_; }
+  // The plan for other sizes, if those change only a few steps, and otherwise null. It shares the rest with this one.
+  std::shared_ptr<const Plan> revised(Setting setting, const FindPrecomputed& find_precomputed) const;
+
+  // `index` must be a node's.
+  const Value& value(Index index) const;
+  Index buffer_bytes(Index buffer) const;
   const Schedule& schedule() const { return schedule_; }
   Index arena_bytes() const { return arena_.bytes; }
   Index scratch_bytes() const { return scratch_bytes_; }
 
   // An output's buffer is a given tensor's, or else one of these. The caller allocates them, so that it can keep them.
-  const std::vector<Index>& returned_buffers() const { return returned_; }
+  const std::vector<Index>& returned_buffers() const { return whole_->returned; }
 
   // `given` and `returned` have the addresses of those tensors and buffers. `seconds` is null, or gets each task's
   // time. It allocates nothing, once the calling thread has run a plan that is as large.
@@ -42,17 +48,36 @@ class Plan {
                                 double* seconds) const;
 
  private:
+  // The first plan's graph, which all its revisions share.
+  struct Whole {
+    const Kernels float32_kernels;
+    OutputTypes output_types;
+    Graph graph;
+    Schedule schedule;
+    std::optional<Reviser> reviser;
+    std::vector<Lifetime> lifetimes;  // Of the buffers in the arena.
+    std::vector<Index> returned, in_arena;
+    ArenaLayout arena;
+    std::vector<std::byte*> precomputed;  // For each task.
+    Index threads = 1, scratch_bytes = 0, max_operands = 0;
+
+    // Also completes the setting.
+    Whole(Setting& setting, const FindPrecomputed& find_precomputed);
+  };
+
+  Plan(std::shared_ptr<const Whole> whole, const Setting& setting, Revision revision,
+       const FindPrecomputed& find_precomputed);
+  const Built* find_revised(Index value) const;
   void run_task(size_t number, std::byte* const* buffers, std::byte** slots, std::byte* scratch, Crew* crew,
                 Refusal& refusal, FloatFlags* flags) const;
 
-  const Kernels float32_kernels_;
-  Graph graph_;
-  Schedule schedule_;
-  RangeChecks range_checks_;
+  std::shared_ptr<const Whole> whole_;
+  Revision revision_;
+  Schedule schedule_;  // Its bands and buffers are the whole's.
+  std::optional<RangeChecks> range_checks_;
   ArenaLayout arena_;
-  std::vector<Index> returned_, in_arena_;
-  std::vector<std::byte*> precomputed_;  // For each task.
-  Index threads_ = 1, scratch_bytes_ = 0, max_operands_ = 0;
+  std::vector<std::byte*> precomputed_;
+  Index threads_, scratch_bytes_;
 };
 
 }  // namespace armops

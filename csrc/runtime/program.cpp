@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include "runtime/views.h"
+#include "runtime/writes.h"
 
 namespace armops {
 namespace {
@@ -16,7 +17,8 @@ void collect_values(const std::vector<Argument>& arguments, std::vector<Index>& 
 
 Node Node::named(std::string_view name, std::vector<Argument> arguments) {
   const View* view = find_view(name);
-  return {view ? nullptr : &find_operator(name), view, std::move(arguments)};
+  const Operator* write = find_write(name);
+  return {view || write ? write : &find_operator(name), view, std::move(arguments)};
 }
 
 std::vector<Index> values_read(const Node& node) {

@@ -7,16 +7,15 @@
 namespace armops {
 namespace {
 
-// Calls visit(number) for all that tells one plan from another.
-template <class Visit>
-void visit_key(std::span<const Tensor> inputs, Integers sizes, Index threads, Visit visit) {
-  visit(threads);
+// All that tells one plan from another. It starts with the threads.
+void write_key(std::span<const Tensor> inputs, Integers sizes, Index threads, std::vector<Index>& key) {
+  key.assign({threads});
   for (const Tensor& input : inputs) {
-    visit(Index(input.type));
-    visit(input.rank());
-    for (Index dim = 0; dim < input.rank(); ++dim) visit(input.sizes[dim]), visit(input.strides[dim]);
+    key.insert(key.end(), {Index(input.type), input.rank()});
+    key.insert(key.end(), input.sizes.begin(), input.sizes.end());
+    key.insert(key.end(), input.strides.begin(), input.strides.end());
   }
-  for (const Index size : sizes) visit(size);
+  key.insert(key.end(), sizes.begin(), sizes.end());
 }
 
 // At loading, since a fork in the middle of a first use would leave that use unfinished in the child.
@@ -36,14 +35,10 @@ std::shared_ptr<const Plan> Stretch::plan_for(std::span<const Tensor> given, Int
                                               Index threads) {
   require(Index(given.size()) == program_.first_node(), "inputs has ", Index(given.size()) - program_.constants,
           " tensors; it must have ", program_.inputs);
-  const std::span<const Tensor> inputs = given.first(program_.inputs);
-  const auto is_this_call = [&](const KeptPlan& kept) {
-    size_t position = 0;
-    bool same = kept.kernels == &kernels;
-    visit_key(inputs, sizes, threads,
-              [&](Index number) { same = same && position < kept.key.size() && kept.key[position++] == number; });
-    return same && position == kept.key.size();
-  };
+  thread_local std::vector<Index> key;
+  write_key(given.first(program_.inputs), sizes, threads, key);
+  const auto is_this_call = [&](const KeptPlan& kept) { return kept.kernels == &kernels && kept.key == key; };
+  std::shared_ptr<const Plan> last;
   std::set<const Node*> float32_nodes;
   {
     const std::lock_guard lock(mutex);
@@ -52,15 +47,15 @@ std::shared_ptr<const Plan> Stretch::plan_for(std::span<const Tensor> given, Int
       return plans_[0].plan;
     }
     float32_nodes = float32_nodes_;
+    if (!plans_.empty() && plans_[0].kernels == &kernels && plans_[0].key[0] == threads) last = plans_[0].plan;
   }
 
   std::vector<Tensor> planned(given.begin(), given.end());
   for (Index i = 0; i < program_.inputs; ++i) planned[i].data = nullptr;
   const Setting setting{program_, planned, sizes, {kernels, threads, tuning::kCrewCosts, true}, float32_nodes};
-  KeptPlan kept{&kernels, {}, std::make_shared<Plan>(setting, [&](const Task& task, const auto& fill) {
-                  return find_precomputed(kernels, task, fill);
-                })};
-  visit_key(inputs, sizes, threads, [&](Index number) { kept.key.push_back(number); });
+  const auto find = [&](const Task& task, const auto& fill) { return find_precomputed(kernels, task, fill); };
+  KeptPlan kept{&kernels, key, last ? last->revised(setting, find) : nullptr};
+  if (!kept.plan) kept.plan = Plan::make(setting, find);
   const std::lock_guard lock(mutex);
   if (float32_nodes.size() != float32_nodes_.size()) return kept.plan;  // Another thread has outdated it.
   if (plans_.size() == kMaxPlans) plans_.pop_back();

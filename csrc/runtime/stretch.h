@@ -19,7 +19,7 @@ class Stretch {
   const Program& program() const { return program_; }
 
   // `given` is the inputs and then the constants, whose values are the same on every call. It allocates nothing if the
-  // plan is among the last kMaxPlans that were used.
+  // plan is among the last kMaxPlans that were used. Otherwise it revises the last one, if it can.
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor> given, Integers sizes, const Kernels& kernels,
                                        Index threads);
 

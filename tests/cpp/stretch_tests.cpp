@@ -242,6 +242,8 @@ class Runner {
     for (const Array& array : given_) tensors_.push_back(array.tensor()), addresses_.push_back(array.memory->data());
   }
 
+  const Program& program() const { return stretch_.program(); }
+
   const Plan& plan(const Kernels& kernels, Index threads) {
     plan_ = stretch_.plan_for(tensors_, {}, kernels, threads);
     return *plan_;
@@ -251,7 +253,7 @@ class Runner {
     buffers_.clear(), returned_.clear();
     for (const Index buffer : plan_->returned_buffers()) {
       returned_.push_back(
-          buffers_.emplace_back(std::make_shared<Guarded>(plan_->graph().buffer_bytes[buffer], one_in(2)))->data());
+          buffers_.emplace_back(std::make_shared<Guarded>(plan_->buffer_bytes(buffer), one_in(2)))->data());
     }
   }
   const Node* try_run(Launch launch) const { return plan_->run(addresses_, returned_, launch, nullptr); }
@@ -267,7 +269,7 @@ class Runner {
   }
 
   Array output(size_t number) const {
-    const Value& value = plan_->graph().values[stretch_.program().outputs[number]];
+    const Value& value = plan_->value(stretch_.program().outputs[number]);
     const std::vector<Index>& own = plan_->returned_buffers();
     const Index buffer = value.place.buffer;
     const std::byte* first =
@@ -380,10 +382,11 @@ const Suite kStorage(
         Runner runner(network.r, {returned, layer(returned)});
         for (const Kernels& kernels : available_kernels()) {
           const bool has_arithmetic = precision == DType::kFloat16 ? bool(kernels.half) : bool(kernels.bfloat16);
-          const Graph& graph = runner.plan(kernels, 1).graph();
-          for (size_t node = 0; node < graph.stored.size(); ++node) {
-            const DType expected = has_arithmetic && node + 2 < graph.stored.size() ? precision : DType::kFloat32;
-            const DType found = graph.values[graph.values.size() - graph.stored.size() + node].type;
+          const Plan& plan = runner.plan(kernels, 1);
+          const Program& program = runner.program();
+          for (size_t node = 0; node < program.nodes.size(); ++node) {
+            const DType expected = has_arithmetic && node + 2 < program.nodes.size() ? precision : DType::kFloat32;
+            const DType found = plan.value(program.first_node() + Index(node)).type;
             require(found == expected, "on ", kernels.name, " node ", node, " is ", found, ", not ", expected);
           }
         }
@@ -489,8 +492,9 @@ const Suite kCallers(
             std::vector<Tensor> tensors;
             for (const Array& array : given) tensors.push_back(array.tensor());
             tensors[0].sizes = sizes;
-            wrong += stretch.plan_for(tensors, {}, available_kernels()[0], 1)->graph().values.back().sizes[2] !=
-                     sizes[2] - 2;
+            wrong += stretch.plan_for(tensors, {}, available_kernels()[0], 1)
+                         ->value(stretch.program().values() - 1)
+                         .sizes[2] != sizes[2] - 2;
           }
         });
       }

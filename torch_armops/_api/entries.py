@@ -58,6 +58,8 @@ class Entry(StandIn):
             elif outer.recorder is not self.recorder:
                 with outer.paused("another accelerated model is called"):
                     return self(*args, **kwargs)
+            elif self.displaced is None and type(self) is Entry:  # A decoder's token comes here a hundred times.
+                return getattr(type(self.module), self.name)(self.module, *args, **kwargs)
         return self.call_own(*args, **kwargs)
 
     def _rests(self, args: tuple[Any, ...]) -> bool:
@@ -82,7 +84,7 @@ class Entry(StandIn):
         if may_have_changed:
             self._generation = weights.generation
             weights.learn(self.module)
-        call = Recording(self.recorder, self._refuse)
+        call = Recording(self.recorder, pacing, self._refuse)
         is_observed = recording.observer.run is not None
         call.tally.rewrites_at_first_sight |= is_observed
         try:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from .._frontends.recording.functions import name_of
 from .._frontends.recording.linking import Binding
-from .._frontends.recording.operations import Work
 from .._frontends.recording.recording import END_OF_THE_CALL, observer
 from .._native import extension
 from .._runtime.timing import TimedStep, time_steps
@@ -33,12 +32,12 @@ def run_accelerated(model: nn.Module, args: Any, kwargs: Any) -> list[TimedStep 
     rows: list[TimedStep | Remark] = []
     in_programs = 0.0
 
-    def run(binding: Binding, work: Work, cause: Any) -> list[Tensor]:
+    def run(cause: Any, binding: Binding, given: list[Tensor], numbers: bytes) -> list[Tensor]:
         nonlocal in_programs
         start = time.perf_counter()
-        results, steps = time_steps(binding.linked.runner, binding.bound, binding.arguments(work.inputs, work.numbers))
-        rows.extend(_named(steps, binding, work, model))
-        if cause is not END_OF_THE_CALL:
+        results, steps = time_steps(binding.linked.runner, binding.bound, binding.arguments(given, numbers))
+        rows.extend(_named(steps, binding, given, model))
+        if cause is not None and cause is not END_OF_THE_CALL:
             rows.append(Remark("(flush)", f"{_place_in_the_model()}: {_describe(cause)}"))
         in_programs += time.perf_counter() - start
         return results
@@ -52,13 +51,13 @@ def run_accelerated(model: nn.Module, args: Any, kwargs: Any) -> list[TimedStep 
     return [*rows, *_unrecorded(model), Remark("(Python)", "the model's own code, and the calls not deferred", rest)]
 
 
-def _named(steps: list[TimedStep], binding: Binding, work: Work, model: nn.Module) -> list[TimedStep]:
+def _named(steps: list[TimedStep], binding: Binding, given: list[Tensor], model: nn.Module) -> list[TimedStep]:
     """A program serves many modules, so only this call's weights tell which layers it runs."""
     weights = [each for each in (*model.named_parameters(), *model.named_buffers()) if _has_address(each[1])]
     paths = {extension.storage_address(weight): path.rpartition(".")[0] for path, weight in reversed(weights)}
     for timed in steps:
         place = binding.linked.weight_of(timed.step)
-        name = "" if place is None else paths.get(extension.storage_address(work.inputs[place]), "")
+        name = "" if place is None else paths.get(extension.storage_address(given[place]), "")
         timed.step = timed.step._replace(note=timed.step.note._replace(name=name))
     return steps
 

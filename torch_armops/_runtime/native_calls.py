@@ -11,7 +11,8 @@ import torch
 from .. import _torch
 from .._native import extension
 from .._ops.schema import Arguments, bind
-from .._program.steps import Step, Value, find_operator, values_in
+from .._program.steps import Step, Value, find_operator, operator_name, values_in
+from .writes import WRITES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Size:
 
 
 class NativeCall(NamedTuple):
-    name: str  # Of an operator in csrc/ops/list.h, or of a view in csrc/runtime/views.cpp.
+    name: str  # Of an operator in csrc/ops/list.h, or in views.cpp or writes.cpp of csrc/runtime/.
     arguments: list[Any]
     is_view: bool
 
@@ -31,6 +32,7 @@ class NativeCall(NamedTuple):
 _OPERATORS = {
     f"arm.{name}.default": name for name in extension.operators() if name[0] == "_" and not name.startswith("_prepare")
 }
+_WRITES = {operator_name(write): write.__name__ for write in WRITES}
 # A plan precomputes from these arguments of an operator that has prepared weights.
 _WEIGHTS = ("prepared", "bias", "channel_scales", "weight_scales", "projection")
 
@@ -78,6 +80,8 @@ def _with_sizes(argument: Any) -> Any:
 
 
 def native_call(step: Step) -> NativeCall | None:
+    if step.operator in _WRITES:
+        return NativeCall(_WRITES[step.operator], step.args, is_view=False)
     if step.operator not in _OPERATORS and step.operator not in _VIEWS:
         return None
     call = bind(find_operator(step.operator), step.args, step.kwargs)

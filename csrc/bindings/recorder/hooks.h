@@ -1,6 +1,8 @@
 // What the recorder needs from Python. torch_armops/_frontends/recording/pending.py supplies it, and says what each is.
 #pragma once
 
+#include <vector>
+
 #include "bindings/python.h"
 
 namespace armops::recorder {
@@ -47,21 +49,36 @@ inline Hooks hooks;
 // While it lives, no __torch_function__ sees this thread's calls.
 class WithoutOverrides {
  public:
-  WithoutOverrides() : guard_(call(hooks.without_overrides)) {
-    static PyObject* const kEnter = interned("__enter__");
-    call_method(guard_.get(), kEnter);
+  WithoutOverrides() {
+    if (spare().empty()) {
+      const Object guard = call(hooks.without_overrides);
+      guard_ = {attribute(guard.get(), "__enter__"), attribute(guard.get(), "__exit__")};
+    } else {
+      guard_ = std::move(spare().back());
+      spare().pop_back();
+    }
+    call(guard_.enter.get());
   }
   WithoutOverrides(const WithoutOverrides&) = delete;
   ~WithoutOverrides() {
-    static PyObject* const kExit = PyUnicode_InternFromString("__exit__");
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    Py_XDECREF(PyObject_CallMethodObjArgs(guard_.get(), kExit, nullptr));
+    Py_XDECREF(PyObject_CallNoArgs(guard_.exit.get()));
     PyErr_Restore(type, value, traceback);
+    spare().push_back(std::move(guard_));
   }
 
  private:
-  Object guard_;
+  struct Guard {
+    Object enter, exit;
+  };
+  // Making one of torch's guards takes longer than using it. The GIL guards these.
+  static std::vector<Guard>& spare() {
+    static auto& guards = *new std::vector<Guard>;
+    return guards;
+  }
+
+  Guard guard_;
 };
 
 }  // namespace armops::recorder

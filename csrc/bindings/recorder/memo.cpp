@@ -24,22 +24,21 @@ void for_each(PyObject* source, const char* name, Visit visit) {
 
 Index integer_at(PyObject* source, const char* name) { return integer_of(attribute(source, name)); }
 
-// Whether the program has left nothing on it, so that nobody could tell it from a new one.
+}  // namespace
+
 bool is_untouched(PyObject* tensor) {
   return PyDict_Size(Object::from(PyObject_GenericGetDict(tensor, nullptr)).get()) == 0 &&
          integer_of(call(hooks.count_weak_references, tensor)) == 0;
 }
 
-}  // namespace
-
 Translation::Translation(PyObject* source) : verdict(Verdict(integer_at(source, "verdict"))) {
-  if (verdict != Verdict::kRecord) return;
+  if (verdict != Verdict::kRecord && verdict != Verdict::kRecordInPlace) return;
   form = attribute(source, "form");
   form_number = int32_t(integer_at(form.get(), "number"));
   numbers = bytes_of(attribute(source, "numbers"));
   for_each(source, "results", [&](PyObject* result) {
     results.push_back(
-        {attribute(result, "layout"), bytes_of(attribute(result, "layout_bytes")), integer_at(result, "root"), {}});
+        {attribute(result, "layout"), bytes_of(attribute(result, "layout_bytes")), integer_at(result, "root"), {}, {}});
   });
   for_each(source, "returned", [&](PyObject* item) { returned.push_back(checked(PyLong_AsLongLong(item))); });
   for_each(source, "weights", [&](PyObject* item) { weights.push_back(checked(PyLong_AsLongLong(item))); });
@@ -76,7 +75,14 @@ Object Memo::take_tensor(Result& result) {
 }
 
 void Memo::return_tensor(Result& result, Object tensor) {
-  if (unused_tensors_ >= kMaxUnusedTensors || !is_untouched(tensor.get())) return;
+  if (!is_untouched(tensor.get())) return;
+  std::vector<std::vector<Object>> dropped;
+  if (unused_tensors_ >= kMaxUnusedTensors) {  // Most are for sizes that are over.
+    for (const auto& [signature, translation] : translations_) {
+      for (Result& each : translation->results) dropped.push_back(std::exchange(each.unused, {}));
+    }
+    unused_tensors_ = 0;
+  }
   result.unused.push_back(std::move(tensor));
   ++unused_tensors_;
 }

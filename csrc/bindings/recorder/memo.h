@@ -12,7 +12,7 @@
 namespace armops::recorder {
 
 // These are the classes of translation.py, which describes their members.
-enum class Verdict { kRecord, kRun, kRunOnStandIns, kRefuse };
+enum class Verdict { kRecord, kRun, kRunOnStandIns, kRefuse, kRecordInPlace };
 enum class Packing { kTensor, kTuple, kList };
 
 struct Result {
@@ -20,7 +20,11 @@ struct Result {
   std::string layout_bytes;
   Index root;
   std::vector<Object> unused;  // Pending tensors of this layout, since making one takes longer than recording a call.
+  std::vector<std::pair<Object, Object>> answers;  // To questions without arguments, such as `shape`, by function.
 };
+
+// Whether the program has left nothing on a pending tensor, so that nobody could tell it from a new one.
+bool is_untouched(PyObject* tensor);
 
 struct IndexCheck {
   Index operand, lowest, highest;

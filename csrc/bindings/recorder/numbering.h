@@ -1,9 +1,11 @@
 // A number for each of some objects. The standard map allocates for each, which took a tenth of recording a call.
 #pragma once
 
+#include <algorithm>
+#include <utility>
 #include <vector>
 
-#include "bindings/python_tensors.h"
+#include "core/arithmetic.h"
 
 namespace armops::recorder {
 
@@ -11,9 +13,9 @@ class Numbering {
  public:
   static constexpr Index kNone = -1;
 
-  Index find(PyObject* object) const { return slots_.empty() ? kNone : slots_[place_of(object)].number; }
+  Index find(const void* object) const { return slots_.empty() ? kNone : slots_[place_of(object)].number; }
 
-  void set(PyObject* object, Index number) {
+  void set(const void* object, Index number) {
     if (2 * count_ >= slots_.size()) grow();
     Slot& slot = slots_[place_of(object)];
     count_ += !slot.object;
@@ -27,12 +29,12 @@ class Numbering {
 
  private:
   struct Slot {
-    PyObject* object = nullptr;
+    const void* object = nullptr;
     Index number = kNone;
   };
 
   // Its own slot, or else the empty one that it would take.
-  size_t place_of(PyObject* object) const {
+  size_t place_of(const void* object) const {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     const size_t mask = slots_.size() - 1;
     size_t place = (reinterpret_cast<uintptr_t>(object) * kGoldenRatio >> 40) & mask;

@@ -134,15 +134,51 @@ bool Recording::reads(const Placed& tensor) const {
                              [&](const Input& input) { return tensor.overlaps(input.storage, input.storage_bytes); });
 }
 
+bool Recording::holds_alone(Index input) const {
+  constexpr Py_ssize_t kOurReferences = 3;
+  require(input >= 0 && input < Index(inputs_.size()), "input is ", input, "; it must be one of the recording's");
+  const Input& each = inputs_[input];
+  return each.given.get() == each.read.get() && Py_REFCNT(each.given.get()) == kOurReferences;
+}
+
+void Recording::note_strides_shown(PyObject* tensor) {
+  if (const Index value = pending_.find(tensor); value != Numbering::kNone)
+    values_[values_[value].root].has_shown_strides = true;
+}
+
+// `recording` may be null.
+Object Recording::ask(Recording* recording, PyObject* function, Index traits, PyObject* arguments, PyObject* keywords) {
+  const auto answer = [&] {
+    const WithoutOverrides quiet;  // A pending tensor's override would flush.
+    return Object::from(PyObject_Call(function, arguments, keywords));
+  };
+  const Py_ssize_t count = PyTuple_Size(arguments);
+  PyObject* tensor = count ? PyTuple_GetItem(arguments, 0) : nullptr;
+  const Index value = recording && tensor ? recording->pending_.find(tensor) : Numbering::kNone;
+  // During a flush, it may be a plain tensor already.
+  if (value == Numbering::kNone || !has_type(tensor, hooks.pending_type)) return answer();
+  if (traits & kSeesStrides) recording->note_strides_shown(tensor);
+  if (count > 1 || (keywords && PyDict_Size(keywords))) return answer();
+  for (const auto& [asked, known] : recording->values_[value].result->answers) {
+    if (asked.get() == function) return known;
+  }
+  Object result = answer();
+  // Through a mode, a property's function is a new object each time.
+  constexpr size_t kMaxAnswers = 8;
+  if (recording->pending_.find(tensor) != value) return result;
+  auto& answers = recording->values_[value].result->answers;
+  if (answers.size() < kMaxAnswers) answers.emplace_back(Object::borrow(function), result);
+  return result;
+}
+
 Object Recording::handle(PyObject* function, PyObject* arguments, PyObject* keywords) {
   static PyObject *const kOnStandIns = interned("run_on_stand_ins"), *const kReplacement = interned("run_replacement");
   const Index traits = traits_of(function);
   if (traits & kMetadata) {
     ++calls_seen;
-    // A pending tensor's override would flush. Another subclass's may have sizes of its own to give.
-    std::optional<WithoutOverrides> quiet;
-    if (has_pending(arguments)) quiet.emplace();
-    return Object::from(PyObject_Call(function, arguments, keywords));
+    // A subclass other than the pending one may have sizes of its own to give.
+    return has_pending(arguments) ? ask(this, function, traits, arguments, keywords)
+                                  : Object::from(PyObject_Call(function, arguments, keywords));
   }
   Decision decision = decide(function, traits, arguments, keywords, 0);
   if (decision.result) return std::move(decision.result);
@@ -186,8 +222,13 @@ Recording::Decision Recording::decide(PyObject* function, Index traits, PyObject
     append(signature_.bytes, is_inference);
     append(signature_.bytes, call(hooks.default_dtype).get());
     const std::shared_ptr<Translation> translation = translation_of(function, arguments, keywords);
-    if (translation->verdict == Verdict::kRecord) {
-      if (can_record(*translation)) return {record(translation)};
+    if (translation->verdict == Verdict::kRecord || translation->verdict == Verdict::kRecordInPlace) {
+      if (can_record(*translation)) {
+        if (traits & kSeesStrides && translation->results.empty()) note_strides_shown(signature_.operands[0].object);
+        Object result = translation->verdict == Verdict::kRecord ? record(translation) : record_in_place(translation);
+        if (result && Index(calls_.size()) == calls_to_advance && !is_empty()) advance();
+        if (result) return {std::move(result)};
+      }
     } else if (translation->verdict != Verdict::kRefuse) {
       return {{}, translation->verdict};
     }
@@ -234,7 +275,34 @@ bool Recording::can_record(const Translation& translation) const {
   return true;
 }
 
-Object Recording::record(const std::shared_ptr<Translation>& translation) {
+// One that the model has just dropped is still in the cache, as a block's are when the next block makes the same calls.
+Object Recording::tensor_for(Result& result) {
+  constexpr int kValuesToTry = 3;
+  Index value = last_values_.find(&result);
+  for (int tried = 0; value >= 0 && tried < kValuesToTry; ++tried, value = values_[value].earlier) {
+    Object& tensor = values_[value].tensor;
+    if (tensor && !is_held(tensor) && values_[value].lender == &result && is_untouched(tensor.get()))
+      return std::move(tensor);
+  }
+  return memo_->take_tensor(result);
+}
+
+// The first operand is a plain tensor that the call writes to. It is pending until the flush, so that no read misses
+// the write. Gives nothing if something else could see its memory.
+Object Recording::record_in_place(const std::shared_ptr<Translation>& translation) {
+  static PyObject* const kBorrow = interned("borrow");
+  Operand& target = signature_.operands[0];
+  const Object tensor = Object::borrow(target.object);
+  const WithoutOverrides quiet;
+  const Object contents = is_watchful ? Object::borrow(Py_None) : call_method(owner_, kBorrow, tensor);
+  if (contents.get() == Py_None) return {};
+  must_settle_ = true;
+  target.object = contents.get();
+  return record(translation, tensor);
+}
+
+// `target`, if there is one, becomes the first result.
+Object Recording::record(const std::shared_ptr<Translation>& translation, Object target) {
   std::vector<Operand>& operands = signature_.operands;
   std::vector<Result>& results = translation->results;
   const auto is_returned = [&](size_t result) { return std::ranges::count(translation->returned, Index(result)); };
@@ -243,13 +311,14 @@ Object Recording::record(const std::shared_ptr<Translation>& translation) {
     // All that can fail comes first, so that no call is left half recorded.
     std::vector<Object> tensors(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
-      if (translation->written < 0 && is_returned(i)) tensors[i] = memo_->take_tensor(results[i]);
+      if (translation->written < 0 && is_returned(i)) tensors[i] = target ? target : tensor_for(results[i]);
     }
     for (size_t i = 0; i < operands.size(); ++i) {
       if (operands[i].kind == Kind::kPending) continue;
       operands[i].value = ~input_for(operands[i], std::ranges::count(translation->weights, Index(i)));
     }
-    Result* lender = nullptr;
+    std::optional<Result*> lender;
+    if (target) lender = nullptr;
     if (translation->written >= 0) {
       Value& written = values_[operands[translation->written].value];
       tensors[0] = std::move(written.tensor);
@@ -265,7 +334,9 @@ Object Recording::record(const std::shared_ptr<Translation>& translation) {
       const Index own = first + Index(i), base = results[i].root;
       const Index root = base >= 0 ? first + base : values_[operands[~base].value].root;
       if (tensors[i]) pending_.set(tensors[i].get(), own);
-      values_.push_back({std::move(tensors[i]), &results[i], lender ? lender : &results[i], root});
+      values_.push_back({std::move(tensors[i]), &results[i], lender.value_or(&results[i]), root});
+      values_[own].earlier = last_values_.find(&results[i]);
+      last_values_.set(&results[i], own);
       if (root != own) values_[own].next_alias = std::exchange(values_[root].next_alias, own);
     }
   }
@@ -331,40 +402,58 @@ void Recording::flush(PyObject* cause) {
   if (!lock.is_nested) run(cause);
 }
 
-void Recording::run(PyObject* cause) {
+// As `Work` in operations.py.
+Object Recording::work(const std::vector<Index>& roots) const {
+  std::vector<int32_t> structure = structure_;
+  structure.insert(structure.end(), roots.begin(), roots.end());
+  // Only a whole recording can be new to the owner.
+  Object forms = roots.empty() ? Object::from(PyList_New(0)) : list_of(calls_, [](const auto& c) { return c->form; });
+  return Object::from(
+      Py_BuildValue("NNNNNd", bytes_object(structure.data(), structure.size() * sizeof(int32_t)).release(),
+                    forms.release(), bytes_object(numbers_.data(), numbers_.size()).release(),
+                    list_of(inputs_, [](const Input& input) { return input.read; }).release(),
+                    bytes_object(weight_addresses_.data(), weight_addresses_.size()).release(), seconds_));
+}
+
+void Recording::advance() {
+  static PyObject* const kAdvance = interned("advance");
+  const WithoutOverrides quiet;
+  must_settle_ = true;
+  calls_to_advance = integer_of(call_method(owner_, kAdvance, work({})));
+}
+
+void Recording::compute_held(PyObject* cause) {
   static PyObject* const kRun = interned("run");
-  if (is_empty()) return;
+  // The values to compute are the roots of the tensors that the program still holds.
+  std::vector<Index> roots, held;
+  std::unordered_map<Index, Index> places;
+  for (Index value = 0; value < Index(values_.size()); ++value) {
+    if (!is_held(values_[value].tensor)) continue;
+    held.push_back(value);
+    if (places.emplace(values_[value].root, roots.size()).second) roots.push_back(values_[value].root);
+  }
+  const auto layout_of = [&](Index value) { return values_[value].result->layout; };
+  const auto describe_held = [&](Index value) {
+    const Value& each = values_[value];
+    return Object::from(Py_BuildValue("OnOO", each.tensor.get(), Py_ssize_t(places[each.root]),
+                                      each.root == value ? Py_None : each.result->layout.get(),
+                                      values_[each.root].has_shown_strides ? Py_True : Py_False));
+  };
+  if (!roots.empty()) {
+    call_method(owner_, kRun, work(roots), list_of(roots, layout_of), list_of(held, describe_held),
+                is_inference_ ? Py_True : Py_False, cause);
+  }
+  for (Value& value : values_) {
+    const bool is_unused = value.tensor && !is_held(value.tensor) && has_type(value.tensor.get(), hooks.pending_type);
+    if (is_unused && value.lender) memo_->return_tensor(*value.lender, std::move(value.tensor));
+  }
+}
+
+void Recording::run(PyObject* cause) {
+  if (is_empty() && !must_settle_) return;
   const WithoutOverrides quiet;
   try {
-    // The values to compute are the roots of the tensors that the program still holds.
-    std::vector<Index> roots, held;
-    std::unordered_map<Index, Index> places;
-    for (Index value = 0; value < Index(values_.size()); ++value) {
-      if (!is_held(values_[value].tensor)) continue;
-      held.push_back(value);
-      if (places.emplace(values_[value].root, roots.size()).second) roots.push_back(values_[value].root);
-    }
-    structure_.insert(structure_.end(), roots.begin(), roots.end());
-    const auto layout_of = [&](Index value) { return values_[value].result->layout; };
-    const auto describe_held = [&](Index value) {
-      const Value& each = values_[value];
-      return Object::from(Py_BuildValue("OnO", each.tensor.get(), Py_ssize_t(places[each.root]),
-                                        each.root == value ? Py_None : each.result->layout.get()));
-    };
-    if (!roots.empty()) {
-      const Object work = Object::from(
-          Py_BuildValue("NNNNNd", bytes_object(structure_.data(), structure_.size() * sizeof(int32_t)).release(),
-                        list_of(calls_, [](const auto& each) { return each->form; }).release(),
-                        bytes_object(numbers_.data(), numbers_.size()).release(),
-                        list_of(inputs_, [](const Input& input) { return input.read; }).release(),
-                        bytes_object(weight_addresses_.data(), weight_addresses_.size()).release(), seconds_));
-      call_method(owner_, kRun, work, list_of(roots, layout_of), list_of(held, describe_held),
-                  is_inference_ ? Py_True : Py_False, cause);
-    }
-    for (Value& value : values_) {
-      const bool is_unused = value.tensor && !is_held(value.tensor) && has_type(value.tensor.get(), hooks.pending_type);
-      if (is_unused) memo_->return_tensor(*value.lender, std::move(value.tensor));
-    }
+    compute_held(cause);
   } catch (...) {
     clear();
     throw;
@@ -373,6 +462,17 @@ void Recording::run(PyObject* cause) {
 }
 
 void Recording::clear() {
+  if (std::exchange(must_settle_, false)) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (PyObject* result = PyObject_CallMethod(owner_, "settle", nullptr)) {
+      Py_DECREF(result);
+    } else {
+      PyErr_WriteUnraisable(owner_);
+    }
+    PyErr_Restore(type, value, traceback);
+  }
+  last_values_.clear();
   pending_.clear();
   input_numbers_.clear();
   values_.clear();

@@ -10,7 +10,15 @@
 namespace armops::recorder {
 
 // As `Trait` in functions.py.
-enum Trait { kMetadata = 1, kTranslatable = 2, kStarts = 4, kMayWrite = 8, kUnknown = 16, kReplaced = 32 };
+enum Trait {
+  kMetadata = 1,
+  kTranslatable = 2,
+  kStarts = 4,
+  kMayWrite = 8,
+  kUnknown = 16,
+  kReplaced = 32,
+  kSeesStrides = 64
+};
 constexpr int kTraitBits = 8;  // Those above number the function.
 
 Index traits_of(PyObject* function);
@@ -20,6 +28,8 @@ class Recording final : Known {
   Index calls_seen = 0;
   // Something that the recorder cannot see may write to an operand, so each goes through the owner's `protect`.
   bool is_watchful = false;
+  // Once that many calls are recorded, the owner's `advance` is called, and gives the next such count.
+  Index calls_to_advance = 0;
 
   // `owner` is the Python object that holds this, whose methods do all that is rare. `weights` and `copies` are
   // those of weights.py. `modes_below` torch function modes were there before the owner.
@@ -31,10 +41,15 @@ class Recording final : Known {
   // For a call that has not passed through torch's modes. Gives nothing unless it was recorded.
   Object try_to_record(PyObject* function, Index traits, PyObject* arguments, PyObject* keywords);
 
+  // Calls a function that reads no values.
+  static Object ask(Recording* recording, PyObject* function, Index traits, PyObject* arguments, PyObject* keywords);
+
   // Has the owner run what is recorded. Any thread may call it.
   void flush(PyObject* cause);
   bool is_empty() const { return calls_.empty(); }
   bool reads(const Placed& tensor) const;
+  // During a flush: whether only the recording, and the list of inputs that it has handed over, hold that input.
+  bool holds_alone(Index input) const;
   PyObject* owner() const { return owner_; }
 
   // The one that made a pending tensor, until it has given it its values.
@@ -44,9 +59,11 @@ class Recording final : Known {
   struct Value {
     Object tensor;  // None if the call did not return it, or if a write has given the tensor another value.
     Result* result;
-    Result* lender;         // Of the tensor, which goes back to it if nothing holds it.
+    Result* lender;         // Of the tensor, which goes back to it if nothing holds it. Null for the model's own.
     Index root;             // The value whose memory it shares, or itself.
     Index next_alias = -1;  // From a root, these lead through its views.
+    Index earlier = -1;     // The last value before it that has the same `result`.
+    bool has_shown_strides = false;  // Of a root, or of any of its views.
   };
   struct Input {
     Object given, read;  // They differ where a copy is read.
@@ -69,7 +86,13 @@ class Recording final : Known {
   std::shared_ptr<Translation> translation_of(PyObject* function, PyObject* arguments, PyObject* keywords);
   Object property_of(PyObject* tensor, PyObject* name) const;
   bool can_record(const Translation& translation) const;
-  Object record(const std::shared_ptr<Translation>& translation);
+  Object record(const std::shared_ptr<Translation>& translation, Object target = {});
+  Object record_in_place(const std::shared_ptr<Translation>& translation);
+  Object tensor_for(Result& result);
+  void note_strides_shown(PyObject* tensor);
+  Object work(const std::vector<Index>& roots) const;
+  void advance();
+  void compute_held(PyObject* cause);
   Object unchanged_weight(const Operand& weight) const;
   Index input_for(const Operand& operand, bool is_weight);
   bool must_flush_for(Index traits) const;
@@ -91,7 +114,8 @@ class Recording final : Known {
   std::vector<std::shared_ptr<Translation>> calls_;
   std::vector<Value> values_;
   std::vector<Input> inputs_;
-  Numbering pending_, input_numbers_;
+  Numbering pending_, input_numbers_, last_values_;  // The last by `Result`.
+  bool must_settle_ = false;  // The owner has begun something that it must end, whatever becomes of the flush.
   // For each call, its form and then its operands: a value, or the complement of an input's number.
   std::vector<int32_t> structure_;
   std::string numbers_, weight_addresses_;

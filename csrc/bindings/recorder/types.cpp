@@ -97,10 +97,24 @@ PyObject* protect_all(PyObject* self, PyObject*) {
   return none();
 }
 
+PyObject* holds_alone(PyObject* self, PyObject* input) {
+  return for_python(
+      [&] { return PyBool_FromLong(RecordingHolder::of(self).holds_alone(checked(PyLong_AsLong(input)))); });
+}
+
+PyObject* advance_at(PyObject* self, PyObject* calls) {
+  return for_python([&] {
+    RecordingHolder::of(self).calls_to_advance = checked(PyLong_AsLong(calls));
+    return none();
+  });
+}
+
 PyMethodDef recording_methods[] = {
     {"__torch_function__", torch_function, METH_VARARGS, "Records the call, or else runs it."},
     {"flush", flush, METH_O, "flush(cause): has `run` compute what is recorded."},
     {"reads", reads, METH_O, "reads(tensor) -> whether a recorded call reads its storage"},
+    {"holds_alone", holds_alone, METH_O, "holds_alone(an input's place), during a flush"},
+    {"advance_at", advance_at, METH_O, "advance_at(calls): has `advance` called once that many are recorded"},
     {"is_empty", is_empty, METH_NOARGS, "Whether no call is waiting."},
     {"calls_seen", calls_seen, METH_NOARGS, "How many torch calls it has looked at."},
     {"protect_all", protect_all, METH_NOARGS, "Has every plain operand go through `protect` from now on."},
@@ -126,10 +140,7 @@ PyObject* new_shortcut(PyTypeObject* type, PyObject* args, PyObject*) {
 PyObject* call_shortcut(PyObject* self, PyObject* args, PyObject* keywords) {
   return for_python([&] {
     const auto& [function, traits] = ShortcutHolder::of(self);
-    if (traits & kMetadata) {
-      const WithoutOverrides quiet;
-      return PyObject_Call(function.get(), args, keywords);
-    }
+    if (traits & kMetadata) return Recording::ask(current, function.get(), traits, args, keywords).release();
     Object result = current ? current->try_to_record(function.get(), traits, args, keywords) : Object();
     return result ? result.release() : PyObject_Call(function.get(), args, keywords);
   });

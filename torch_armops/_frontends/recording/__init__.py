@@ -17,5 +17,9 @@ At a flush:
     pieces.py        cuts it up, so that a block that repeats is rewritten once
     variables.py     the sizes and numbers that vary
     graphs.py        a piece as a graph, through the rewrite
-    linking.py       joins the pieces into one program, and binds that to weights
+    linking.py       joins pieces into one program, and binds that to weights
+    stages.py        divides a program that has much Python into a few stages, and runs them
+    ahead.py         starts those on other threads while the Python goes on
+    caches.py        lets a decoder's cache grow in place
+    results.py       gives the pending tensors their values
 """

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ... import _torch
 from ..._native import extension
 from ..._ops.strides import strides_in_order, with_strides
+from ..._runtime.straight_line import quickest
+from .caches import Rooms
 from .linking import Binding
 from .operations import Operation, Recorded, Work, needed_for
 from .pieces import Piece
 from .rewriter import Rewriter
 from .shapes.rules import aten
+from .stages import make_room
 from .variables import Pattern
 
 _MAX_LAYERS = 2048
@@ -31,9 +33,10 @@ class CallByCall:
         """Lets go of the weights that were prepared for it, which a program may have prepared in another way."""
         self._bindings.clear()
 
-    def run(self, schedule: "Schedule", work: Work) -> list[Tensor]:
+    def run(self, schedule: "Schedule", work: Work, rooms: Rooms) -> list[Tensor]:
         recorded, numbers = schedule.recorded, array.array("q", work.numbers)
         values: dict[int, Any] = {value: work.inputs[place] for place, value in recorded.inputs.items()}
+        make_room(values, recorded.growths, rooms, work.numbers)
         for task, dying in zip(schedule.tasks, schedule.dying, strict=True):
             if isinstance(task, Piece):
                 given = [values[value] for value in task.arguments]
@@ -76,7 +79,7 @@ def _run_on_torch(operation: Operation, recorded: Recorded, values: dict[int, An
         order = recorded.values[operation.operands[0]].sketch.order
         operands[0] = with_strides(operands[0], strides_in_order(operands[0].shape, order))
     args, kwargs = template.fill(operands, lambda each: each.decode(numbers[operation.first_number + each.index]))
-    result = _torch.entry_point(template.operator)(*args, **kwargs)
+    result = quickest(template.operator, 0)(*args, **kwargs)
     values.update(zip(operation.results, result if template.gives_tuple else [result], strict=False))
 
 

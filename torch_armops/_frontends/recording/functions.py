@@ -22,6 +22,7 @@ class Trait(enum.IntFlag):
     MAY_WRITE = 8  # Or hand out memory.
     UNKNOWN = 16  # It may touch tensors that it is not given.
     REPLACED = 32  # It is not recorded, and `Recording.run_replacement` runs it.
+    SEES_STRIDES = 64  # The model may rely on them afterwards.
 
 
 _TRAIT_BITS = 8
@@ -42,7 +43,7 @@ _COMPOSITE = """
     moveaxis swapaxes swapdims T mT getitem to type type_as float half bfloat16 double long int bool cpu concat
     concatenate repeat_interleave tile einsum outer dropout dropout1d dropout2d dropout3d interpolate normalize
     multi_head_attention_forward multiply divide true_divide truediv clip invert and or norm max_pool1d max_pool2d
-    max_pool3d max min grid_sample
+    max_pool3d max min grid_sample index_copy
 """
 _STARTS = {"interpolate", "grid_sample", "einsum", "multi_head_attention_forward", *map(_torch.name_of, STARTS)}
 _TRANSLATABLE = {*_COMPOSITE.split(), *map(_torch.name_of, [*RULES, *DEFINITIONS])}
@@ -51,6 +52,7 @@ FACTORIES = {
     *(f"new_{name}" for name in ("empty", "zeros", "ones", "full")),
     *(f"{name}_like" for name in ("empty", "zeros", "ones", "full", "rand", "randn")),
 }
+_SEES_STRIDES = {"stride", "storage_offset", "is_contiguous", "contiguous"}
 _READS = {"tolist", "item", "data", "__bool__", "__int__", "__float__", "__index__", "__getitem__", "T", "mT"}
 _WRITES_THOUGH_NO_SCHEMA_SAYS_SO = ("batch_norm", "instance_norm", "rrelu", "moving_avg")
 _TORCHS_PYTHON = ("torch", "torch.nn.functional", "torch.functional", torch.Tensor.split.__module__)
@@ -93,11 +95,12 @@ def _classify(function: Any) -> Trait:
             return Trait.UNKNOWN
     elif not _is_torchs(function) or name == "backward":
         return Trait.UNKNOWN
+    sees_strides = Trait.SEES_STRIDES if name in _SEES_STRIDES else Trait(0)
     if name in _METADATA:
-        return Trait.METADATA
+        return Trait.METADATA | sees_strides
     if is_resize(function):
         return Trait.MAY_WRITE | Trait.REPLACED
-    found = Trait(0) if _only_reads(function, name) else Trait.MAY_WRITE
+    found = sees_strides if _only_reads(function, name) else Trait.MAY_WRITE | sees_strides
     spellings = _spellings(name)
     if spellings & _TRANSLATABLE or name in FACTORIES:
         found |= Trait.TRANSLATABLE

@@ -16,6 +16,7 @@ from ..._rewrite.context import Boundary
 from ..._rewrite.layouts import dense
 from ..._rewrite.live_constants import Constant, LiveContext
 from ..._rewrite.nodes import PINNED, SOURCE, aten, find, value
+from ..._runtime.writes import WRITES
 from .hollow import HollowGraph, HollowMode, hollow, of_layout
 from .operations import Number, Operation
 from .pieces import Piece, View
@@ -120,7 +121,7 @@ class _Builder:
         """The program sees stock's layout, and memory of its own. The next piece takes whatever suits this one."""
         node, order = self._nodes[index], self._recorded.values[index].sketch.order
         is_copy = index in self._recorded.constants or node.target in _COPIES
-        if index not in self._pinned or not (is_copy or len(order) > 1):
+        if index not in self._pinned or node.target in WRITES or not (is_copy or len(order) > 1):
             return node
         return self._call(dense, value(node), node, list(order), is_copy)
 

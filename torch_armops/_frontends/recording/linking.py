@@ -1,6 +1,5 @@
 """Joins rewritten pieces into one program, which the runtime plans as a whole, and binds that to weights."""
 
-import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,6 +40,7 @@ class Linked:
             sources = [places.get(value) for value in piece.arguments]
             self.constants |= {f"{name}_{number}": (each, sources) for name, each in rewritten.constants.items()}
         self.runner = Runner(Body(len(inputs), steps, [references[value] for value in outputs]))
+        self.deferring: Callable[..., Any] | None = None  # The same as ahead.py runs it, once it has.
 
     def weight_of(self, step: Step) -> int | None:
         """The place of the first weight that the step's constants are made from."""
@@ -85,6 +85,6 @@ class Binding:
     def arguments(self, given: Sequence[Tensor], numbers: bytes) -> list[Any]:
         arguments: list[Any] = [given[place] for place in self.linked.places]
         if self.linked.variables:
-            bits = array.array("q", numbers)
+            bits = memoryview(numbers).cast("q")
             arguments += [each.decode(bits[each.index]) for each in self.linked.variables]
         return arguments

@@ -26,6 +26,7 @@ class Pacing:
         self.reason = ""
         self.is_refused = False
         self.is_watchful = True
+        self.expected: dict[int, Any] = {}  # An `Expected`, by the count of the call's flushes before it.
         self._next_rest = _FIRST_REST
         self._tiny = self._novel = 0
         self._size_that_wakes = 0
@@ -71,3 +72,6 @@ class Tally:
     seen_before = never_seen = 0  # Recorded calls, by whether their structure was known.
     operations_to_rewrite = 700  # More are left for the next call, so that none waits long.
     rewrites_at_first_sight = False
+
+    def __init__(self, expected: dict[int, Any]) -> None:
+        self.expected = expected

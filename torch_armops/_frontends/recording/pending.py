@@ -77,6 +77,14 @@ def give_values(pending: Any, tensor: Tensor) -> None:
     vars(tensor)["_successor"] = pending
 
 
+def take_values(tensor: Any) -> Tensor:
+    """The reverse: makes a plain tensor pending, and returns what it was."""
+    contents: Any = _make_pending(Layout.of(tensor))
+    _torch.swap_contents(tensor, contents)
+    tensor.__class__, contents.__class__ = Pending, Tensor
+    return contents  # type: ignore[no-any-return]
+
+
 def with_stand_ins(argument: Any) -> Any:
     """For a call that reads only sizes, strides and types."""
     if type(argument) is Pending:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._runtime.writes import WRITES
 from .operations import Operation, Recorded
 from .shapes.rules import VIEWS, aten
 from .variables import FIXED, Integers, Pattern
@@ -100,7 +101,7 @@ def _blocks(recorded: Recorded) -> list[list[Operation]]:
             block_of.setdefault(value, len(blocks) - 1)
         for value in operation.results:
             is_private = len(readers[value]) == 1 and value not in recorded.outputs
-            if is_private and readers[value][0].template.operator is not aten.cat.default:
+            if is_private and readers[value][0].template.operator not in (aten.cat.default, *WRITES):
                 may_fuse[value] = operation
     for operation in reversed(recorded.operations):
         if operation.results[0] in recorded.constants:

@@ -1,10 +1,9 @@
 """The torch function mode of one accelerated call. The extension records, and calls these methods for all else."""
 
-import collections
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,21 +11,23 @@ from torch import Tensor, nn
 
 from ... import _torch
 from ..._native import extension
-from ..._ops import changes
-from ..._ops.strides import with_strides
+from ..._ops import changes, holders
 from ..._program.settings import Settings
 from . import boxes, foreign, functions
+from .ahead import Ahead
+from .caches import Rooms
 from .linking import Binding
 from .operations import Work
-from .pacing import Tally
-from .pending import INTERFERENCES, give_values, with_stand_ins
+from .pacing import Pacing, Tally
+from .pending import INTERFERENCES, Pending, give_values, take_values, with_stand_ins
+from .results import Held, Wanted, deliver
 from .shapes.rules import Layout
+from .stages import BoundStages, Run, RunStage, run_now
 from .structures import Structures
 from .translation import Translation, Translator
 from .weights import Weights
 
 END_OF_THE_CALL = "the call returns"
-Held = tuple[Any, int, Layout | None]  # A pending tensor, its root's place among the results, and if it is a view, how.
 
 
 class Recorder:
@@ -39,9 +40,9 @@ class Recorder:
 
 
 class _Observer(threading.local):
-    """While `explain` runs, it sets this to a function that runs each program and returns its results."""
+    """While `explain` runs, it sets this to a function that runs each stage. The last is given the flush's cause."""
 
-    run: Callable[[Binding, Work, Any], list[Tensor]] | None = None
+    run: Callable[[Any, Binding, list[Tensor], bytes], list[Tensor]] | None = None
 
 
 observer = _Observer()
@@ -51,19 +52,23 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
     # For our modules, which so skip torch's parser.
     conv2d, linear = (staticmethod(extension.Shortcut(each)) for each in (torch.conv2d, torch.nn.functional.linear))
 
-    def __new__(cls, recorder: Recorder, refuse: Callable[[str], None]) -> "Recording":
+    def __new__(cls, recorder: Recorder, pacing: Pacing, refuse: Callable[[str], None]) -> "Recording":
         weights = recorder.weights
         made: Recording = super().__new__(cls, recorder.memo, weights.known, weights.copies, _torch.function_modes())
         return made
 
-    def __init__(self, recorder: Recorder, refuse: Callable[[str], None]) -> None:
+    def __init__(self, recorder: Recorder, pacing: Pacing, refuse: Callable[[str], None]) -> None:
         """`refuse` is given the reason that later calls must not be recorded."""
-        self.recorder, self.tally, self._refuse = recorder, Tally(), refuse
+        self.recorder, self.tally, self._refuse = recorder, Tally(pacing.expected), refuse
         self._observe = observer.run
         self._thread = threading.get_ident()
         self._sentry: Callable[..., None] | None = None
         # What was given, its version then, and what is read in its place.
         self._copies: list[tuple[Tensor, int, Tensor]] | None = None
+        self._ahead: Ahead | None = None
+        self._loans: list[tuple[Tensor, Tensor]] = []  # The model's tensors that are pending, and their contents.
+        if pacing.expected:
+            self._expect()
 
     # Starting and ending
 
@@ -152,6 +157,32 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
                 self._copies.append((tensor, _torch.version_of(tensor), read))
         return read
 
+    def borrow(self, tensor: Tensor) -> Tensor | None:
+        """Makes a tensor pending, so that a write to it can wait. Returns its contents, unless others can see those."""
+        is_alone = type(tensor) is Tensor and holders.is_alone(tensor) and tensor.untyped_storage().resizable()
+        if not is_alone or tensor.requires_grad or tensor.storage_offset() or self.reads(tensor):
+            return None
+        if tensor.is_inference() != torch.is_inference_mode_enabled():
+            return None
+        self._loans.append((tensor, take_values(tensor)))
+        return self._loans[-1][1]
+
+    def advance(self, work: Any) -> int:
+        """The recording has reached the end of a stage. Returns where the next one ends."""
+        if self._ahead is None or self._copies is not None:
+            return 0
+        calls: int = self._unprofiled(self._ahead.advance, Work(*work))
+        return calls
+
+    def settle(self) -> None:
+        """After a flush that followed `borrow` or `advance`, even if it failed."""
+        if self._ahead is not None:
+            self._ahead.drop()
+        for tensor, contents in self._loans:
+            if type(tensor) is Pending:
+                give_values(tensor, contents)
+        self._loans.clear()
+
     def run_on_stand_ins(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         return function(*with_stand_ins(args), **{name: with_stand_ins(each) for name, each in kwargs.items()})
 
@@ -171,61 +202,50 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
     def run(self, work: Any, roots: list[Layout], held: list[Held], is_inference: bool, cause: Any) -> None:
         """A flush may come from any thread and in any mode, but the calls were recorded in plain inference."""
         if not (torch.is_grad_enabled() or _is_interfered_with() or torch.is_inference_mode_enabled() != is_inference):
-            self._unprofiled(self._run, Work(*work), roots, held, cause)
+            self._unprofiled(self._run, Work(*work), Wanted(roots, held), cause)
             return
         with _torch.as_in_a_new_thread(), torch.inference_mode(is_inference), torch.no_grad():
-            self._unprofiled(self._run, Work(*work), roots, held, cause)
+            self._unprofiled(self._run, Work(*work), Wanted(roots, held), cause)
 
-    def _run(self, work: Work, roots: list[Layout], held: list[Held], cause: Any) -> None:
+    def _expect(self) -> None:
+        expected = None if self._observe else self.tally.expected.get(self.tally.flushes)
+        self._ahead = expected and Ahead(expected)
+        self.advance_at(expected.first_calls if expected else 0)
+
+    def _observing(self, bound: BoundStages, cause: Any) -> RunStage:
+        observe: Any = self._observe
+        return lambda binding, *rest: observe(cause if binding is bound.bindings[-1] else None, binding, *rest)
+
+    def _run(self, work: Work, wanted: Wanted, cause: Any) -> None:
         structures, tally = self.recorder.structures, self.tally
-        tally.flushes += 1
         tally.seconds += work.seconds
-        binding = structures.binding_for(work, tally)
-        if binding is None:
-            results = structures.run_call_by_call(work)
-        elif self._observe is not None:
-            results = self._observe(binding, work, cause)
-        else:
-            results = binding.bound(*binding.arguments(work.inputs, work.numbers))
-        _fill(held, self._as_stock_gives(results, roots))
+        bound = structures.binding_for(work, tally)
+        tally.flushes += 1
+        finished = self._ahead and self._ahead.finish(bound, work)
+        rooms = finished[1] if finished else Rooms()
+        try:
+            if bound is None:
+                recorded, results = structures.run_call_by_call(work, rooms)
+            else:
+                run_stage = self._observing(bound, cause) if self._observe else run_now
+                recorded, results = (
+                    bound.recorded,
+                    finished[0] if finished else Run(bound, rooms).finish(work, run_stage),
+                )
+            deliver(results, wanted, recorded, work.inputs, rooms, self)
+        finally:
+            rooms.release()
+        if tally.expected:
+            self._expect()
         if self._copies:
             if any(_was_written(*each) for each in self._copies):
                 self._refuse("something that torch does not see, such as TorchScript, writes to a tensor that it reads")
             self._copies.clear()
 
-    def _as_stock_gives(self, results: Sequence[Tensor], layouts: list[Layout]) -> list[Tensor]:
-        """Each with exactly its strides, in memory of its own, and no view."""
-        tensors, taken = [], set()
-        for result, (sizes, strides, _, dtype) in zip(results, layouts, strict=True):
-            if result.shape != sizes or result.dtype is not dtype:
-                raise AssertionError(f"a deferred call gave {result.dtype} {result.shape}, and not {dtype} {sizes}")
-            address = extension.storage_address(result)
-            if address in taken or result.storage_offset() or self.reads(result):
-                result = result.new_empty_strided(sizes, strides).copy_(result)
-            elif result.stride() != strides:
-                result = with_strides(result, strides)
-            taken.add(address)
-            tensors.append(result.detach())
-        return tensors
-
 
 def _was_written(given: Tensor, version: int, copy: Tensor) -> bool:
     """A write may leave the values as they were, above all in a warm-up on zeros."""
     return _torch.version_of(given) != version or not extension.same_bytes(given, copy)
-
-
-def _fill(held: list[Held], roots: list[Tensor]) -> None:
-    holders = collections.Counter(place for _, place, _ in held)
-    for pending, place, view in held:
-        root = roots[place]
-        if view is None:
-            give_values(pending, root)
-            roots[place] = pending
-            continue
-        with torch.enable_grad():  # A view that is made without gradients could not be written to with them.
-            tensor = root.as_strided(view.sizes, view.strides, view.offset)
-        # It may have come from `detach`, whose result is no view to autograd.
-        give_values(pending, tensor.detach() if holders[place] == 1 or view == Layout.of(root) else tensor)
 
 
 def _is_interfered_with() -> bool:

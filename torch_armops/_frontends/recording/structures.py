@@ -5,18 +5,22 @@ import logging
 import os
 import threading
 import time
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from ..._native import extension
 from ..._program.settings import Settings
+from . import stages
+from .caches import Rooms
 from .call_by_call import CallByCall, Schedule
-from .linking import Binding, Linked
 from .operations import Recorded, Work
 from .pacing import Tally
 from .pieces import Piece, cut
 from .recent import Recent
 from .rewriter import Part, Rewriter
+from .stages import BoundStages, Stage
 from .variables import Pattern
 
 logger = logging.getLogger("torch_armops")
@@ -30,6 +34,8 @@ _REWRITE_SECONDS, _LINK_SECONDS = 1e-3, 1e-4  # For each operation.
 _CALL_BY_CALL_SECONDS = 2e-5
 _PATIENCE = 0.25  # A structure is rewritten once it has run call by call for this share of what that costs.
 _RUNS_THAT_REPAY = 8
+# A program runs beside the model's Python if that takes at least this long, and this share of the kernels' time.
+_PYTHON_SECONDS, _LEAST_PYTHON_SECONDS, _LEAST_PYTHON_SHARE = 4e-6, 1e-3, 0.02  # The first is for each call.
 
 # Rewriting holds the GIL anyway. A forked child must not find it half done.
 _lock = threading.RLock()
@@ -37,9 +43,9 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 class _Program:
-    def __init__(self, pattern: Pattern, parts: list[Part], linked: Linked) -> None:
+    def __init__(self, pattern: Pattern, parts: list[Part], linked: list[Stage]) -> None:
         self.pattern, self.parts, self.linked = pattern, parts, linked
-        self.bindings: dict[bytes, Binding] = {}
+        self.bindings: dict[bytes, BoundStages] = {}
         self.last_numbers = b""
         self.runs = 0
 
@@ -51,6 +57,29 @@ class _Program:
         return True
 
 
+class Expected(NamedTuple):
+    """A recording that has several stages, and is likely to come again."""
+
+    structure: bytes
+    weight_addresses: bytes
+    program: _Program
+
+    @property
+    def first_calls(self) -> int:
+        return self.program.linked[0].calls
+
+    def find(self, start: Work, bytes_checked: int) -> BoundStages | None:
+        """None unless it starts so."""
+        if not (
+            self.structure.startswith(start.structure) and self.weight_addresses.startswith(start.weight_addresses)
+        ):
+            return None
+        numbers = np.frombuffer(start.numbers, np.int64)
+        is_admitted = self.program.pattern.admits_so_far(numbers, bytes_checked // numbers.itemsize)
+        bound = self.program.bindings.get(self.weight_addresses) if is_admitted else None
+        return None if bound is None or bound.has_expired else bound
+
+
 class _Structure:
     def __init__(self, work: Work, has_precision: bool) -> None:
         self.recorded = Recorded(work)
@@ -60,6 +89,8 @@ class _Structure:
         self.sightings = 0
         self.seconds_call_by_call = 0.0
         self.has_failed = False
+        python = len(work.forms) * _PYTHON_SECONDS
+        self._has_much_python = python >= max(_LEAST_PYTHON_SECONDS, _LEAST_PYTHON_SHARE * work.seconds)
 
     @functools.cached_property
     def pieces(self) -> list[Piece]:
@@ -69,9 +100,8 @@ class _Structure:
     def schedule(self) -> Schedule:
         return Schedule(self.recorded, self._has_precision)
 
-    def link(self, parts: list[Part]) -> Linked:
-        inputs = self.recorded.inputs
-        return Linked(parts, [inputs[place] for place in range(len(inputs))], self.recorded.outputs)
+    def link(self, parts: list[Part]) -> list[Stage]:
+        return stages.link(self.recorded, parts, self._has_much_python and extension.threads() > 1)
 
 
 class Structures:
@@ -85,7 +115,7 @@ class Structures:
         self._digests: Recent[int, bool] = Recent(_MAX_DIGESTS)
         self._unrepaid = 0  # The programs that have hardly run. The more there are, the longer the next must wait.
 
-    def binding_for(self, work: Work, tally: Tally) -> Binding | None:
+    def binding_for(self, work: Work, tally: Tally) -> BoundStages | None:
         """None if it must run call by call."""
         structure = self._structures.get(work.structure)
         if structure is None:
@@ -101,6 +131,8 @@ class Structures:
                 return self._rewrite_if_earned(structure, work, tally)
         program.runs += 1
         self._unrepaid -= program.runs == _RUNS_THAT_REPAY
+        if len(program.linked) > 1:
+            tally.expected[tally.flushes] = Expected(work.structure, work.weight_addresses, program)
         binding = program.bindings.get(work.weight_addresses)
         if binding is None or binding.has_expired:
             with _lock:
@@ -120,11 +152,11 @@ class Structures:
         self._digests.add(digest, True, 1)
         return self._new.add(work.structure, structure, 1)
 
-    def run_call_by_call(self, work: Work) -> list[Tensor]:
+    def run_call_by_call(self, work: Work, rooms: Rooms) -> tuple[Recorded, list[Tensor]]:
         structure = self._find(work)
-        return self._call_by_call.run(structure.schedule, work)
+        return structure.recorded, self._call_by_call.run(structure.schedule, work, rooms)
 
-    def _rewrite_if_earned(self, structure: _Structure, work: Work, tally: Tally) -> Binding | None:
+    def _rewrite_if_earned(self, structure: _Structure, work: Work, tally: Tally) -> BoundStages | None:
         count = len(structure.recorded.operations)
         structure.history = structure.history.widened(np.frombuffer(work.numbers, np.int64))
         structure.sightings += 1
@@ -166,14 +198,13 @@ class Structures:
         )
         return binding
 
-    def _bind(self, structure: _Structure, program: _Program, work: Work) -> Binding:
+    def _bind(self, structure: _Structure, program: _Program, work: Work) -> BoundStages:
         given = {value: work.inputs[place] for place, value in structure.recorded.inputs.items()}
         parts = [self._rewriter.for_weights(part, given) for part in program.parts]
         is_usual = all(part is usual for part, usual in zip(parts, program.parts, strict=True))
         bindings, key = program.bindings, work.weight_addresses
-        binding = Binding(
-            program.linked if is_usual else structure.link(parts), work.inputs, lambda: bindings.pop(key, None)
-        )
+        linked = program.linked if is_usual else structure.link(parts)
+        binding = BoundStages(structure.recorded, linked, work, lambda: bindings.pop(key, None))
         if not is_usual:
             program.pattern, program.last_numbers = _with_what_was_fixed(program.pattern, parts), b""
         if len(bindings) >= _MAX_BINDINGS:

@@ -20,10 +20,24 @@ from ... import _torch
 from ..._ops.encoding import FLOAT_TYPES
 from ..._ops.schema import Arguments, Operator, bind
 from ..._ops.strides import is_dense, order_of
+from ..._runtime.writes import put
 from .functions import FACTORIES, name_of
 from .operations import Form, Number, Sketch, Slot, Template
 from .shapes.layers import multiply_adds
-from .shapes.rules import DEFINITIONS, INDEX_LIMITS, LAYERS, RULES, STARTS, VARYING, VIEWS, Dataless, Layout, aten, need
+from .shapes.rules import (
+    DEFINITIONS,
+    INDEX_LIMITS,
+    LAYERS,
+    RULES,
+    STARTS,
+    VARYING,
+    VIEWS,
+    Dataless,
+    Layout,
+    aten,
+    need,
+    wrapped,
+)
 
 _TYPES = (*FLOAT_TYPES, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
 _MAX_RANK, _MAX_ELEMENTS, _MAX_OPERATIONS, _MAX_FORMS = 8, 2**34, 256, 8192
@@ -41,6 +55,7 @@ class Verdict(enum.IntEnum):
     RUN = 1  # It writes nothing, and reads no pending values.
     RUN_ON_STAND_INS = 2  # The same, but it reads pending tensors' sizes or types.
     REFUSE = 3
+    RECORD_IN_PLACE = 4  # It writes to its first operand, which is plain.
 
 
 class Packing(enum.IntEnum):
@@ -80,7 +95,7 @@ class _Traced(Dataless):
 
 
 class _Step(NamedTuple):
-    operator: Operator
+    operator: Any
     args: tuple[Any, ...]
     kwargs: tuple[tuple[str, Any], ...]
     operands: tuple[int, ...]
@@ -137,6 +152,8 @@ class _Tracer:
         kwargs = kwargs or {}
         if op in RULES:
             return self._add(op, args, kwargs)
+        if op is aten.index_copy_.default:
+            return self._put(*bind(op, args, kwargs).values())
         if twin := _without_the_write(op):
             return self._write(twin, args, kwargs)
         definition = DEFINITIONS.get(op) or _torch.native_definition_of(op)
@@ -197,6 +214,23 @@ class _Tracer:
             if op not in INDEX_LIMITS:
                 self.layer_operands.update(self.roots[each] for each in operands[1:] if op is not aten.addmm.default)
                 self.layer_operands.update(self.roots[each] for each in operands[::2] if op is aten.addmm.default)
+
+    def _put(self, target: _Traced, dim: int, index: _Traced, source: _Traced) -> Tensor:
+        """A static cache's write, which the program makes in the target's own memory."""
+        operands = target.value, index.value, source.value
+        need(not self.steps and operands == (0, 1, 2) and self.kinds[0] == Kind.PLAIN and self.kinds[2] == Kind.PENDING)
+        sizes, dim = list(target.size()), wrapped(dim, target.dim())
+        need(self.kinds[1] == Kind.PLAIN and index.dtype == torch.int64 and index.dim() == 1)
+        need(target.dtype == source.dtype and target.dtype in FLOAT_TYPES and is_dense(sizes, target.stride()))
+        self.index_checks.append(IndexCheck(1, 0, sizes[dim] - 1))
+        sizes[dim] = index.size(0)
+        need(list(source.size()) == sizes and target.numel())
+        result = self._new(self.layouts[0]).value
+        self.steps.append(
+            _Step(put, (Slot(0), dim, Slot(1), Slot(2)), (), operands, [], range(result, result + 1), False)
+        )
+        target.value = result
+        return target
 
     def _write(self, op: Operator, args: Sequence[Any], kwargs: Arguments) -> Tensor:
         """The tensor stands for a new value from now on, which is right only if no other shares its memory."""
@@ -267,15 +301,16 @@ class Translator:
         layouts = tracer.layouts
         results = [Result(layouts[each], repr(tuple(layouts[each])).encode(), reference(roots[each])) for each in kept]
         form, numbers = self._form(tracer, weights, kept)
+        is_in_place = bool(written) and kinds[written[0]] != Kind.PENDING
         return Translation(
-            Verdict.RECORD,
+            Verdict.RECORD_IN_PLACE if is_in_place else Verdict.RECORD,
             form,
             array.array("q", numbers).tobytes(),
             tuple(results),
             tuple(_NONE if each is None else reference(each.value) for each in tensors),
             packing,
             tuple(weights),
-            written[0] if written else -1,
+            written[0] if written and not is_in_place else -1,
             tuple(tracer.index_checks),
             tracer.seconds,
         )

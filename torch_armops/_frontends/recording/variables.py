@@ -22,6 +22,11 @@ class Pattern:
     def admits(self, numbers: Integers) -> bool:
         return bool((numbers == np.where(self._is_fixed, self.example, numbers[self.firsts])).all())
 
+    def admits_so_far(self, numbers: Integers, first: int) -> bool:
+        """For a recording that goes on, and whose numbers before `first` were admitted."""
+        new = slice(first, len(numbers))
+        return bool((numbers[new] == np.where(self._is_fixed[new], self.example[new], numbers[self.firsts[new]])).all())
+
     def widened(self, numbers: Integers) -> "Pattern":
         """The narrowest that admits these too. Numbers share a class for as long as they have always been equal."""
         if self.admits(numbers):
