@@ -24,6 +24,8 @@ def require_python() -> None:
             f"torch_armops needs Python {needed} or later, but {sys.executable} is Python {found}. "
             f"Use a newer one, as in `make PYTHON=python3.11`. {_HELP}"
         )
+    if sys.maxsize < 2**32:
+        sys.exit(f"torch_armops needs a 64-bit system, as torch does, but {sys.executable} is 32-bit. {_HELP}")
 
 
 def require_python_headers() -> None:

@@ -15,6 +15,7 @@ import ninja
 from csrc import sources
 from csrc.sources import Unit
 from tools import prerequisites
+from tools.jobs import build_jobs
 
 ROOT = sources.ROOT.parent
 
@@ -51,7 +52,7 @@ class Toolchain:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Two ninjas in one directory corrupt its log.
             with (directory / f"{output}.ninja").open("w") as file:
                 self._describe(ninja.Writer(file), output, files, link_flags)
-            jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
+            jobs = str(build_jobs())
             if subprocess.call([Path(ninja.BIN_DIR, "ninja"), "-f", file.name, "-j", jobs], cwd=directory):
                 sys.exit(f"The {self.name} build failed.")
         return directory / output

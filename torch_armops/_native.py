@@ -1,8 +1,10 @@
 """Loads the extension, which registers the `arm::` operators, and applies the environment's overrides."""
 
-import importlib
+import importlib.util
 import os
 import re
+from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -11,7 +13,19 @@ if torch.__version__ < "2.10":  # A TorchVersion compares as a version, not as t
 
 from . import _torch
 
-extension = importlib.import_module("._C", __package__)
+
+def _import_extension() -> ModuleType:
+    if importlib.util.find_spec("._C", __package__) is None:
+        checkout = Path(__file__).resolve().parents[1]
+        raise ImportError(
+            f"torch_armops was imported from the sources in {checkout}, which have no compiled library. To use the "
+            "copy that pip installed, run Python from another directory. To use these sources, build them there with "
+            "`pip install --no-build-isolation --editable .`"
+        )
+    return importlib.import_module("._C", __package__)
+
+
+extension = _import_extension()
 _sample = torch.empty(0)
 extension.locate_tensors(_sample, _torch.implementation_of(_sample))
 

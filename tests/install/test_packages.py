@@ -100,3 +100,15 @@ def test_an_old_torch_gets_a_clear_message():
     script = "import torch; torch.__version__ = type(torch.__version__)('2.9.1'); import torch_armops"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr.endswith("ImportError: torch_armops needs torch 2.10 or later, but torch 2.9.1 is installed\n")
+
+
+def test_sources_that_are_not_built_say_what_to_do(tmp_path):
+    shutil.copytree(ROOT / "torch_armops", tmp_path / "torch_armops", ignore=shutil.ignore_patterns("*.so"))
+    # An editable install's finder would supply its own library.
+    script = (
+        "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in str(f)]; import torch_armops"
+    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (
+        f"imported from the sources in {tmp_path.resolve()}, which have no compiled" in result.stderr.splitlines()[-1]
+    )

@@ -1,5 +1,6 @@
 """What a build says about an unfit Python or compiler, and how the Makefile's environment follows PYTHON."""
 
+import os
 import runpy
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tools import environment, prerequisites
+from tools import environment, jobs, prerequisites
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -81,3 +82,49 @@ def test_the_users_own_environment_is_never_removed(other_environment):
     with pytest.raises(SystemExit, match="has another Python"):
         environment.main()
     assert (other_environment / "done/torch").exists()
+
+
+def test_a_32_bit_system_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "maxsize", 2**31 - 1)
+    with pytest.raises(SystemExit, match="needs a 64-bit system"):
+        prerequisites.require_python()
+
+
+@pytest.mark.parametrize(
+    ("free_gigabytes", "groups", "files", "expected"),
+    [
+        (256, "0::/", {}, 64),
+        (3, "0::/", {}, 4),
+        (0, "0::/", {}, 1),
+        (256, "0::/", {"cpu.max": "150000 100000", "memory.max": "max"}, 2),
+        (256, "0::/pod/box", {"pod/cpu.max": "300000 100000", "pod/box/cpu.max": "max 100000"}, 3),
+        (256, "0::/pod/box", {"pod/box/memory.max": 2**31}, 2),
+        (
+            256,
+            "3:cpu,cpuacct:/docker/1f",
+            {"cpu,cpuacct/cpu.cfs_quota_us": 500, "cpu,cpuacct/cpu.cfs_period_us": 100},
+            5,
+        ),
+        (256, "3:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 64),
+        (256, "4:memory:/docker/1f", {"memory/memory.limit_in_bytes": 2**32}, 5),
+    ],
+)
+def test_jobs_follow_the_cpus_and_the_memory(free_gigabytes, groups, files, expected, tmp_path, monkeypatch):
+    monkeypatch.delenv("MAX_JOBS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    tree = {
+        "proc/meminfo": f"MemTotal: 999999999 kB\nMemAvailable: {free_gigabytes << 20} kB",
+        "proc/self/cgroup": groups,
+    }
+    for name, text in (tree | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert jobs.build_jobs(tmp_path) == expected
+
+
+def test_max_jobs_overrides_them(monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "100")
+    assert jobs.build_jobs() == 100
+    monkeypatch.setenv("MAX_JOBS", "0")
+    with pytest.raises(SystemExit, match="MAX_JOBS is '0'"):
+        jobs.build_jobs()
