@@ -18,7 +18,7 @@ from torch_armops._cli.workloads import KINDS, WORKLOADS
 from .. import awkward, families, results, selection, streams
 from ..results import Figures, Results
 from ..scorecard import render
-from . import crowded, shapes
+from . import crowded, shapes, shipping
 from .model_scorecards import MODEL_GOALS
 from .scorecards import scorecards
 
@@ -42,6 +42,7 @@ CASES: dict[str, Sequence[str]] = {
     "many-threads": ["resnet50", "mobilenetv2", "detector"],
     "crowded": list(crowded.CROWDS) if sys.platform == "linux" else [],
     "saving": ["resnet50"] if sys.platform == "linux" else [],
+    "shipping": ["mobilenetv2", "resnet50"],
     "large-models": ["resnet50", *shapes.LARGE_STACKS] if sys.platform == "linux" else [],
     "models": list(MODEL_GOALS),
     "convert": ["resnet50"],
@@ -108,6 +109,7 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
         "tuning": lambda: fixed_costs.time_tuning(case, seconds),
         "many-threads": lambda: many_threads.model_gains(case),
         "saving": lambda: fixed_costs.time_loading(case),
+        "shipping": lambda: shipping.measure(case),
         "large-models": lambda: fixed_costs.large_model_memory(case),
         "models": lambda: whole_models.time_float(case, seconds, peers),
         "convert": lambda: whole_models.time_converted(case, seconds),

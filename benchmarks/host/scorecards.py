@@ -7,7 +7,7 @@ from torch_armops._cli.workloads import KINDS, TINY, WORKLOADS
 
 from ..results import Results, best
 from ..scorecard import Scorecard, Target
-from . import crowded, model_scorecards
+from . import crowded, model_scorecards, shipping
 
 LAYER_GOALS = {"winograd": 1.7, "depthwise": 1.3, "gemm": 1.0, "contiguous": 1.0}
 
@@ -87,6 +87,7 @@ def scorecards(results: Results) -> list[Scorecard]:
         *(two_threads(results, setting) for setting in results.settings("scaling")),
         *(operators(results, setting) for setting in results.settings("operators")),
         *(crowded.scorecard(results, setting) for setting in results.settings("crowded")),
+        *(shipping.scorecard(results, setting) for setting in results.settings("shipping")),
         *(overhead(results, setting) for setting in results.settings("overhead")),
         *(growth(results, setting) for setting in results.settings("growth")),
     ]
