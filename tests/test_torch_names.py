@@ -511,8 +511,11 @@ def test_is_wrapped():
 
 def test_forward_hooks():
     layer = nn.Identity()
+    assert not _torch.hooks_see_arguments(layer)
+    with nn.modules.module.register_module_forward_pre_hook(print):
+        assert _torch.hooks_see_arguments(layer)
     layer.register_forward_hook(min)
-    assert not _torch.hooks_see_keywords(layer)
+    assert _torch.hooks_see_arguments(layer) and not _torch.hooks_see_keywords(layer)
     layer.register_forward_pre_hook(max, with_kwargs=True)
     with nn.modules.module.register_module_forward_hook(print):
         assert _torch.forward_hooks_of(layer) == [print, max, min]

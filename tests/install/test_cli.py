@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from functools import partial
@@ -6,9 +7,10 @@ import pytest
 import torch
 
 import torch_armops as armops
-from torch_armops._cli import bench, networks, timing
+from torch_armops._cli import bench, networks, report, timing
 from torch_armops._cli.main import main
 from torch_armops._cli.workloads import WORKLOADS
+from torch_armops._ops.encoding import PRECISIONS
 
 
 def test_info_names_the_forced_kernels_and_caches(monkeypatch):
@@ -42,6 +44,9 @@ def test_bench_prints_a_row_a_layer_and_leaves_tiny_out_of_the_means(capsys, mon
     [
         ([], "required"),
         (["bench", "--threads", "0"], "positive integer"),
+        (["bench", "file", "--models"], "not allowed"),
+        (["bench", "file", "--shapes", "1,a"], "'1,a' is not a shape"),
+        (["bench", "--shapes", "1,2"], "needs a file"),
         (["bench", "--only", "vgg"], "vgg-56"),
         (["bench", "--models", "--only", "vgg-56"], "no model is named vgg-56; choose from resnet18"),
     ],
@@ -64,19 +69,46 @@ def test_workloads_count_their_multiply_adds(name):
     assert WORKLOADS[name].macs == layer(input).numel() * layer.weight[0].numel()
 
 
-def test_bench_times_whole_models(capsys, monkeypatch):
-    monkeypatch.setitem(networks.NETWORKS, "small", partial(networks.convolutions, 3, 8))
-    monkeypatch.setattr(bench, "time_model", partial(bench.time_model, seconds=0))
-    monkeypatch.setattr(timing, "_TURN_SECONDS", 1e-3)
-    main(["bench", "--models", "--only", "small"])
-    name, ours, eager, channels_last, speedup = capsys.readouterr().out.splitlines()[-1].strip("|x ").split("|")
-    assert name.strip() == "small"
-    assert min(map(float, (ours, eager, channels_last, speedup))) > 0
+@pytest.fixture
+def quick_report(monkeypatch):
+    monkeypatch.setitem(networks.NETWORKS, "images", (partial(networks.convolutions, 3, 8), (1, 3, 16, 16)))
+    monkeypatch.setitem(networks.NETWORKS, "tokens", (partial(networks.Transformer, 64, 1), (1, 4, 64)))
+    monkeypatch.setattr(report, "measure", partial(report.measure, seconds=0))
+
+
+def table_in(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")][2:]
+
+
+def test_the_report_has_each_precision_and_nothing_private(quick_report, capsys, monkeypatch):
+    monkeypatch.setenv("TORCH_ARMOPS_BLAS", "/home/someone/libopenblas.so")
+    main(["bench", "--models", "--only", "images", "tokens"])
+    text = capsys.readouterr().out
+    rows = table_in(text)
+    assert [row[1] for row in rows if row[0] == "images"] == ["float32", "float16", "bfloat16", "quantize"]
+    assert [row[1] for row in rows if row[0] == "tokens"] == ["float32", *PRECISIONS]
+    assert all(row[-1] == "ok" and float(row[5].rstrip("x")) > 0 for row in rows)
+    assert f"- torch: {torch.__version__}" in text and "- BLAS: libopenblas.so" in text
+    assert "someone" not in text and not re.search(r"(^|\s)/\w", text)
+
+
+def test_the_report_survives_faults_and_shows_them(quick_report, capsys, monkeypatch):
+    def faulty(model, input, precision):
+        if precision == "float16":
+            raise OSError("/home/someone")
+        return model if precision == "float32" else lambda x: -model(x)
+
+    monkeypatch.setattr(report, "_frozen", faulty)
+    with pytest.raises(SystemExit, match="3 of the 4 checks failed"):
+        main(["bench", "--models", "--only", "images"])
+    text = capsys.readouterr().out
+    assert [row[-1] for row in table_in(text)] == ["ok", "FAILED: OSError", "WRONG", "WRONG"]
+    assert "someone" not in text
 
 
 @pytest.mark.parametrize(("name", "parameters"), [("resnet18", 11_689_512), ("mobilenetv2", 3_504_872)])
 def test_the_networks_have_their_namesakes_sizes(name, parameters):
-    assert sum(each.numel() for each in networks.NETWORKS[name]().parameters()) == parameters
+    assert sum(each.numel() for each in networks.NETWORKS[name][0]().parameters()) == parameters
 
 
 def test_torch_may_be_inexact_only_when_the_user_asked_for_it(monkeypatch):

@@ -41,11 +41,11 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 def as_batches(batches: Iterable[Any]) -> Iterator[Batch]:
-    """Reads them one at a time. There must be at least one."""
-    if isinstance(batches, (Tensor, Mapping)) or not hasattr(batches, "__iter__"):
+    """Reads them one at a time. There must be at least one. A mapping, such as a tokenizer's result, is one batch."""
+    if isinstance(batches, Tensor) or not hasattr(batches, "__iter__"):
         raise TypeError(f"batches is a {type(batches).__name__}; it must yield tuples of inputs, as [(x,), (y,)] does")
     index = None
-    for index, batch in enumerate(batches):
+    for index, batch in enumerate([batches] if isinstance(batches, Mapping) else batches):
         yield Batch(*flatten_call(*as_call(f"batch {index} of batches", batch)))
     if index is None:
         raise ValueError("batches is empty; it must yield at least one tuple of the model's inputs")

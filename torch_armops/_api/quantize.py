@@ -49,9 +49,10 @@ def quantize(
 ) -> nn.Module:
     """A frozen 8-bit copy of a float32 `model`, with float inputs and outputs.
 
-    `batches` yields tuples of arguments, or dicts of keyword arguments, on which torchao's observers measure the
-    activations. The submodules named in `skip` stay float. With `dynamic`, only linear layers become 8-bit, and each
-    call finds its own scales. With `fixed_size`, only the first batch's sizes are traced, and others are refused.
+    `batches` yields tuples of arguments, or mappings of keyword arguments, on which torchao's observers measure the
+    activations. One mapping, such as a tokenizer's result, is a batch by itself. The submodules named in `skip` stay
+    float. With `dynamic`, only linear layers become 8-bit, and each call finds its own scales. With `fixed_size`, only
+    the first batch's sizes are traced, and others are refused.
 
     `tolerance` is the most that an output's mean squared error may be, over twice the float output's variance. The
     layers that hurt most get a scale for each row, or stay float, until it is met. One that is passed holds on all the
@@ -68,7 +69,8 @@ def quantize(
     with freezing("tracing"):
         quantizer = _Quantizer(model, first, skip, dynamic, bool(fixed_size))
     if not dynamic:
-        quantizer.calibrate(itertools.chain(kept, calls), len(batches) if isinstance(batches, Sized) else None)
+        total = len(batches) if isinstance(batches, Sized) and not isinstance(batches, Mapping) else None
+        quantizer.calibrate(itertools.chain(kept, calls), total)
     with freezing("quantising"):
         module = quantizer.build({})
         if tolerance is None:
@@ -175,6 +177,8 @@ def _every_path(model: nn.Module, names: list[str]) -> list[str]:
 
 def _checked_batches(batches: Iterable[Any]) -> Iterator[Batch]:
     for index, batch in enumerate(as_batches(batches)):
+        if not batch.tensors:
+            raise ValueError(f"batch {index} of batches holds no tensor; a tokenizer needs return_tensors='pt'")
         for tensor in batch.tensors:
             # Attention masks hold infinities. Calibration refuses only those that reach a layer.
             if tensor.numel() == 0 or tensor.isnan().any():

@@ -1,6 +1,7 @@
 """Whole models in plain torch, with random weights, for `bench --models`."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -83,7 +84,37 @@ class UNet(nn.Module):
         return mask
 
 
-NETWORKS: dict[str, Callable[[], nn.Module]] = {"resnet18": resnet18, "mobilenetv2": mobilenetv2, "unet": UNet}
+class Transformer(nn.Module):
+    """Layers that start with their norms, on tokens that are already embedded."""
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.attentions = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width)) for _ in range(layers)
+        )
+        self.projections = nn.ModuleList(nn.Linear(width, width) for _ in range(layers))
+        self.perceptrons = nn.ModuleList(
+            Residual(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+            for _ in range(layers)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for attention, projection, perceptron in zip(self.attentions, self.projections, self.perceptrons, strict=True):
+            queries, keys, values = attention(x).unflatten(-1, (3, -1, 64)).permute(2, 0, 3, 1, 4)
+            attended = nn.functional.scaled_dot_product_attention(queries, keys, values)
+            x = perceptron(x + projection(attended.transpose(1, 2).flatten(2)))
+        return x
+
+
+_IMAGE = (1, 3, 224, 224)
+# Each with its input's shape. With one token, a transformer's time goes to reading its weights, as a decoder's does.
+NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "resnet18": (resnet18, _IMAGE),
+    "mobilenetv2": (mobilenetv2, _IMAGE),
+    "unet": (UNet, _IMAGE),
+    "encoder": (partial(Transformer, 384, 6), (1, 128, 384)),
+    "one-token": (partial(Transformer, 768, 4), (1, 1, 768)),
+}
 
 
 def settle_batch_norms(model: nn.Module, sample: Tensor) -> None:
@@ -100,6 +131,10 @@ def settle_batch_norms(model: nn.Module, sample: Tensor) -> None:
 def load(name: str) -> tuple[nn.Module, Tensor]:
     """A model and an input for it."""
     torch.manual_seed(0)
-    model = NETWORKS[name]().eval()
-    settle_batch_norms(model, torch.randn(2, 3, 224, 224))
-    return model, torch.randn(1, 3, 224, 224)
+    build, shape = NETWORKS[name]
+    model = build().eval()
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            nn.init.ones_(module.bias)  # Around zero, each ReLU of a random network amplifies rounding.
+    settle_batch_norms(model, torch.randn(2, *shape[1:]))
+    return model, torch.randn(shape)

@@ -12,7 +12,8 @@ from .classes import class_mismatch
 from .guards import all_hold
 from .plain import plain
 from .program import Interface
-from .sealing import SealedCall
+from .sealing import SealedCall, blanked_call
+from .spelling import difference
 from .structure import keywords_of, unordered
 
 _MAX_REMEMBERED_SHAPES = 256
@@ -105,10 +106,9 @@ class Acceptance:
     def mismatch(self, inputs: Any, tensors: Sequence[Tensor]) -> str:
         """How a call that this program does not serve differs from those that it does."""
         if not self.takes_call(inputs):
-            return (
-                class_mismatch(inputs, self.interface.classes)
-                or "the call's keywords, nesting or arguments other than tensors are new"
-            )
+            comparable = plain(inputs) if self.interface.takes_any_classes else inputs
+            comparable = blanked_call(comparable)[0] if self.sealed else comparable
+            return class_mismatch(inputs, self.interface.classes) or difference(comparable, self.interface)
         if not self.takes_sizes(tensors):
             return f"the shapes {[list(tensor.shape) for tensor in tensors]} are new"
         if not self._takes_order(inputs):

@@ -37,6 +37,11 @@ class Interface(NamedTuple):
     layouts: Sequence[ExactLayout] | None = None  # If the values depend on how the inputs lie in memory.
     written: Sequence[int] = ()  # The input tensors that the model writes to.
     updates: bool = False  # Whether `outputs` is a pair: the model's, and what it does to its arguments.
+    example: Sequence[Sequence[int]] = ()  # The shapes that it was traced for.
+    # A module's first program says which calls the model cannot tell apart, as in spelling.py: the arguments that
+    # may come by position or by name, in order, and the values that may as well be left out.
+    parameters: Sequence[str] = ()
+    defaults: Sequence[tuple[str, Any]] = ()
     # Saving sets the rest.
     seal: tuple[str, str, str] | None = None  # What stands for the strings of `inputs`, as in sealing.py.
     takes_any_classes: bool = False  # A file knows the model's own classes only as tuples.

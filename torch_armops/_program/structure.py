@@ -4,8 +4,10 @@ torch's TreeSpec would do, but its pickles change between releases. A descriptio
 ("literal", value, type's name) for another leaf, and otherwise (type, context, children).
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+import types
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -17,6 +19,8 @@ Structure = Any
 
 _COMPUTED = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _TORCH_LITERALS = (torch.dtype, torch.device)
+# What transformers' BatchEncoding and BatchFeature remember of how they were made. No model computes with it.
+_BOOKKEEPING = ("_encodings", "_n_sequences", "skip_tensor_conversion")
 
 
 class UnsupportedValueError(TypeError):
@@ -52,7 +56,32 @@ def split(tree: Any) -> tuple[Any, Any, list[Any]]:
     if dataclasses.is_dataclass(tree):
         attributes = attributes_of(tree)
         return kind, list(attributes), list(attributes.values())
+    if isinstance(tree, Mapping):
+        _require_only_items(tree)
+        return dict if kind is types.MappingProxyType else kind, list(tree), list(tree.values())
     raise UnsupportedValueError(kind.__name__)
+
+
+def _require_only_items(mapping: Mapping[Any, Any]) -> None:
+    """It is rebuilt from its items, so a model that read anything else of it would get another value."""
+    slots = [name for owner in type(mapping).__mro__ for name in vars(owner).get("__slots__", ())]
+    for name, value in (
+        getattr(mapping, "__dict__", {}) | {name: getattr(mapping, name, None) for name in slots}
+    ).items():
+        is_item = name in mapping and mapping[name] is value
+        if not (is_item or name in _BOOKKEEPING or (isinstance(value, Mapping) and _has_items(mapping, value))):
+            raise UnsupportedValueError(f"{type(mapping).__name__} that holds {name!r} besides its items")
+
+
+def _has_items(mapping: Mapping[Any, Any], items: Mapping[Any, Any]) -> bool:
+    return list(mapping) == list(items) and all(mapping[key] is items[key] for key in items)
+
+
+def _rebuilt_mapping(kind: Any, items: dict[Any, Any]) -> Any:
+    with contextlib.suppress(Exception):
+        if _has_items(mapping := kind(items), items):
+            return mapping
+    raise UnsupportedValueError(f"{kind.__name__} that cannot be made from a dict of its items")
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:
@@ -95,6 +124,8 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
         return kind(children)
     if kind in pytree.SUPPORTED_NODES:
         return pytree.SUPPORTED_NODES[kind].unflatten_fn(children, context)
+    if not dataclasses.is_dataclass(kind):
+        return _rebuilt_mapping(kind, dict(zip(context, children, strict=True)))
     instance = object.__new__(kind)  # A dataclass, whose __post_init__ has already had its effect.
     for name, child in zip(context, children, strict=True):
         object.__setattr__(instance, name, child)

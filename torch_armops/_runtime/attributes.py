@@ -2,10 +2,15 @@
 
 import contextlib
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .configs import as_config, as_dicts, public_data
+
+_DEEPEST_CONFIG = 2  # A config may hold those of its parts.
 
 
 def _is_storable(value: Any) -> bool:
@@ -18,6 +23,22 @@ def _is_storable(value: Any) -> bool:
     if type(value) is int:
         return abs(value) < 2**63
     return value is None or type(value) in (bool, float, str, torch.dtype)
+
+
+def _storable_data(config: Any, depth: int) -> dict[str, Any] | None:
+    if isinstance(config, Mapping):
+        data = dict(config)
+    elif hasattr(config, "__dict__") and not callable(config):
+        data = public_data(config)
+    else:
+        return None
+    kept = {}
+    for name, value in data.items():
+        if _is_storable([name, value]):
+            kept[name] = value
+        elif type(name) is str and depth and (inner := _storable_data(value, depth - 1)):
+            kept[name] = inner
+    return kept
 
 
 class Attributes:
@@ -35,11 +56,21 @@ class Attributes:
                 self._values[name] = pickle.loads(self._pickles[name])
             except ImportError as error:
                 raise AttributeError(f"the attribute {name!r} needs code that is not installed: {error}") from error
+        if name == "config":
+            self._values[name] = as_config(self._values[name])
         return self._values[name]
 
     def storable(self) -> dict[str, Any]:
         """Those that a file can hold without naming any code."""
-        return {name: value for name, value in self._values.items() if _is_storable(value)}
+        values = {name: as_dicts(value) for name, value in self._values.items()}
+        return {name: value for name, value in values.items() if _is_storable(value)}
+
+    def config_as_data(self) -> dict[str, Any] | None:
+        """What a file can hold of a `config` that is an object."""
+        try:
+            return _storable_data(self["config"], _DEEPEST_CONFIG) if "config" in self else None
+        except AttributeError:  # Its class is not installed.
+            return None
 
     def state(self) -> dict[str, Any]:
         values, pickles = self.storable(), dict(self._pickles)

@@ -14,7 +14,9 @@ from torch.autograd import forward_ad
 from .. import _torch
 from .._native import extension
 from .._program.acceptance import require_separate
+from .._program.description import Description
 from .._program.program import Program
+from .._program.spelling import Call, respelled
 from .._program.structure import Structure, flatten_call, in_order
 from ..nn._route import is_recorded
 from . import forks
@@ -26,6 +28,7 @@ from .updates import apply_updates
 
 MAX_PROGRAMS = 8
 _MAX_RECENT_CALLS = 64
+_MAX_SHOWN_CONDITIONS = 8
 
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
@@ -94,6 +97,8 @@ class FrozenModule(nn.Module):
         for tensor in tensors:
             _check_input(tensor)
         valid = [program for program in self._programs.all if program.acceptance.accepts(inputs, tensors)]
+        if not valid and (call := self._as_traced((args, kwargs), inputs)):
+            return self._choose(*call)
         suited = [program for program in valid if program.acceptance.suits_layout(tensors)]
         if suited or (valid and _is_dynamo_compiling()):
             program = (suited or valid)[0]
@@ -108,6 +113,23 @@ class FrozenModule(nn.Module):
                     self._programs.recent = {}
                 self._programs.recent[signature] = program
         return program, tensors
+
+    def _as_traced(self, call: Call, inputs: Structure) -> Call | None:
+        """The same call, spelled as a program's was. One that also takes its sizes comes first."""
+        model = self._programs.all[0].interface
+        choices = []
+        for program in self._programs.all:
+            # Updates find the caller's containers by their places in the call.
+            if program.interface.updates:
+                return None
+            if other := respelled(call, model, program.interface.inputs):
+                tensors, other_inputs = flatten_call(*other)
+                if program.acceptance.accepts(other_inputs, tensors):
+                    return other
+                if program.acceptance.takes_call(other_inputs):
+                    choices.append(other)
+        is_known = any(program.acceptance.takes_call(inputs) for program in self._programs.all)
+        return choices[0] if choices and not is_known else None
 
     @_torch.disable_dynamo
     def _trace_again(self, inputs: Any, tensors: list[Tensor], valid: list[Executable]) -> Executable:
@@ -135,9 +157,11 @@ class FrozenModule(nn.Module):
             cause, *rest = str(error).strip().splitlines() or [""]
             advice = [line for line in rest if "torch_armops.accelerate" in line]
             advice.append("If the original model takes such inputs, optimize it with them as the example.")
+            is_known = first.acceptance.takes_call(inputs)
+            what = f"the inputs have the shapes {shapes}" if is_known else "this is a new kind of call"
             raise RuntimeError(
-                f"the inputs have the shapes {shapes}, for which this module has no graph "
-                f"({first.acceptance.mismatch(inputs, tensors)}), and it could not trace one: {cause}\n{advice[0]}"
+                f"{what}, for which this module has no graph ({first.acceptance.mismatch(inputs, tensors)}), "
+                f"and it could not trace one: {cause}\n{advice[0]}"
             ) from error
 
     def _add_program(self, inputs: Any, tensors: list[Tensor]) -> Executable:
@@ -204,8 +228,17 @@ class FrozenModule(nn.Module):
         return self._services.unpickle, (document.FORMAT_VERSION, pickling.write(self._parts()))
 
     def extra_repr(self) -> str:
-        steps = len(self._programs.all[0].body.steps)
-        return f"{steps} steps, {sum(tensor.nbytes for tensor in self._buffers.values()) / 1e6:.1f} MB of weights"
+        first = self._programs.all[0]
+        megabytes = sum(tensor.nbytes for tensor in self._buffers.values()) / 1e6
+        lines = [f"{len(first.body.steps)} steps, {megabytes:.1f} MB of weights"]
+        for program in self._programs.all:
+            description = Description(program.interface, first.interface.parameters)
+            conditions = description.conditions()
+            if len(conditions) > _MAX_SHOWN_CONDITIONS:
+                conditions[_MAX_SHOWN_CONDITIONS:] = ["..."]
+            lines.append(f"takes ({', '.join(description.inputs())})")
+            lines += [f"  where {', '.join(conditions)}"] if conditions else []
+        return "\n".join(lines)
 
 
 def _signature(args: tuple[Any, ...]) -> tuple[Any, ...] | None:

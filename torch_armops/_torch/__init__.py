@@ -233,6 +233,12 @@ def hooks_see_keywords(module: nn.Module) -> bool:
     return bool(module._forward_pre_hooks_with_kwargs or module._forward_hooks_with_kwargs)
 
 
+def hooks_see_arguments(module: nn.Module) -> bool:
+    """Even a hook that is not given the keywords can tell which arguments came by position."""
+    everywhere = nn.modules.module._global_forward_pre_hooks or nn.modules.module._global_forward_hooks
+    return bool(module._forward_pre_hooks or module._forward_hooks or everywhere)
+
+
 def padding_by_side(convolution: nn.Module) -> list[int]:
     """A convolution module's padding, as `F.pad` takes it."""
     return convolution._reversed_padding_repeated_twice  # type: ignore[return-value]

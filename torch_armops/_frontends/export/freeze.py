@@ -31,6 +31,7 @@ from ..._runtime.state_dicts import CALIBRATION
 from .capture import capture, trace_weightless
 from .comparison import interpret
 from .copies import plain_attributes, weightless_copy
+from .signatures import signature_of
 from .trace import Trace
 
 
@@ -123,6 +124,7 @@ def traced_and_fused(
     model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False
 ) -> tuple[Trace, Constants]:
     traced = capture(model, inputs, tensors, fixed_size)
+    traced.parameters, traced.defaults = signature_of(model, inputs, tensors)
     constants = Constants(traced.weights)
     fuse_graph(traced.graph, _FirstTrace(traced, constants))
     return traced, constants

@@ -35,6 +35,8 @@ class Trace:
     stored_values: list[Place]  # Where such a number is state, and no cache.
     keywords: list[str] = dataclasses.field(default_factory=list)  # These two are as in an Interface.
     identities: list[tuple[int, int, bool]] = dataclasses.field(default_factory=list)
+    parameters: Sequence[str] = ()  # So are these two.
+    defaults: Sequence[tuple[str, Any]] = ()
     batch_may_be_one: bool = False
     batch_is_one: bool = False  # Traced for a larger batch, but given the strides that the model has for 1.
     may_be_one: list[Any] = dataclasses.field(default_factory=list)  # The symbols of other sizes that may.
@@ -62,6 +64,9 @@ class Trace:
             layouts=self.layouts,
             written=self.written,
             updates=self.updates,
+            example=[list(shape) for shape in self.example_shapes],
+            parameters=self.parameters,
+            defaults=self.defaults,
         )
 
     def gives_only_matrices(self) -> bool:

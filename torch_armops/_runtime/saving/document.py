@@ -24,6 +24,7 @@ from .bodies import BodyReader, BodyWriter
 from .errors import MalformedError, expect
 from .literals import LiteralReader, LiteralWriter
 from .tensors import read_tensors
+from .weights import shape_from
 
 T = TypeVar("T")
 
@@ -114,7 +115,16 @@ def _read_program(stored: dict[str, Any], literals: LiteralReader, buffers: Mapp
         "layouts": layouts and [ExactLayout(*each) for each in layouts],
     }
     others = {name: literals.read(stored[name]) for name in Interface._fields if name in stored and name not in fields}
-    return Program(body, Interface(**fields, **others))
+    return Program(body, _checked(Interface(**fields, **others)))
+
+
+def _checked(interface: Interface) -> Interface:
+    example = [shape_from(shape) for shape in interface.example]
+    if example and [len(shape) for shape in example] != [tensor.rank for tensor in interface.tensors]:
+        raise MalformedError("a program's example does not have the ranks of its inputs")
+    for name in (*interface.parameters, *dict(interface.defaults)):
+        expect(name, str, "a parameter's name")
+    return interface
 
 
 def on_a_thread_of_its_own(work: Callable[[], T]) -> T:

@@ -1,5 +1,6 @@
 """The stored form in one safetensors file, with the document among its metadata."""
 
+import collections
 import json
 import os
 import zlib
@@ -76,6 +77,16 @@ def _read(name: str) -> Parts:
             raise MalformedError("its tensors are not those that were saved, so the file is damaged")
         contents = document.read(stored, read_block, None)
     return Parts(contents.programs, contents.buffers, Origin(Attributes(contents.extras["attributes"])))
+
+
+def stored_weights(path: str) -> tuple[int, collections.Counter[str]]:
+    """The format's version, and the bytes of data of each type, in a file that `read` has accepted."""
+    sizes: collections.Counter[str] = collections.Counter()
+    with safetensors.safe_open(path, "pt", backend="pread") as file:
+        metadata = file.metadata()
+        for key, entry in {entry["data"]: entry for entry in _checked_document(metadata)["tensors"]}.items():
+            sizes[entry["dtype"]] += file.get_tensor(key).nbytes
+    return int(metadata[_VERSION]), sizes
 
 
 def _checked_document(metadata: dict[str, str]) -> Any:

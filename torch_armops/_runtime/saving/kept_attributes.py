@@ -22,6 +22,8 @@ _DROPPED = object()
 
 def kept_attributes(attributes: Attributes, names: Iterable[str]) -> dict[str, Any]:
     storable = attributes.storable()
+    if "config" not in storable and (config := attributes.config_as_data()) is not None:
+        storable["config"] = config
     harmless = {name: _harmless(storable[name], name) for name in _BY_DEFAULT if name in storable}
     kept = {name: value for name, value in harmless.items() if value is not _DROPPED}
     if not isinstance(names, Iterable):
