@@ -123,7 +123,7 @@ def test_the_examples_strings_are_compared_but_not_kept(name, path):
     assert not any(b"secret" in data.lower() for data in (pickled, *files, path.read_bytes()))
     for module in modules:
         if module is not modules[1]:  # That may trace again.
-            with pytest.raises(RuntimeError, match="a string or a dict's key in .* is new"):
+            with pytest.raises(RuntimeError, match=r"a string or a dict's key in .* is new"):
                 module(*call("scans/other.dcm"))
         ours, theirs = call("scans/SECRET.dcm"), call("scans/SECRET.dcm")
         assert repr((module(*ours), ours)) == repr((fast(*theirs), theirs))

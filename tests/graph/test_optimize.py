@@ -363,7 +363,7 @@ def test_tracing_again_warns_with_its_reason():
     fast = armops.optimize(model, (x,))
     calls = {
         r"shapes \[\[2, 4, 1, 5\]\]": (x[:, :, :1],),
-        "arguments other than tensors": (x, 2),
+        r"the argument 'args\[1\]' is new": (x, 2),
         r"strides \[\[100, 1, 20, 4\]\]": (x.contiguous(memory_format=torch.channels_last),),
     }
     with warnings.catch_warnings():

@@ -21,12 +21,13 @@ from .._rewrite.quantization.arithmetic import (
     unquantizable,
     weight_key,
 )
+from .._rewrite.quantization.embeddings import embeddings_to_pack
 from .._rewrite.quantization.sites import calibration_for
 from .._runtime.frozen import FrozenModule, RetraceWarning
 from .arguments import require_inference_model, require_module
 from .batches import Batch, Outputs, Selector, as_batches, counted, require_selector, run
 from .frozen import make_frozen
-from .tolerance import Candidate, Judge, within_tolerance
+from .tolerance import Candidate, Judge, loses_much_without_layers, within_tolerance
 
 
 class _Default(float):
@@ -79,6 +80,12 @@ def quantize(
             kept = [first, *[batch for batch in kept[1:] if _can_run(module, batch)]]
         judge = Judge(_with_outputs(model, kept, outputs), outputs, tolerance)
         with ignoring(RetraceWarning):  # For batches of other sizes.
+            if quantizer.embeddings:
+                if judge.worst(module).error <= tolerance:
+                    return module
+                if loses_much_without_layers(quantizer.build, quantizer.layers(), judge):
+                    quantizer.embeddings = []
+                    module = quantizer.build({})
             return within_tolerance(module, quantizer.build, quantizer.layers(), judge)
 
 
@@ -96,6 +103,7 @@ class _Quantizer:
         self._traced, self._constants = traced_and_fused(model, first.structure, first.tensors, fixed_size)
         self._policy = Policy(skip, dynamic, unquantizable(self._traced.graph, self._constants))
         self._policy.scheme.expose_sites(self._traced.graph)
+        self.embeddings = embeddings_to_pack(self._traced.graph, self._constants, self._policy)
         self._calibration: dict[str, tuple[float, int]] | None = None
 
     def calibrate(self, batches: Iterable[Batch], total: int | None) -> None:
@@ -120,7 +128,7 @@ class _Quantizer:
         added = {key: list(choice) for key, choice in exceptions.items()}
         policy = self._policy._replace(exceptions={**self._policy.exceptions, **added})
         calibration = self._calibration and calibration_for(self._traced.graph, policy, self._policy, self._calibration)
-        quantization = QuantizationSettings(policy.skip, policy.exceptions, calibration)
+        quantization = QuantizationSettings(policy.skip, policy.exceptions, calibration, self.embeddings)
         settings = Settings(fixed_size=self._fixed_size, quantization=quantization)
         return make_frozen(freeze(self._model, copied(self._traced), self._constants, settings))
 

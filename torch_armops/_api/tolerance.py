@@ -14,6 +14,7 @@ from .batches import Batch, Outputs, Selector, counted, run
 from .similarity import Differences, OutputError, Spread, differences, overall_spreads, worst_output
 
 _BATCHES_FOR_RANKING = 4
+_SHARE_FOR_OTHERS = 0.25
 _SECOND_THOUGHTS = 8  # Each builds and measures a module.
 # How much of the 8-bit gain a layer gives up, in no unit: a scale for each row still multiplies in 8 bits.
 _COSTS = {"int8": 0, "dynamic": 1, "float": 4}
@@ -62,6 +63,11 @@ class Judge:
                 self.cases.insert(0, self.cases.pop(index))  # It is the likeliest to fail the next module too.
                 return False
         return True
+
+
+def loses_much_without_layers(build: Builder, layers: Mapping[str, Candidate], judge: Judge) -> bool:
+    """Whether what else is in 8 bits would leave the layers too little of the tolerance."""
+    return judge.worst(build(dict.fromkeys(layers, _CHOICES["float"]))).error > judge.tolerance * _SHARE_FOR_OTHERS
 
 
 def within_tolerance(

@@ -23,6 +23,7 @@ def upgrade_state_dict(state_dict: dict[str, Any], prefix: str, buffers: Mapping
     unprepared, records = origin.unprepared, origin.records
     _adopt_folded_weights(state_dict, prefix, given, buffers, records)
     _adopt_recurrent_weights(state_dict, prefix, given, buffers, unprepared, records)
+    _adopt_embeddings(state_dict, prefix, given, buffers, records)
     if not given or not all(map(_VERSION_1_NAME.fullmatch, given)):
         return
     seen: set[str] = set()
@@ -99,6 +100,24 @@ def _adopt_recurrent_weights(
         del state_dict[prefix + name], given[name]
 
 
+def _adopt_embeddings(
+    state_dict: dict[str, Any],
+    prefix: str,
+    given: dict[str, Tensor],
+    buffers: Mapping[str, Tensor],
+    records: Sequence[Any],
+) -> None:
+    """Up to 0.2.0 `quantize` left embeddings in float. Takes those out of `given`, once checked."""
+    names = {_stem(name): name for name in given.keys() - buffers.keys() if _VERSION_1_NAME.fullmatch(name)}
+    for record in records:
+        name = names.get(_as_stem(record["layer"]["weight"]), "")
+        if name in given and record["layer"]["kind"] == "embedding" and record["arithmetic"] == "int8 blocks":
+            if not _has_summary(record, given[name]):
+                raise refusal(prefix + name)
+            del state_dict[prefix + name], given[name]
+            state_dict[prefix + record["buffers"]["weight"]] = buffers[record["buffers"]["weight"]]
+
+
 def _holds_rows(record: Any, matrix: Tensor, buffers: Mapping[str, Tensor]) -> bool:
     """Whether the layer's prepared weights are these, as far as their type can tell."""
     rows = plain_taps(buffers[record["buffers"]["weight"]]).flatten(1)
@@ -135,6 +154,10 @@ def _holds(record: Any, tensor: Tensor, buffers: Mapping[str, Tensor], unprepare
     ]
     if any(same_values(tensor, other) for other in known) or _is_uncorrected_bias(record, tensor, buffers):
         return True
+    return _has_summary(record, tensor)
+
+
+def _has_summary(record: Any, tensor: Tensor) -> bool:
     expected: Sequence[float] = record.get("summary", ())
     return bool(expected) and all(map(lambda a, b: math.isclose(a, b, rel_tol=1e-6), summary(tensor), expected))
 

@@ -11,6 +11,7 @@ class QuantizationSettings(NamedTuple):
     exceptions: Mapping[str, Sequence[str]]  # By a layer's weight, its arithmetic and the reason for it.
     # The scale and zero point of each tensor that was calibrated. None if each call finds its own.
     calibration: Mapping[str, tuple[float, int]] | None
+    embeddings: Sequence[str] = ()  # Paths of the tables that are kept in 8-bit blocks.
 
 
 class Settings(NamedTuple):

@@ -46,6 +46,7 @@ from .passes.strides import pin_strides, restore_strides
 from .precision.blocks import lower_to_blocks
 from .precision.lower import lower_precision
 from .quantization.arithmetic import Policy, choose_arithmetic
+from .quantization.embeddings import pack_embeddings
 from .quantization.lower import lower_8bit
 from .quantization.pools import lower_max_pools
 from .quantization.qparams import read_pt2e
@@ -126,6 +127,8 @@ def _lower_graph(graph: Graph, target: Target, read: Callable[[Node], Tensor] | 
     for operator in _LOWERINGS:
         operator.lower(graph)
     lower_to_blocks(graph, target.settings)
+    if target.settings.quantization is not None:
+        pack_embeddings(graph, target.settings.quantization.embeddings)
     restore_strides(graph)
     read_sizes_from_inputs(graph)
     graph.eliminate_dead_code()

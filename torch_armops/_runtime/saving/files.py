@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import safetensors.torch
 from torch import Tensor
 
+from ..._ops.prepared import block_precision, is_prepared
 from ..attributes import Attributes
 from ..origin import Origin, Parts
 from . import document
@@ -85,7 +86,9 @@ def stored_weights(path: str) -> tuple[int, collections.Counter[str]]:
     with safetensors.safe_open(path, "pt", backend="pread") as file:
         metadata = file.metadata()
         for key, entry in {entry["data"]: entry for entry in _checked_document(metadata)["tensors"]}.items():
-            sizes[entry["dtype"]] += file.get_tensor(key).nbytes
+            block = file.get_tensor(key)
+            precision = block_precision(block) if is_prepared(block) else None
+            sizes[f"{precision} blocks".removeprefix("torch.") if precision else entry["dtype"]] += block.nbytes
     return int(metadata[_VERSION]), sizes
 
 
