@@ -55,6 +55,21 @@ void confine_this_thread(const CpuSet&) {}
 
 #endif
 
+Index current_cpu() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return kUnknownCpu;
+#endif
+}
+
+void leave_cpu(Index cpu) {
+  if (cpu == kUnknownCpu || cpu != current_cpu() || cpu >= Index(CpuSet().size())) return;
+  const CpuSet allowed = allowed_cpus();
+  confine_this_thread(CpuSet(allowed).reset(cpu));
+  confine_this_thread(allowed);
+}
+
 Cores::Cores(std::string directory) : directory_(std::move(directory)) {
   std::map<Index, CpuSet, std::greater<>> by_capacity;
   for (size_t cpu = 0; cpu < CpuSet().size() && access(this->directory(cpu).c_str(), F_OK) == 0; ++cpu) {

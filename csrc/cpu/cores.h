@@ -16,6 +16,11 @@ CpuSet allowed_cpus();
 // Does nothing if the system refuses.
 void confine_this_thread(const CpuSet& cpus);
 
+constexpr Index kUnknownCpu = -1;
+Index current_cpu();
+// Moves the calling thread to another of its CPUs if it is on that one. Its affinity stays as it was.
+void leave_cpu(Index cpu);
+
 constexpr const char* kLinuxCpus = "/sys/devices/system/cpu";
 
 class Cores {

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/spin.h"
+#include "cpu/cores.h"
 
 namespace armops {
 namespace {
@@ -47,6 +48,7 @@ void Lane::push(Job job) {
   require(is_open_, "a stretch is deferred; the lane must be open for that");
   if (!has_thread_) std::thread(&Lane::serve, this).detach();
   has_thread_ = true;
+  callers_cpu_ = current_cpu();
   jobs_.push_back(std::move(job));
   announce(lock);
 }
@@ -99,7 +101,10 @@ void Lane::serve() {
   while (await(lock, [&] { return done_ < jobs_.size(); })) {
     if (!has_failed_) {
       const Job& job = jobs_[done_];
+      const Index callers_cpu = callers_cpu_;
       lock.unlock();
+      // Linux may wake a thread on its waker's CPU, above all in a virtual machine, and the two would take turns there.
+      leave_cpu(callers_cpu);
       bool has_succeeded = false;
       try {
         has_succeeded = job(launch);

@@ -48,6 +48,7 @@ class Lane {
   std::deque<Job> jobs_;
   size_t done_ = 0;
   Offer offer_;
+  Index callers_cpu_ = 0;
   bool is_open_ = false, has_failed_ = false, has_thread_ = false, is_helped_ = false;
 };
 
