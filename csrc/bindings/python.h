@@ -55,6 +55,7 @@ inline PyObject* pointer_of(const Object& object) { return object.get(); }
 
 template <class... Arguments>
 Object call(PyObject* function, const Arguments&... arguments) {
+  if constexpr (sizeof...(arguments) == 0) return Object::from(PyObject_CallNoArgs(function));
   return Object::from(PyObject_CallFunctionObjArgs(function, pointer_of(arguments)..., nullptr));
 }
 

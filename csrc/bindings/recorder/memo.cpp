@@ -50,9 +50,14 @@ Translation::Translation(PyObject* source) : verdict(Verdict(integer_at(source, 
   seconds = checked(PyFloat_AsDouble(attribute(source, "seconds").get()));
 }
 
-std::shared_ptr<Translation> Memo::find(const std::string& signature) const {
+std::shared_ptr<Translation> Memo::find(const std::string& signature, Translation* before) const {
+  for (size_t i = 0; before && i < std::size(before->successors); ++i) {
+    if (auto successor = before->successors[i].lock(); successor && successor->signature == signature) return successor;
+  }
   const auto found = translations_.find(signature);
-  return found == translations_.end() ? nullptr : found->second;
+  if (found == translations_.end()) return nullptr;
+  if (before) before->successors[1] = std::exchange(before->successors[0], found->second);
+  return found->second;
 }
 
 std::shared_ptr<Translation> Memo::add(const std::string& signature, PyObject* translation) {
@@ -62,7 +67,8 @@ std::shared_ptr<Translation> Memo::add(const std::string& signature, PyObject* t
     dropped.swap(translations_);
     unused_tensors_ = 0;
   }
-  translations_.emplace(signature, made);
+  made->signature = signature;
+  translations_.emplace(made->signature, made);
   return made;
 }
 

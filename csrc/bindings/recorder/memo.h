@@ -43,13 +43,17 @@ struct Translation {
   Index written = -1;
   std::vector<IndexCheck> index_checks;
   double seconds = 0;
+  std::string signature;
+  // Those of the last two calls that came after it. Most calls are one of them, and comparing is faster than hashing.
+  std::weak_ptr<Translation> successors[2];
 
   explicit Translation(PyObject* source);
 };
 
 class Memo {
  public:
-  std::shared_ptr<Translation> find(const std::string& signature) const;
+  // `before` is that of the call before, or null.
+  std::shared_ptr<Translation> find(const std::string& signature, Translation* before) const;
   std::shared_ptr<Translation> add(const std::string& signature, PyObject* translation);
 
   // A pending tensor for the result, and back.
@@ -57,7 +61,7 @@ class Memo {
   void return_tensor(Result& result, Object tensor);
 
  private:
-  std::unordered_map<std::string, std::shared_ptr<Translation>> translations_;
+  std::unordered_map<std::string_view, std::shared_ptr<Translation>> translations_;
   Index unused_tensors_ = 0;
 };
 

@@ -252,13 +252,13 @@ bool Recording::is_plain_inference(Index own_modes, bool& is_inference) const {
 
 std::shared_ptr<Translation> Recording::translation_of(PyObject* function, PyObject* arguments, PyObject* keywords) {
   static PyObject* const kTranslate = interned("translate");
-  if (std::shared_ptr<Translation> known = memo_->find(signature_.bytes)) return known;
+  if (std::shared_ptr<Translation> known = memo_->find(signature_.bytes, last_.get())) return last_ = std::move(known);
   const WithoutOverrides quiet;
   const Object operands = list_of(signature_.operands, [](const Operand& operand) {
     return Object::from(Py_BuildValue("Oi", operand.object, int(operand.kind)));
   });
   const Object given = keywords ? Object::borrow(keywords) : Object::from(PyDict_New());
-  return memo_->add(signature_.bytes, call_method(owner_, kTranslate, function, arguments, given, operands).get());
+  return last_ = memo_->add(signature_.bytes, call_method(owner_, kTranslate, function, arguments, given, operands).get());
 }
 
 // What a signature cannot say.

@@ -109,6 +109,7 @@ class Recording final : Known {
   bool is_on_the_stack_ = false;  // Of torch's modes, during this call.
   bool is_busy_ = false;          // Then a finalizer or a signal handler has interrupted one of those.
   Signature signature_;
+  std::shared_ptr<Translation> last_;
 
   bool is_inference_ = false;
   std::vector<std::shared_ptr<Translation>> calls_;
