@@ -23,7 +23,7 @@ CPP_FILES = $(shell find csrc tests tools benchmarks -name '*.cpp' -o -name '*.h
 .NOTPARALLEL:
 .PHONY: always build build-arm wheel-arm lane cycle-model arm-peers demo demo-arm clang lint format clean \
 	test test-python test-arm test-arm-python test-full test-cpp-aarch64 test-cpp-clang-aarch64 test-cpp-nehalem \
-	test-libraries bench-libraries bench-decoding bench bench-arm baselines report
+	test-libraries bench-libraries bench-decoding bench-token bench bench-arm baselines report
 
 build: .venv/done/package
 	$(PY) setup.py --quiet build_ext --inplace
@@ -104,6 +104,9 @@ bench-libraries: build .venv/done/libraries
 bench-decoding: build .venv/done/decoding
 	@command -v espeak-ng >/dev/null || tools/apt-install espeak-ng
 	$(PY) -m benchmarks.decoding $(ARGS)
+
+bench-token: cycle-model build-arm
+	$(PY) -m benchmarks.decoding.pi5
 
 bench-arm: build cycle-model build-arm .venv/done/models .venv/done/torchvision
 	$(PY) -m benchmarks.arm $(ARGS)

@@ -37,7 +37,8 @@ def _wall_clock(host: Results) -> str:
 
 
 def all_tables(hosts: list[Results], arm: Results, peers: Results) -> str:
-    modelled = _section("Arm, modelled", "From `make bench-arm`.", arm_cards.scorecards(arm, arm, peers))
+    cards = [*arm_cards.scorecards(arm, arm, peers), decoding_cards.pi5_token(arm)]
+    modelled = _section("Arm, modelled", "From `make bench-arm`.", cards)
     return "\n\n".join([_INTRODUCTION, modelled, *(_wall_clock(host) for host in hosts if host.figures)]) + "\n"
 
 
