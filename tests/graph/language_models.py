@@ -18,20 +18,21 @@ _WHISPER |= {
 }
 _T5 = {"d_model": 64, "d_kv": 16, "d_ff": 96, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 1, **_TOKENS}
 
-_MAKERS = {
-    "llama": lambda: hf.LlamaForCausalLM(hf.LlamaConfig(**_DECODER, tie_word_embeddings=True)),
-    "qwen3": lambda: hf.Qwen3ForCausalLM(hf.Qwen3Config(**_DECODER)),
-    "qwen3-moe": lambda: hf.Qwen3MoeForCausalLM(hf.Qwen3MoeConfig(**_DECODER, **_EXPERTS)),
-    "gemma3": lambda: hf.Gemma3ForCausalLM(hf.Gemma3TextConfig(**_DECODER, **_WINDOW)),
-    "gpt2": lambda: hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=64, n_layer=2, n_head=4, n_positions=64, **_TOKENS)),
-    "t5": lambda: hf.T5ForConditionalGeneration(hf.T5Config(**_T5)),
-    "whisper": lambda: hf.WhisperForConditionalGeneration(hf.WhisperConfig(**_WHISPER)),
+_MODELS = {
+    "llama": (hf.LlamaForCausalLM, {**_DECODER, "tie_word_embeddings": True}),
+    "qwen3": (hf.Qwen3ForCausalLM, _DECODER),
+    "qwen3-moe": (hf.Qwen3MoeForCausalLM, _DECODER | _EXPERTS),
+    "gemma3": (hf.Gemma3ForCausalLM, _DECODER | _WINDOW),
+    "gpt2": (hf.GPT2LMHeadModel, {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64, **_TOKENS}),
+    "t5": (hf.T5ForConditionalGeneration, _T5),
+    "whisper": (hf.WhisperForConditionalGeneration, _WHISPER),
 }
-NAMES = list(_MAKERS)
+NAMES = list(_MODELS)
 
 
-def language_model(name):
-    model = _MAKERS[name]().eval()
+def language_model(name, **changes):
+    kind, settings = _MODELS[name]
+    model = kind(kind.config_class(**settings | changes)).eval()
     model.generation_config.eos_token_id = None  # So that it never stops early.
     return model
 

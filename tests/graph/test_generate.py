@@ -41,7 +41,8 @@ class Scores:
 
 class Pair:
     def __init__(self, name, precision=None, dtype=torch.float32):
-        model = language_model(name).to(dtype)
+        # The rounding of a router's input may tip its choice, so with blocks a mixture takes all of its experts.
+        model = language_model(name, **({"num_experts_per_tok": 4} if precision and "moe" in name else {})).to(dtype)
         self.stock = dequantized_copy(model, precision) if precision else copy.deepcopy(model)
         self.ours, self.dtype = armops.accelerate(model, precision=precision), dtype
         self.tolerance = TOLERANCES[precision]
