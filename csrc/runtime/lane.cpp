@@ -24,10 +24,10 @@ void Lane::announce(std::unique_lock<std::mutex>& lock) {
   lock.lock();
 }
 
-// It spins, and then sleeps. False if nothing came of that for the idle time.
+// It spins, unless the lane is closed and its core may be wanted, and then sleeps. False if nothing came of that for the idle time.
 template <class Condition>
 bool Lane::await(std::unique_lock<std::mutex>& lock, const Condition& holds) {
-  for (bool has_changed = true; has_changed && !holds();) {
+  for (bool has_changed = true; has_changed && is_open_ && !holds();) {
     const Index seen = changes_;
     lock.unlock();
     has_changed = spin_until([&] { return changes_ != seen; });
@@ -80,6 +80,7 @@ void Lane::close() {
   ended.swap(jobs_);
   done_ = 0;
   is_open_ = false;
+  ++changes_;
 }
 
 void Lane::launch(Index workers, Work work, void* context) {
