@@ -37,9 +37,12 @@ def language(results: Results, setting: str) -> Scorecard:
 
 
 def speech(results: Results, setting: str) -> Scorecard:
-    card = Scorecard(f"An utterance beside CTranslate2: {setting}", ["Model", "Contender", "Seconds", "First call, s"])
+    header = ["Model", "Contender", "Seconds", "First call, s", "Tokens that differ from stock's"]
+    card = Scorecard(f"An utterance beside CTranslate2: {setting}", header)
     for size, figures in results.cases(SPEECH, setting).items():
-        card.rows += [[size, who, f"{each['seconds']:.2f}", f"{each['first']:.1f}"] for who, each in figures.items()]
+        for who, each in figures.items():
+            card.rows.append([size, who, f"{each['seconds']:.2f}", f"{each['first']:.1f}", f"{each['other_tokens']}"])
+        card.targets.append(Target(f"`{size}`, other tokens", figures["int8"]["other_tokens"], 0, "", at_most=True))
         speedup = figures[SPEECH_PEER]["seconds"] / figures["int8"]["seconds"]
         card.targets.append(Target(f"`{size}`, int8 over {SPEECH_PEER}", speedup, _SPEECH_GOAL))
     return card

@@ -1,5 +1,6 @@
 """Whisper on ten seconds of synthetic speech, beside CTranslate2's int8. It needs espeak-ng."""
 
+import difflib
 import subprocess
 import tempfile
 import time
@@ -54,6 +55,11 @@ def _ctranslate2(name: str, processor: Any, features: Tensor, folder: Path) -> T
     return lambda: model.generate(view, [start], beam_size=1, max_length=2 * _MOST_TOKENS)[0].sequences_ids[0]
 
 
+def _count_others(tokens: list[int], stock: list[int]) -> int:
+    matches = difflib.SequenceMatcher(a=tokens, b=stock).get_matching_blocks()
+    return max(len(tokens), len(stock)) - sum(match.size for match in matches)
+
+
 @torch.no_grad()
 def measure(size: str) -> Figures:
     name, load = MODELS[size], transformers.WhisperForConditionalGeneration.from_pretrained
@@ -73,6 +79,7 @@ def measure(size: str) -> Figures:
                 start = time.perf_counter()
                 tokens[who] = transcribe()
                 times[who].append(time.perf_counter() - start)
-        if tokens["int8"] != tokens["eager"]:
-            raise RuntimeError(f"{size} in int8 does not give stock's tokens")
-    return {who: {"first": each[0], "seconds": min(each)} for who, each in times.items()}
+    return {
+        who: {"first": each[0], "seconds": min(each), "other_tokens": _count_others(tokens[who], tokens["eager"])}
+        for who, each in times.items()
+    }
