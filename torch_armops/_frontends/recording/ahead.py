@@ -39,6 +39,8 @@ class Ahead:
 
     def advance(self, work: Work) -> int:
         """Starts the next stage. Returns the calls that the one after it needs, or 0 if there will be none."""
+        if self._run is None and self._numbers_checked:  # It was dropped, so this is another recording.
+            return 0
         bound = self._expected.find(work, self._numbers_checked)
         self._numbers_checked = len(work.numbers)
         if self._run is None and bound is not None and extension.threads() > 1 and extension.open_lane():
