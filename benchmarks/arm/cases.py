@@ -6,6 +6,7 @@ from torch_armops._cli.workloads import WORKLOADS, Convolution
 
 from .. import streams
 from ..families import HEADLINE, YOLOS
+from . import blocks
 
 N1, V1 = "neoverse-n1", "neoverse-v1"
 PI5 = "pi5"  # Four threads on that board, where the other two are one thread on a core.
@@ -42,6 +43,7 @@ CASES: dict[str, Sequence[str]] = {
     "int8-gemm": ["bert-ffn", "pointwise-7"],
     "int8-depthwise": [layer.name for layer in _CONVOLUTIONS if layer.kind == "depthwise" and layer.kernel <= 5],
     "int8-rows": list(FEW_ROWS),
+    "blocks": list(blocks.ROWS),
     "gemm-16": ["bert-ffn"],
     "families": FAMILIES,
     "families-16": [*FAMILIES, HEADLINE],

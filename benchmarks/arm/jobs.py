@@ -17,7 +17,7 @@ from torch_armops._cli.timing import Call, reference
 from torch_armops._cli.workloads import WORKLOADS, Convolution, Gemm
 
 from .. import exports, families, streams
-from . import acl_peer, calls, runtimes
+from . import acl_peer, blocks, calls, runtimes
 from .calls import Job
 from .cases import FEW_ROWS, FEW_ROWS_FEATURES, INT8_KERNELS, KINDS, PI5, V1, default_cores, family_peers
 
@@ -207,6 +207,16 @@ def _few_rows(name: str, peers: bool) -> Jobs:
     return {"float32": single, **jobs}
 
 
+def _in_blocks(name: str, peers: bool) -> Jobs:
+    model, input = blocks.load(name)
+    jobs = {}
+    for precision in () if peers else blocks.PRECISIONS:
+        small = armops.optimize(model, (input,), precision=precision, fixed_size=True)
+        # Instruction sets round the inputs a little differently.
+        jobs[precision] = Job(_saved(small, input), small(input).detach(), 2e-2)
+    return jobs
+
+
 BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     **dict.fromkeys(KINDS, _float_layer),
     "float16": _half_layer,
@@ -222,4 +232,5 @@ BUILDERS: dict[str, Callable[[str, bool], Jobs]] = {
     "int8": _int8_model,
     "int8-families": _int8_family,
     "int8-rows": _few_rows,
+    "blocks": _in_blocks,
 }

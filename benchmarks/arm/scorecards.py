@@ -11,6 +11,7 @@ from ..families import HEADLINE, YOLOS
 from ..results import Figures, Results, best
 from ..scorecard import Scorecard, Target
 from ..streams import RECURRENT
+from . import blocks
 from .cases import CNNS, FAMILIES, FEW_ROWS_FEATURES, INT8_FAMILIES, INT8_KERNELS, KINDS, N1, PI5, V1
 
 NAMES = {N1: "Neoverse N1", V1: "Neoverse V1"}
@@ -304,4 +305,5 @@ def scorecards(run: Results, stored: Results, peers: Results) -> list[Scorecard]
         *(gemm_in_16_bits(run, core) for core in NAMES),
         *(int8_layers(run, peers, core) for core in NAMES),
         *(few_rows(run, core) for core in NAMES),
+        *(blocks.scorecard(run, core, name, has_targets=core == N1) for core, name in NAMES.items()),
     ]

@@ -220,7 +220,8 @@ struct SignedDot {
   ARMOPS_INLINE static F32 scale(I32 scales) { return to_float(scales); }
   template <int Word>
   ARMOPS_INLINE static I32 repeated(const int8_t* levels) {
-    return splat<I32>(load<int32_t>(levels + 4 * Word));
+    // AMD's cores repeat a float as they load it, but an integer only in a vector unit.
+    return I32(splat<F32>(load<float>(levels + 4 * Word)));
   }
 };
 
