@@ -30,17 +30,22 @@ struct Operator {
   X(elementwise)            \
   X(embedding)              \
   X(embedding_prepared)     \
+  X(experts)                \
   X(gate)                   \
   X(gemm)                   \
   X(gemm_joined)            \
   X(gemm_prepared)          \
   X(grid_sample)            \
   X(group_norm)             \
+  X(histogram)              \
+  X(index)                  \
   X(interleave)             \
   X(layer_norm)             \
   X(linear_dynamic)         \
+  X(logic)                  \
   X(matmul)                 \
   X(pad)                    \
+  X(place)                  \
   X(pool)                   \
   X(prepare_convolution)    \
   X(prepare_gemm)           \
@@ -50,7 +55,9 @@ struct Operator {
   X(resize)                 \
   X(roll)                   \
   X(rotate)                 \
+  X(running_sum)            \
   X(softmax)                \
+  X(sort)                   \
   X(suppress)               \
   X(winograd_conv2d)
 

@@ -31,6 +31,7 @@ double from_half(uint16_t bits) {
 double decode(const std::byte* address, DType type) {
   switch (type) {
     case DType::kUInt8:
+    case DType::kBool:
       return read<uint8_t>(address);
     case DType::kInt8:
       return read<int8_t>(address);
@@ -50,8 +51,8 @@ double decode(const std::byte* address, DType type) {
 }
 
 // The low bytes are the element.
-uint32_t encode(double value, DType type) {
-  if (!is_float(type)) return uint32_t(int64_t(value));
+uint64_t encode(double value, DType type) {
+  if (!is_float(type)) return uint64_t(int64_t(value));
   const uint32_t bits = std::bit_cast<uint32_t>(float(value)), sign = bits >> 31 << 15;
   if (type != DType::kFloat16) return type == DType::kBFloat16 ? bits >> 16 : bits;
   if (!std::isfinite(value)) return sign | (std::isnan(value) ? 0x7e00 : 0x7c00);
@@ -94,7 +95,7 @@ Shape random_strides(const Shape& sizes, bool may_repeat) {
 
 Array filled(Array array, const Values& values) {
   for_each_element(array.sizes, array.strides, [&](Index i, Index offset) {
-    const uint32_t bits = encode(values[i], array.type);
+    const uint64_t bits = encode(values[i], array.type);
     std::memcpy(array.memory->data() + offset * stored_size_of(array.type), &bits, stored_size_of(array.type));
   });
   array.memory->make_read_only();

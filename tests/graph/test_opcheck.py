@@ -283,6 +283,39 @@ def _rotate():
     yield tensor(9, 3, dtype=torch.bfloat16).t(), tensor(2), tensor(3, 2), 2, True, DTYPE_CODES[torch.float16]
 
 
+def _logic():
+    yield [tensor(3) > 0, tensor(3, 2).t(), tensor(dtype=torch.int64)], 3, DTYPE_CODES[torch.bfloat16]
+    yield [tensor(0, 3, dtype=torch.int32)], 0, DTYPE_CODES[torch.bool]
+
+
+def _index():
+    yield tensor(4, 3, 2, 5).mT, [torch.tensor([[0], [-1]]), torch.tensor([1, 0, 1], dtype=torch.int32)], 1
+    yield tensor(2, 3) > 0, [torch.tensor([[2], [0]])], 1, True
+
+
+def _place():
+    yield tensor(2, 3).t(), torch.tensor([2, 0, -2]), True
+
+
+def _sort():
+    yield tensor(4, 3).t(), 2, True
+    yield tensor(5, dtype=torch.int32), -1, False
+
+
+def _running_sum():
+    yield tensor(4, 3).t() > 0, True, DTYPE_CODES[torch.int32]
+
+
+def _histogram():
+    yield torch.tensor([[0, 7], [2, 2]]), 3
+
+
+def _experts():
+    stack = arm._prepare_gemm(tensor(3, 4, 5)), [DTYPE_CODES[torch.float32], 3, 4, 5]
+    yield tensor(4, 2).t(), *stack, torch.tensor([1, 1, 2], dtype=torch.int32), True
+    yield tensor(2, 4), *stack, torch.tensor([2, 0]), False
+
+
 def _matmul():
     yield tensor(2, 1, 3, 4), tensor(3, 5, 4).mT, tensor(3, 1), 0.5, 2.0, SILU
     yield tensor(4), tensor(2, 4, 5)

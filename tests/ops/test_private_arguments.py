@@ -61,6 +61,11 @@ def matrix(dtype):
 
 
 # An operator and good arguments for it.
+def whole(*shape):
+    return torch.ones(shape, dtype=torch.int64)
+
+
+INT64 = DTYPE_CODES[torch.int64]
 CALLS = {
     "direct": lambda: (arm._conv2d_prepared, convolution(LAYER[:4], algorithm="direct")),
     "winograd": lambda: (arm._conv2d_prepared, convolution(LAYER[:4], algorithm="winograd")),
@@ -79,6 +84,17 @@ CALLS = {
         | {"mask": None, "scale": 1.0, "fill": 0.0},
     ),
     "rotate": lambda: (arm._rotate, {"input": random(2, 3, 9), "cos": random(3, 4), "sin": random(4), "pairs": 4}),
+    "logic": lambda: (arm._logic, {"tensors": [whole(2, 3), whole(3)], "operation": 11, "dtype": INT64}),
+    "index": lambda: (arm._index, {"input": random(2, 3, 4), "indices": [whole(5), whole(1)], "dim": 1}),
+    "place": lambda: (arm._place, {"input": random(2, 3), "places": whole(2)}),
+    "sort": lambda: (arm._sort, {"input": random(2, 3), "count": 2, "descending": True}),
+    "running-sum": lambda: (arm._running_sum, {"input": whole(2, 3), "starts_at_zero": False, "dtype": INT64}),
+    "histogram": lambda: (arm._histogram, {"input": whole(2, 3), "bins": 4}),
+    "experts": lambda: (
+        arm._experts,
+        {"input": random(3, 6), "prepared": arm._prepare_gemm(random(2, 6, 20)), "operand": [FLOAT32, 2, 6, 20]}
+        | {"experts": whole(3), "are_ends": False},
+    ),
     "matmul": lambda: (arm._matmul, {"a": random(2, 3, 6), "b": random(2, 6, 20)}),
     "embedding": lambda: (arm._embedding, {"weight": random(3, 6), "indices": torch.tensor([2, 0])}),
     "embedding-prepared": lambda: (
@@ -185,7 +201,17 @@ CALLS = {
     "public-conv2d": lambda: (arm.conv2d, {"input": random(1, 6, 8, 8), "weight": random(*LAYER[:4])}),
     "public-gemm": lambda: (arm.gemm, {"a": random(3, 6), "b": random(6, 20)}),
 }
-WITH_PREPARED = ["direct", "winograd", "depthwise", "int8", "int8-depthwise", "gemm", "dynamic", "recurrence"]
+WITH_PREPARED = [
+    "direct",
+    "winograd",
+    "depthwise",
+    "int8",
+    "int8-depthwise",
+    "gemm",
+    "dynamic",
+    "recurrence",
+    "experts",
+]
 WITH_PREPARED += ["embedding-prepared", "joined"]
 
 
@@ -271,6 +297,27 @@ BAD_ARGUMENTS = {
         "mask": [random(3, 4), random(2, 3, 5), random(1, 2, 4, 3, 5), random(3, 5).int()],
         "scale": [torch.nan],
         "fill": [torch.nan],
+    },
+    "logic": {
+        "tensors": [[whole(3)], [whole(3), whole(2)], [whole(3), random(3)], [whole(3), whole(3).short()]],
+        "operation": [-1, 0, 3, 18],
+        "dtype": [-1, FLOAT32, DTYPE_CODES[torch.float64]],
+    },
+    "index": {
+        "input": [random(), random(2, 3), random(2, 3, 4).double()],
+        "indices": [[random(5)], [whole(5), whole(4)], [whole(1)] * 3, [whole(3).bool()]],
+        "dim": [-1, 2],
+        "gathers": [True],
+    },
+    "place": {"input": [random(), random(3, 3), random(2).double()], "places": [whole(), whole(2, 1), random(2)]},
+    "sort": {"input": [random(), random(2, 1), random(2, 3).double()], "count": [-2, 4]},
+    "running-sum": {"input": [whole(), random(3)], "dtype": [-1, FLOAT32, INT8]},
+    "histogram": {"input": [random(3), whole(3).bool()], "bins": [0, 2**40]},
+    "experts": {
+        "input": [random(6), random(3, 5), random(2, 6), random(3, 6).half(), random(3, 6).double()],
+        "operand": [[FLOAT32, 6, 20], [INT8, 2, 6, 20], [FLOAT32, 0, 6, 20], [FLOAT32, 2, 6, -1]],
+        "experts": [whole(2), whole(3, 1), random(3)],
+        "are_ends": [True],
     },
     "matmul": {
         "a": [random(2, 3, 5), random(3, 3, 6), random(2, 3, 6, dtype=torch.int8)],

@@ -22,6 +22,8 @@ from .lowering import (
     elementwise,
     embedding,
     grid_sample,
+    indices,
+    logic,
     norms,
     pad,
     pool,
@@ -35,6 +37,7 @@ from .lowering import (
     softmax,
     views,
 )
+from .lowering.experts import lower_experts
 from .lowering.layers import Target, fit_in_memory, lower_layers
 from .lowering.recurrent import lower_recurrences, recognise_recurrences
 from .passes.folds import Folder
@@ -64,6 +67,7 @@ _LOWERINGS = (
     products,
     attention,
     embedding,
+    indices,
     shuffles,
     concatenate,
     pad,
@@ -75,6 +79,7 @@ _LOWERINGS = (
     grid_sample,
     depthwise_transposed,
     elementwise,
+    logic,
 )
 
 
@@ -124,6 +129,7 @@ def _lower_graph(graph: Graph, target: Target, read: Callable[[Node], Tensor] | 
         lower_8bit(graph, target, read)
     fuse_into_float_layers(graph)
     lower_layers(graph, target)
+    lower_experts(graph)
     for operator in _LOWERINGS:
         operator.lower(graph)
     lower_to_blocks(graph, target.settings)

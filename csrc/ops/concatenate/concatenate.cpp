@@ -1,6 +1,7 @@
 // In a stretch this usually costs nothing, since the operands are written straight into their pieces.
 #include "ops/checks.h"
 #include "ops/copy/strided_copy.h"
+#include "ops/exact.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -13,7 +14,7 @@ class ConcatenateOp final : public Op {
     require(!tensors.empty(), "tensors is empty; it must have at least one tensor");
     const Tensor& first = tensors[0];
     check_range("dim", dim, 0, first.rank() - 1);
-    check_served_type("tensors", first.type);
+    check_exact_type("tensors", first.type);
     type = first.type;
     sizes = first.sizes;
     Index total = 0;
@@ -47,7 +48,7 @@ class ConcatenateOp final : public Op {
 
   void run(const Operands& operands, const Team& team) const override {
     for (const Part& part : parts_)
-      part.copy.run(operands[part.slot], operands.output + part.offset * size_of(type), team);
+      part.copy.run(operands[part.slot], operands.output + part.offset * stored_size_of(type), team);
   }
 
  private:

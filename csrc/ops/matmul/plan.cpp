@@ -57,7 +57,7 @@ void MatmulPlan::choose_product() {
 
 void MatmulPlan::lay_out_memory(bool is_kept) {
   const Matmul& m = matmul_;
-  const Index rows = ceil_div(m.rows, split_.row_parts);
+  const Index rows = most_rows();
   Offsets own;
   pointers_ = own.take(rows * sizeof(void*));
   staged_ = own.take(product_->staged_bytes(rows));
@@ -84,12 +84,12 @@ Summary MatmulPlan::summary() const {
 // Some rows of one group.
 class MatmulPlan::Task {
  public:
-  Task(const MatmulPlan& plan, Index group, Range rows, const Operands& operands, const std::byte* b,
+  Task(const MatmulPlan& plan, Index group, Index b_place, Range rows, const Operands& operands, const std::byte* b,
        std::byte* scratch)
       : plan_(plan),
         m_(plan.matmul_),
         rows_{group * m_.rows + rows.begin, group * m_.rows + rows.end},
-        b_place_(m_.b_matrices.offset(group)),
+        b_place_(b_place),
         output_(
             offset({operands.output, m_.output_type, m_.output_stride, 1}, rows.begin, m_.output_groups.offset(group))),
         operands_(operands),
@@ -195,11 +195,16 @@ void MatmulPlan::precompute(const Operands& operands, const std::byte* b) const 
                product_->bias_type());
 }
 
+void MatmulPlan::run_block(const Operands& operands, const std::byte* b, Index matrix, Range rows, Range columns,
+                           std::byte* scratch) const {
+  Task(*this, 0, matrix, rows, operands, b, scratch).run(columns);
+}
+
 void MatmulPlan::run(const Operands& operands, const std::byte* b, const Team& team) const {
   const PanelLayout units{matmul_.groups, matmul_.columns, 0, DType::kFloat32};
   team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
     units.for_each_group(split_.units_of(task), [&](Index group, Range columns, Index) {
-      Task(*this, group, split_.rows_of(task), operands, b, scratch).run(columns);
+      Task(*this, group, matmul_.b_matrices.offset(group), split_.rows_of(task), operands, b, scratch).run(columns);
     });
   });
 }

@@ -48,6 +48,11 @@ class MatmulPlan {
   void precompute(const Operands& operands, const std::byte* b) const;
   void run(const Operands& operands, const std::byte* b, const Team& team) const;
 
+  // For a caller that divides the work itself: at most most_rows() rows of the one group, times any matrix of b.
+  void run_block(const Operands& operands, const std::byte* b, Index matrix, Range rows, Range columns,
+                 std::byte* scratch) const;
+  Index most_rows() const { return ceil_div(matmul_.rows, split_.row_parts); }
+
  private:
   class Task;
 

@@ -31,8 +31,8 @@ from ..nodes import (
 )
 from ..patterns import Match, anything, apply_first, call, require, require_none, rule, tensor, through
 from . import softmax
-from .casts import is_cast, unwidened, why_not_floats
-from .coverage import why_not
+from .casts import is_cast, unwidened
+from .coverage import why_not, why_not_floats
 from .neighbours import changes_nothing, first_result, is_like, same_sizes, source_of, transposed
 
 _OPERATORS = (aten.scaled_dot_product_attention.default, aten._scaled_dot_product_flash_attention_for_cpu.default)

@@ -7,18 +7,13 @@ becomes the output type of the step before it.
 import torch
 from torch.fx import Node
 
-from ..._ops.encoding import DTYPE_CODES, DTYPES, FLOAT_TYPES
+from ..._ops.encoding import DTYPE_CODES, DTYPES
 from ..._ops.schema import Arguments
 from ..nodes import aten, calls, first_input, is_constant, only_reader, replace, set_arguments, value
-from .coverage import why_not
+from .coverage import why_not_floats
 
 CASTS = (aten._to_copy.default, aten.to.dtype, aten.to.dtype_layout, aten.to.device, aten.type_as.default)
 TYPE_OF_INPUT = -1  # As in csrc/ops/float_types.h.
-
-
-def why_not_floats(*nodes: Node | None) -> str:
-    """As `why_not`, for tensors that may each have any float type."""
-    return next(filter(None, (why_not(node, types=FLOAT_TYPES) for node in nodes if node is not None)), "")
 
 
 def is_cast(node: object) -> bool:

@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import arguments, aten, become, emit, find, is_constant, note, statically_known_true, value
-from .coverage import MOVED_TYPES, why_not
+from .coverage import EXACT_TYPES, why_not
 
 
 @shaped_by(arm._concatenate.default)
@@ -37,7 +37,7 @@ def lower(graph: Graph) -> None:
         tensors = [
             x for x in call["tensors"] if value(x).dim() != 1 or not statically_known_true(value(x).shape[0] == 0)
         ]
-        note(node).reason = why_not(node, *tensors, types=MOVED_TYPES)
+        note(node).reason = why_not(node, *tensors, types=EXACT_TYPES)
         if note(node).reason or not tensors:
             continue
         dim = call["dim"] % rank

@@ -9,7 +9,8 @@ from torch.fx import Graph, Node
 from ..._ops.schema import arm
 from ..nodes import arguments, aten, emit, find, is_constant, note, only_reader, replace, retype, set_arguments, value
 from ..patterns import Match, Pattern, apply_first, call, number, require, require_none, rule, tensor, through
-from .casts import dtype_argument, rounds, unwidened, why_not_floats, widens
+from .casts import dtype_argument, rounds, unwidened, widens
+from .coverage import why_not_floats
 from .neighbours import permuted, same_sizes
 
 _X = through(widens, tensor("x"), "casts")

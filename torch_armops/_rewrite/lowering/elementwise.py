@@ -24,8 +24,8 @@ from ..nodes import (
     value,
 )
 from ..passes.activations import ACTIVATION_OPERATORS, activation_of
-from .casts import CASTS, dtype_argument, is_cast, output_type, rounds, why_not_floats, widens
-from .coverage import why_not
+from .casts import CASTS, dtype_argument, is_cast, output_type, rounds, widens
+from .coverage import why_not, why_not_floats
 
 _NUMBER = -1  # In place of a tensor's position.
 _BYTE_TYPES = (torch.uint8, torch.int8)  # A float32 chain reads these too, such as a camera's frame.

@@ -46,6 +46,12 @@ def first_result(node: Node) -> Node | None:
     return used[0] if len(used) == 1 and calls(used[0], operator.getitem) and used[0].args[1] == 0 else None
 
 
+def sizes_of(before: Node, tensor: Node) -> list[Any]:
+    """As arguments: each is a number, or a node that reads it."""
+    shape = value(tensor).shape
+    return [n if isinstance(n, int) else emit(before, aten.sym_size.int, tensor, dim) for dim, n in enumerate(shape)]
+
+
 def permuted(before: Node, tensor: Node, order: list[int]) -> Node:
     if calls(tensor, aten.permute.default):
         earlier: Any = tensor.args[1]

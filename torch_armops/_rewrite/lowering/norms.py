@@ -24,8 +24,8 @@ from ..nodes import (
 )
 from ..patterns import Match, apply_first, require, rule, tensor
 from . import decomposed_norms
-from .casts import dtype_argument, output_type, take_in_rounding, unwidened, why_not_floats
-from .coverage import why_not
+from .casts import dtype_argument, output_type, take_in_rounding, unwidened
+from .coverage import why_not, why_not_floats
 from .epilogues import fuse_activation
 from .neighbours import first_result, is_like, same_sizes, skip_reshapes_back
 

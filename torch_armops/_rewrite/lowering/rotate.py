@@ -9,7 +9,8 @@ from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, only_reader, value
 from ..patterns import Match, apply_first, require, require_none, rule, tensor
-from .casts import dtype_argument, output_type, take_in_rounding, unwidened, why_not_floats
+from .casts import dtype_argument, output_type, take_in_rounding, unwidened
+from .coverage import why_not_floats
 from .neighbours import same_sizes, source_of
 
 _JOINS = (aten.cat.default, aten.concat.default, aten.concatenate.default)

@@ -6,7 +6,8 @@ from torch.fx import Graph
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
 from ..nodes import arguments, aten, become, find, is_constant, note, value
-from .casts import dtype_argument, output_type, take_in_rounding, unwidened, why_not_floats
+from .casts import dtype_argument, output_type, take_in_rounding, unwidened
+from .coverage import why_not_floats
 
 # As in csrc/ops/softmax/kernels.h.
 PLAIN, LOG, SAFE = range(3)

@@ -1,4 +1,4 @@
-"""Gives linear layers, recurrences and embeddings their weights in blocks of 8 or 4 bits."""
+"""Gives linear layers, experts, recurrences and embeddings their weights in blocks of 8 or 4 bits."""
 
 import torch
 from torch.fx import Graph, Node
@@ -34,7 +34,7 @@ def lower_to_blocks(graph: Graph, settings: Settings) -> None:
     if settings.precision not in BLOCK_FORMS:
         return
     layers = prepared_layers(graph, arm._gemm_prepared.default)
-    for node in layers + prepared_layers(graph, arm._recurrence.default):
+    for node in layers + prepared_layers(graph, arm._recurrence.default, arm._experts.default):
         prepared = arguments(node)["prepared"]
         inputs, outputs = value(first_input(prepared)).shape[-2:]
         packed = _packed(node, first_input(prepared), precision_for(outputs, inputs, settings), node.meta[LINEAGE])

@@ -10,6 +10,7 @@ from ..._ops.convolution import Convolution
 from ..._ops.encoding import BLOCK_FORMS, DTYPE_CODES
 from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, Lineage, Operand, detached
+from ..lowering.experts import prepared_experts
 from ..lowering.layers import Target, prepared_2d, prepared_matrix
 from ..lowering.recurrent import prepared_in_16_bits
 from ..nodes import arguments, calls, emit, first_input, note, retype, set_arguments, value
@@ -57,6 +58,8 @@ def _reduce(node: Node, dtype: torch.dtype, target: Target) -> None:
         operand = [DTYPE_CODES[dtype], *value(weight).shape]
         if calls(node, arm._recurrence.default):
             prepared = prepared_in_16_bits(node, weight, target)
+        elif calls(node, arm._experts.default):
+            prepared = prepared_experts(node, weight, True)
         else:
             prepared = prepared_matrix(node, input, weight, True, target)
         set_arguments(node, prepared=prepared, operand=operand, fast_math=True)

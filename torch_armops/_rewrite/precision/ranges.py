@@ -38,12 +38,12 @@ def _why_not_recurrence(call: Arguments, output: Tensor, weight: Tensor) -> str:
 def _why_not_layer(operator: Any, call: Arguments, output: Tensor) -> str:
     input = next(iter(call.values()))
     # An activation could hide an overflow, or turn it into NaN.
-    bare = {"activation": 0, "residual": None} | ({"slopes": None} if "slopes" in call else {})
+    bare = {name: off for name, off in (("activation", 0), ("residual", None), ("slopes", None)) if name in call}
     return (
         why_out_of_range("its inputs", input)
         or (call.get("gate") is not None and why_out_of_range("its gated inputs", input * call["gate"]))
         or why_out_of_range("its sums", operator(**call | bare))
-        or (call["residual"] is not None and why_too_large("its residuals", peak_of(call["residual"])))
+        or (call.get("residual") is not None and why_too_large("its residuals", peak_of(call["residual"])))
         or why_out_of_range("its outputs", output)
     )
 

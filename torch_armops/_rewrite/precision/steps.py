@@ -7,7 +7,7 @@ from ..._ops.schema import arm
 from ..lineage import LINEAGE, OPERAND, describe
 from ..nodes import arguments, aten, calls, find, first_input, is_constant, note, value
 
-_LAYERS = (arm._convolution.default, arm._gemm_prepared.default, arm._recurrence.default)
+_LAYERS = (arm._convolution.default, arm._gemm_prepared.default, arm._recurrence.default, arm._experts.default)
 _MIXERS = (*_LAYERS, arm._attention.default, arm._layer_norm.default, aten.sym_size.int)
 
 
@@ -30,7 +30,7 @@ def weight_of(node: Node) -> tuple[Node | None, Node | None]:
     if not calls(node, *_LAYERS):
         return first_input(node) if calls(node, arm._embedding.default) else None, None
     call = arguments(node)
-    return first_input(call["prepared"]), call["bias" if "bias" in call else "c"]
+    return first_input(call["prepared"]), call.get("bias", call.get("c"))
 
 
 def exposed_channels(node: Node) -> int | None:
@@ -38,7 +38,7 @@ def exposed_channels(node: Node) -> int | None:
 
     Elsewhere a faint channel is lost beside the others anyway, and trained networks have many that are dead.
     """
-    if not calls(node, *_LAYERS) or calls(node, arm._recurrence.default) or arguments(node)["residual"] is not None:
+    if not calls(node, *_LAYERS) or calls(node, arm._recurrence.default) or arguments(node).get("residual"):
         return None
     waiting, seen = list(node.users), set()
     while waiting:

@@ -1,0 +1,102 @@
+// Running sums of whole numbers, and how often each occurs.
+#include "core/scratch.h"
+#include "ops/checks.h"
+#include "ops/exact.h"
+#include "ops/list.h"
+
+namespace armops {
+namespace {
+
+class RunningSumOp final : public ExactOp {
+ public:
+  RunningSumOp(const Tensor& input, bool starts_at_zero, Index dtype, const Context& context)
+      : ExactOp("rows", context), starts_at_zero_(starts_at_zero) {
+    require(is_whole(input.type), "input is ", input.type, "; it must be int64, int32, int8, uint8 or bool");
+    require(input.rank() > 0, "input has no dimensions; it must have at least 1");
+    checked_product("input", input.sizes);
+    type = type_with_code(dtype);
+    require(is_index(type), "dtype is ", dtype, "; it must be the code of int64 or int32");
+    sizes = input.sizes;
+    strides = contiguous_strides(sizes);
+    if (is_empty()) return;
+    input_ = Elements(input);
+    length_ = input.sizes.back();
+    divide(element_count(sizes) / length_, double(length_) * kExactCycles, context);
+  }
+
+ private:
+  void run_units(Range rows, const Operands& operands, std::byte*) const override {
+    uint64_t sum = 0;
+    Index place = 0;
+    for_each_tile({rows.begin * length_, rows.end * length_}, [&](Range tile) {
+      int64_t values[kExactTile];
+      input_.read(kernels_, operands, tile, values);
+      for (int64_t& value : std::span(values, length(tile))) {
+        const uint64_t before = sum;
+        sum += uint64_t(value);
+        value = int64_t(starts_at_zero_ ? before : sum);
+        if (++place == length_) place = 0, sum = 0;
+      }
+      write_elements(kernels_, values, tile, operands.output, type);
+    });
+  }
+
+  bool starts_at_zero_;
+  Elements input_;
+  Index length_ = 0;
+};
+
+class HistogramOp final : public ExactOp {
+ public:
+  HistogramOp(const Tensor& input, Index bins, const Context& context) : ExactOp("counts", context) {
+    check_index_type("input", input);
+    check_range("bins", bins, 1);
+    count_ = checked_product("input", input.sizes);
+    type = DType::kFloat32;
+    sizes = {bins};
+    strides = {1};
+    if (count_) input_ = Elements(input);
+    divide(1, double(count_ + bins) * kExactCycles, context);
+    needs.thread_bytes = bins * sizeof(int64_t);
+  }
+
+ private:
+  void run_units(Range, const Operands& operands, std::byte* scratch) const override {
+    const Index bins = sizes[0];
+    int64_t* counts = buffer_at<int64_t>(scratch, 0);
+    std::fill_n(counts, bins, 0);
+    for_each_tile({0, count_}, [&](Range tile) {
+      int64_t values[kExactTile];
+      input_.read(kernels_, operands, tile, values);
+      for (const int64_t value : std::span(values, length(tile))) {
+        if (value >= 0 && value < bins) ++counts[value];
+      }
+    });
+    write_elements(kernels_, counts, {0, bins}, operands.output, type);
+  }
+
+  Elements input_;
+  Index count_;
+};
+
+std::unique_ptr<Op> make_running_sum(Arguments& arguments, const Context& context) {
+  const Tensor input = arguments.tensor();
+  const bool starts_at_zero = arguments.flag();
+  return std::make_unique<RunningSumOp>(input, starts_at_zero, arguments.integer(), context);
+}
+
+std::unique_ptr<Op> make_histogram(Arguments& arguments, const Context& context) {
+  const Tensor input = arguments.tensor();
+  return std::make_unique<HistogramOp>(input, arguments.integer(), context);
+}
+
+}  // namespace
+
+// Along the last dimension. With `starts_at_zero`, each sum leaves out its own place.
+const Operator operators::running_sum{"_running_sum(Tensor input, bool starts_at_zero, int dtype) -> Tensor",
+                                      make_running_sum};
+
+// How many of input's elements are 0, 1, and so on up to bins - 1, as float32. Others are not counted.
+const Operator operators::histogram{"_histogram(Tensor input, int bins) -> Tensor", make_histogram};
+
+}  // namespace armops
