@@ -37,15 +37,19 @@ Translation::Translation(PyObject* source) : verdict(Verdict(integer_at(source, 
   form_number = int32_t(integer_at(form.get(), "number"));
   numbers = bytes_of(attribute(source, "numbers"));
   for_each(source, "results", [&](PyObject* result) {
-    results.push_back(
-        {attribute(result, "layout"), bytes_of(attribute(result, "layout_bytes")), integer_at(result, "root"), {}, {}});
+    results.push_back({attribute(result, "layout"),
+                       bytes_of(attribute(result, "layout_bytes")),
+                       integer_at(result, "root"),
+                       attribute(result, "range"),
+                       {},
+                       {}});
   });
   for_each(source, "returned", [&](PyObject* item) { returned.push_back(checked(PyLong_AsLongLong(item))); });
   for_each(source, "weights", [&](PyObject* item) { weights.push_back(checked(PyLong_AsLongLong(item))); });
   for_each(source, "index_checks", [&](PyObject* item) {
     index_checks.push_back({integer_at(item, "operand"), integer_at(item, "lowest"), integer_at(item, "highest")});
   });
-  packing = Packing(integer_at(source, "packing"));
+  packing = attribute(source, "packing");
   written = integer_at(source, "written");
   seconds = checked(PyFloat_AsDouble(attribute(source, "seconds").get()));
 }

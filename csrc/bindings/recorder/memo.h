@@ -13,12 +13,12 @@ namespace armops::recorder {
 
 // These are the classes of translation.py, which describes their members.
 enum class Verdict { kRecord, kRun, kRunOnStandIns, kRefuse, kRecordInPlace };
-enum class Packing { kTensor, kTuple, kList };
 
 struct Result {
   Object layout;
   std::string layout_bytes;
   Index root;
+  Object range;
   std::vector<Object> unused;  // Pending tensors of this layout, since making one takes longer than recording a call.
   std::vector<std::pair<Object, Object>> answers;  // To questions without arguments, such as `shape`, by function.
 };
@@ -39,7 +39,7 @@ struct Translation {
   std::string numbers;
   std::vector<Result> results;
   std::vector<Index> returned, weights;
-  Packing packing = Packing::kTensor;
+  Object packing;
   Index written = -1;
   std::vector<IndexCheck> index_checks;
   double seconds = 0;

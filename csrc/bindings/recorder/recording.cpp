@@ -254,8 +254,9 @@ std::shared_ptr<Translation> Recording::translation_of(PyObject* function, PyObj
   static PyObject* const kTranslate = interned("translate");
   if (std::shared_ptr<Translation> known = memo_->find(signature_.bytes, last_.get())) return last_ = std::move(known);
   const WithoutOverrides quiet;
-  const Object operands = list_of(signature_.operands, [](const Operand& operand) {
-    return Object::from(Py_BuildValue("Oi", operand.object, int(operand.kind)));
+  const Object operands = list_of(signature_.operands, [&](const Operand& operand) {
+    PyObject* range = operand.kind == Kind::kPending ? values_[operand.value].result->range.get() : Py_None;
+    return Object::from(Py_BuildValue("OiO", operand.object, int(operand.kind), range));
   });
   const Object given = keywords ? Object::borrow(keywords) : Object::from(PyDict_New());
   return last_ = memo_->add(signature_.bytes, call_method(owner_, kTranslate, function, arguments, given, operands).get());
@@ -344,9 +345,8 @@ Object Recording::record(const std::shared_ptr<Translation>& translation, Object
     if (returned == Translation::kNone) return Object::borrow(Py_None);
     return returned >= 0 ? values_[first + returned].tensor : Object::borrow(operands[~returned].object);
   };
-  if (translation->packing == Packing::kTensor) return object(translation->returned[0]);
-  Object list = list_of(translation->returned, object);
-  return translation->packing == Packing::kList ? list : Object::from(PyList_AsTuple(list.get()));
+  if (translation->packing.get() == Py_None) return object(translation->returned[0]);
+  return call(translation->packing.get(), list_of(translation->returned, object));
 }
 
 // The tensor to read for it, or none if the owner must look.

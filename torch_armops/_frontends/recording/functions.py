@@ -43,7 +43,7 @@ _COMPOSITE = """
     moveaxis swapaxes swapdims T mT getitem to type type_as float half bfloat16 double long int bool cpu concat
     concatenate repeat_interleave tile einsum outer dropout dropout1d dropout2d dropout3d interpolate normalize
     multi_head_attention_forward multiply divide true_divide truediv clip invert and or norm max_pool1d max_pool2d
-    max_pool3d max min grid_sample index_copy
+    max_pool3d max min grid_sample index_copy floordiv setitem
 """
 _STARTS = {"interpolate", "grid_sample", "einsum", "multi_head_attention_forward", *map(_torch.name_of, STARTS)}
 _TRANSLATABLE = {*_COMPOSITE.split(), *map(_torch.name_of, [*RULES, *DEFINITIONS])}
@@ -125,8 +125,8 @@ def _spellings(name: str) -> set[str]:
 
 def _only_reads(function: Any, name: str) -> bool:
     """Apart from `out`, which the recorder looks for itself."""
-    if name in _READS:
-        return True
+    if name in _READS or name == "__setitem__":
+        return name in _READS
     if isinstance(function, types.FunctionType):  # It may have a switch such as `inplace`.
         return name in ("split", "__rsub__", "__rdiv__", "pow", "einsum", "interpolate", "pad", "grid_sample")
     if name.startswith("__"):

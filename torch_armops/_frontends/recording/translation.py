@@ -28,12 +28,14 @@ from .shapes.rules import (
     DEFINITIONS,
     INDEX_LIMITS,
     LAYERS,
+    RANGES,
     RULES,
     STARTS,
     VARYING,
     VIEWS,
     Dataless,
     Layout,
+    Range,
     aten,
     need,
     wrapped,
@@ -58,17 +60,16 @@ class Verdict(enum.IntEnum):
     RECORD_IN_PLACE = 4  # It writes to its first operand, which is plain.
 
 
-class Packing(enum.IntEnum):
-    TENSOR, TUPLE, LIST = range(3)
-
-
-_PACKINGS: dict[type, Packing] = {tuple: Packing.TUPLE, list: Packing.LIST}
+Operand = tuple[Tensor, int, Range | None]  # With its `Kind`, and what is known of a pending one's values.
+# What a call may return its tensors in.
+_PACKINGS = (tuple, list, torch.return_types.topk, torch.return_types.sort)
 
 
 class Result(NamedTuple):
     layout: Layout
     layout_bytes: bytes
     root: int  # The result whose memory it shares, which may be itself, or the complement of such an operand.
+    range: Range | None
 
 
 class IndexCheck(NamedTuple):
@@ -83,7 +84,7 @@ class Translation(NamedTuple):
     numbers: bytes = b""
     results: tuple[Result, ...] = ()
     returned: tuple[int, ...] = ()  # Results, or the complements of operands.
-    packing: Packing = Packing.TENSOR
+    packing: type | None = None  # Of those, unless the call returns just one.
     weights: tuple[int, ...] = ()  # The operands that count as constants.
     written: int = -1  # The operand that becomes the first result.
     index_checks: tuple[IndexCheck, ...] = ()
@@ -127,8 +128,9 @@ def _without_the_write(op: Operator) -> Operator | None:
 class _Tracer:
     """A dispatch mode that notes the operators of one call."""
 
-    def __init__(self, operands: Sequence[tuple[Tensor, int]]) -> None:
-        self.kinds = [Kind(kind) for _, kind in operands]
+    def __init__(self, operands: Sequence[Operand]) -> None:
+        self.kinds = [Kind(kind) for _, kind, _ in operands]
+        self.ranges = {value: known for value, (_, _, known) in enumerate(operands)}
         self.layouts: list[Layout] = []
         self.roots: list[int] = []
         self.steps: list[_Step] = []
@@ -136,7 +138,7 @@ class _Tracer:
         self.layer_operands: set[int] = set()
         self.seconds = 0.0
         self.operands = []
-        for (tensor, _), kind in zip(operands, self.kinds, strict=True):
+        for (tensor, *_), kind in zip(operands, self.kinds, strict=True):
             layout = Layout.of(tensor)
             self.operands.append(self._new(layout if kind == Kind.PENDING else layout._replace(offset=0)))
 
@@ -195,17 +197,26 @@ class _Tracer:
         recorded = aten.reshape.default if op is aten.view.default else op
         self.steps.append(_Step(recorded, positional, named, tuple(operands), numbers, values, gives_tuple))
         self._note(op, call, operands, listed[0])
+        if op in VIEWS or op in RANGES:
+            known = RANGES[op](call, self._range_of) if op in RANGES else [self._range_of(args[0])]
+            self.ranges.update(zip(values, known, strict=True))
         if not gives_tuple:
             return results[0]
         # The statistics that a batch norm gives in eval mode are empty, and nothing reads them.
         return (*results, *results[:1] * (len(_torch.schema_of(op).returns) - len(results)))
 
+    def _range_of(self, tensor: Any) -> Range | None:
+        return self.ranges.get(tensor.value)
+
     def _note(self, op: Operator, call: Arguments, operands: list[int], result: Layout) -> None:
         for indices, lowest, highest in INDEX_LIMITS[op](call) if op in INDEX_LIMITS else ():
             operand: int = indices.value  # type: ignore[attr-defined]
-            need(operand < len(self.kinds) and self.kinds[operand] != Kind.PENDING)
             need(indices.dtype in (torch.int64, torch.int32))
-            self.index_checks.append(IndexCheck(operand, lowest, highest))
+            if operand < len(self.kinds) and self.kinds[operand] != Kind.PENDING:
+                self.index_checks.append(IndexCheck(operand, lowest, highest))
+            else:
+                known = self._range_of(indices)
+                need(known and lowest <= known[0] and known[1] <= highest)
         if op not in VIEWS:
             read = 0 if op in INDEX_LIMITS else sum(math.prod(self.layouts[each].sizes) for each in operands)
             self.seconds += (read + math.prod(result.sizes)) / _ELEMENTS_A_SECOND
@@ -256,25 +267,31 @@ class Translator:
         self.forms_made = 0
 
     def translate(
-        self, function: Callable[..., Any], args: Any, kwargs: Arguments, operands: Sequence[tuple[Tensor, int]]
+        self, function: Callable[..., Any], args: Any, kwargs: Arguments, operands: Sequence[Operand]
     ) -> Translation:
-        if name_of(function) in FACTORIES and args:
-            reads_values = any(kind == Kind.PENDING for _, kind in operands[1:]) or _holds(args[1:], kwargs, args[0])
+        # Indices may be written into it, which would otherwise flush them.
+        is_for_indices = name_of(function) == "empty_like" and len(operands) == 1 and operands[0][2] and not kwargs
+        if name_of(function) in FACTORIES and args and not is_for_indices:
+            reads_values = any(kind == Kind.PENDING for _, kind, _ in operands[1:]) or _holds(args[1:], kwargs, args[0])
             return Translation(Verdict.REFUSE if reads_values else Verdict.RUN_ON_STAND_INS)
         try:
             with torch.inference_mode():  # Only then do operators such as linear arrive whole.
                 tracer = _Tracer(operands)
-                traced = {id(tensor): each for (tensor, _), each in zip(operands, tracer.operands, strict=True)}
+                traced = {id(tensor): each for (tensor, *_), each in zip(operands, tracer.operands, strict=True)}
                 args, kwargs = _replaced(args, traced), {name: _replaced(x, traced) for name, x in kwargs.items()}
                 with _torch.dispatching_to(tracer):
                     returned = function(*args, **kwargs)
-            return self._translation(tracer, returned)
+            if name_of(function) != "__setitem__":
+                return self._translation(tracer, returned)
+            translation = self._translation(tracer, args[0])
+            need(translation.written == 0)
+            return translation._replace(returned=(_NONE,))
         except Exception:  # The real call raises it, if it is the user's to see.
             return Translation(Verdict.REFUSE)
 
     def _translation(self, tracer: _Tracer, returned: Any) -> Translation:
-        packing = _PACKINGS.get(type(returned), Packing.TENSOR)
-        tensors = [returned] if packing == Packing.TENSOR else list(returned)
+        packing = type(returned) if type(returned) in _PACKINGS else None
+        tensors = [returned] if packing is None else list(returned)
         need(tensors and all(each is None or type(each) is _Traced for each in tensors) and tensors[0] is not None)
         values = [each.value for each in tensors if each is not None]
         count, kinds, roots = len(tracer.kinds), tracer.kinds, tracer.roots
@@ -289,24 +306,24 @@ class Translator:
             return Translation(Verdict.RUN_ON_STAND_INS if Kind.PENDING in kinds else Verdict.RUN)
         need(not views_a_plain_tensor)
         written = [index for index, operand in enumerate(tracer.operands) if operand.value != index]
-        need(
-            not written or (packing == Packing.TENSOR and len(written) == 1 and returned is tracer.operands[written[0]])
-        )
+        need(not written or (packing is None and len(written) == 1 and returned is tracer.operands[written[0]]))
         # A root comes before its views, whether or not it is returned.
         kept = sorted({each for value in values for each in (value, roots[value]) if each >= count})
 
         def reference(value: int) -> int:
             return kept.index(value) if value >= count else ~value
 
-        layouts = tracer.layouts
-        results = [Result(layouts[each], repr(tuple(layouts[each])).encode(), reference(roots[each])) for each in kept]
+        def result(value: int) -> Result:
+            layout, known = tracer.layouts[value], tracer.ranges.get(value)
+            return Result(layout, repr((*layout, known)).encode(), reference(roots[value]), known)
+
         form, numbers = self._form(tracer, weights, kept)
         is_in_place = bool(written) and kinds[written[0]] != Kind.PENDING
         return Translation(
             Verdict.RECORD_IN_PLACE if is_in_place else Verdict.RECORD,
             form,
             array.array("q", numbers).tobytes(),
-            tuple(results),
+            tuple(map(result, kept)),
             tuple(_NONE if each is None else reference(each.value) for each in tensors),
             packing,
             tuple(weights),

@@ -4,6 +4,6 @@ torch's own meta kernels import Dynamo, and do not always agree with those kerne
 the call is certain to succeed, so that an error comes from torch, on its own line. Rules run with no mode active.
 """
 
-from . import between_layers, layers, pointwise, views
+from . import between_layers, indices, layers, pointwise, views
 
-__all__ = ["between_layers", "layers", "pointwise", "views"]
+__all__ = ["between_layers", "indices", "layers", "pointwise", "views"]

@@ -106,6 +106,7 @@ def _keeps_its_shape(op: Operator, call: Arguments) -> Layout:
     return contiguous(call["self"].size(), type_on_tiny_operands(op, call))
 
 
+@listed(RULES, "any any.dim all all.dim")
 @listed(RULES, "sum sum.dim_IntList mean mean.dim amax amin argmax argmin linalg_vector_norm var.correction var.dim")
 def _reduction(op: Operator, call: Arguments) -> Layout:
     input, dims = call["self"], call.get("dim")

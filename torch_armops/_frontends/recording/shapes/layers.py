@@ -197,7 +197,10 @@ def multiply_adds(op: Operator, call: Arguments, result: Layout) -> int:
         return tensors[0].numel() * math.prod(tensors[1].size()[1:])
     if op is aten.embedding.default:
         return 0
-    if "weight" in call:
+    depth: int
+    if "offs" in call:
+        depth = call["self"].size(-1)
+    elif "weight" in call:
         depth = math.prod(call["weight"].size()[1:])
     else:
         depth = 2 * call["key"].size(-2) if "key" in call else call.get("a", tensors[-2]).size(-1)

@@ -34,7 +34,8 @@ from .rules import (
 
 _UNARY = """
     abs neg exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal square sin cos tan atan erf tanh sigmoid sign floor
-    ceil round trunc relu silu gelu mish elu leaky_relu softplus hardsigmoid hardswish isnan logical_not bitwise_not
+    ceil round trunc relu silu gelu mish elu leaky_relu softplus hardsigmoid hardswish isnan isinf logical_not
+    bitwise_not
 """
 _COMPARISONS = " ".join(f"{name}.Tensor {name}.Scalar" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
 # torch makes a tensor of these operators' scalar, which then counts as an operand.
@@ -42,14 +43,14 @@ _BINARY = f"""
     add.Tensor sub.Tensor mul.Tensor div.Tensor rsub.Scalar rsub.Tensor minimum maximum pow.Tensor_Tensor logical_and
     logical_or bitwise_and.Tensor bitwise_or.Tensor where.self where.ScalarOther where.ScalarSelf {_COMPARISONS}
 """
-_WITH_SCALARS = "clamp clamp_min clamp_max pow.Tensor_Scalar"
+_WITH_SCALARS = "clamp clamp.Tensor clamp_min clamp_max pow.Tensor_Scalar"
 _TAKES_SCALARS_AS_TENSORS = set(operators(_BINARY))
 _SWAPS_OPERANDS = (aten.rsub.Scalar, aten.rsub.Tensor)
 
 
 @listed(RULES, _UNARY)
 @listed(RULES, f"{_BINARY} {_WITH_SCALARS}", VARYING)
-def _pointwise(op: Operator, call: Arguments) -> Layout:
+def pointwise(op: Operator, call: Arguments) -> Layout:
     dtype = type_on_tiny_operands(op, call)
     tensors = [each for each in call.values() if isinstance(each, Tensor)]
     # Otherwise it has the default type, which may be another by the flush.

@@ -40,6 +40,8 @@ class Layout(NamedTuple):
 
 
 Rule = Callable[[Operator, Arguments], Layout | tuple[Layout, ...]]
+Range = tuple[int, int]  # The lowest and the highest value that a tensor of whole numbers may hold.
+RangeOf = Callable[[Tensor], Range | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 RULES: dict[Operator, Rule] = {}
@@ -50,6 +52,8 @@ STARTS: set[Operator] = set()  # They are worth recording even if no operand is 
 VARYING: set[Operator] = set()  # Their sizes and scalars may differ between calls of one program.
 # For each argument that holds indices: the lowest and the highest that it may hold.
 INDEX_LIMITS: dict[Operator, Callable[[Arguments], list[tuple[Tensor, int, int]]]] = {}
+# For each result, its range if that follows from those of the operands. A view has that of its base.
+RANGES: dict[Operator, Callable[[Arguments, RangeOf], list[Range | None]]] = {}
 
 
 def operators(names: str) -> list[Operator]:
