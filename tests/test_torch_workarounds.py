@@ -39,6 +39,15 @@ def test_pooling_tests_a_remainder_in_just_the_versions_named():
     assert bool(mode.shape_env.guards) == workarounds.POOLING_TESTS_REMAINDERS
 
 
+def test_a_fake_grouped_product_takes_only_bfloat16():
+    real = torch.ones(5, 8), torch.ones(2, 6, 8).mT, torch.tensor([2, 5], dtype=torch.int32)
+    meta = [each.to("meta") for each in real]
+    with pytest.raises(RuntimeError, match="BF16"):
+        aten._grouped_mm(*meta)
+    with workarounds.grouped_products_of_any_type():
+        assert aten._grouped_mm(*meta).stride() == aten._grouped_mm(*real).stride()
+
+
 def test_pooling_is_changed_only_while_we_trace(monkeypatch):
     def div_rtn(x, y):
         return x // y - 1 if x % y != 0 and bool(x % y < 0) != bool(y < 0) else x // y

@@ -42,6 +42,19 @@ def pooling_any_size() -> AbstractContextManager[None]:
     return replacing(_meta_registrations, "div_rtn", operator.floordiv)
 
 
+def grouped_products_of_any_type() -> AbstractContextManager[None]:
+    """Up to torch 2.13 at least, the fake of a mixture's product takes only bfloat16, and the CPU's any float type."""
+    stock = _meta_registrations._meta_grouped_mm_common
+
+    def any_type(rows: Tensor, stack: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if rows.dtype not in (torch.float32, torch.float16) or (rows.dim(), stack.dim()) != (2, 3):
+            return stock(rows, stack, *args, **kwargs)
+        columns, alignment = stack.shape[2], 16 // rows.itemsize
+        return rows.new_empty_strided((rows.shape[0], columns), (-(-columns // alignment) * alignment, 1))
+
+    return replacing(_meta_registrations, "_meta_grouped_mm_common", any_type)
+
+
 def without_memory_formats() -> AbstractContextManager[None]:
     """Up to torch 2.14 at least, a trace notes each node's memory format, which can be a third of its time."""
     describe = proxy_tensor._extract_tensor_metadata

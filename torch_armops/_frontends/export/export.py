@@ -143,6 +143,7 @@ def export(sandbox: Sandbox, inputs: Structure, tensors: Sequence[Tensor], free:
         plain_inference(),
         never_rewinding(),
         workarounds.pooling_any_size(),
+        workarounds.grouped_products_of_any_type(),
         Budget() as budget,
     ):
         # Dense and distinct, so that the graph assumes nothing about gaps or aliases.

@@ -13,7 +13,14 @@ from .variables import FIXED, Integers, Pattern
 
 _LONGEST = 400  # Operations. A piece takes about a millisecond for each to rewrite.
 # A layer takes these in from before it.
-_FUSED_INTO_A_READER = (aten.pad.default, aten.mul.Tensor, aten.div.Tensor, aten.reshape.default, *VIEWS)
+_FUSED_INTO_A_READER = (
+    aten.pad.default,
+    aten.mul.Tensor,
+    aten.div.Tensor,
+    aten.reshape.default,
+    aten.index.Tensor,
+    *VIEWS,
+)
 
 
 class Piece:
@@ -92,6 +99,7 @@ def _blocks(recorded: Recorded) -> list[list[Operation]]:
             makers = [may_fuse[value].template.operator for value in operation.operands if value in may_fuse]
             takes_one_in = any(maker in _FUSED_INTO_A_READER for maker in makers)
             is_clear = may_fuse.keys() <= set(operation.operands[:1])
+            is_clear = is_clear and not any(_may_join(operation, earlier) for earlier in blocks[-1])
             if not takes_one_in and (is_clear or len(blocks[-1]) > _LONGEST):
                 blocks.append([])
         blocks[-1].append(operation)
@@ -110,6 +118,12 @@ def _blocks(recorded: Recorded) -> list[list[Operation]]:
             for value in operation.operands:
                 block_of[value] = min(block_of.get(value, index), index)
     return blocks
+
+
+def _may_join(layer: Operation, earlier: Operation) -> bool:
+    """Linear layers on one input, such as those of queries, keys and values, may become one step."""
+    are_linear = layer.template.operator is earlier.template.operator is aten.linear.default
+    return are_linear and layer.operands[0] == earlier.operands[0]
 
 
 def _pieces(recorded: Recorded, groups: list[list[Operation]]) -> list[Piece]:
