@@ -20,7 +20,7 @@ Lane* new_lane() { return new Lane(launch_on_own_threads, calm_torchs_threads); 
 Lane* lane = new_lane();
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { lane = new_lane(); });
 
-PyObject* open_lane(PyObject*, PyObject*) { return PyBool_FromLong(lane->open()); }
+PyObject* open_lane(PyObject*, PyObject*) { return PyBool_FromLong(!are_threads_bound() && lane->open()); }
 
 PyObject* wait_for_lane(PyObject*, PyObject*) {
   PyThreadState* state = PyEval_SaveThread();

@@ -93,6 +93,8 @@ Index usable_threads() {
 
 Index assume_cpus(Index count) { return assumed_cpus.exchange(greater(count, 0)); }
 
+bool are_threads_bound() { return kIsBound; }
+
 void launch_workers(Index workers, Work work, void* context) {
   thread_local Crowding crowding;
   const Clock::time_point start = Clock::now();

@@ -11,6 +11,9 @@ Index usable_threads();
 // Takes the place of all three, unless it is zero. Returns the count that it replaces.
 Index assume_cpus(Index count);
 
+// Whether OpenMP confines the calling thread to one place, which any thread of ours would then share with it.
+bool are_threads_bound();
+
 // A Launch.
 void launch_workers(Index workers, Work work, void* context);
 
