@@ -75,12 +75,12 @@ class Pair:
         return self.caches[0][-1][0]
 
     def moves(self, count):
-        """How often the last layer's cache moves to other memory in that many steps."""
+        """In how many of that many steps a layer's cache moves to other memory."""
         moves = 0
         for _ in range(count):
-            before = extension.storage_address(self.keys)
+            before = [extension.storage_address(own[0]) for own in self.caches[0]]
             self.step()
-            moves += extension.storage_address(self.keys) != before
+            moves += [extension.storage_address(own[0]) for own in self.caches[0]] != before
         return moves
 
 
@@ -123,7 +123,7 @@ class TestGrowing:
         with mode():
             pair = Pair(update, length=5)
             pair.step(6)
-            assert pair.moves(70) <= 2
+            assert pair.moves(40) == 1
             pair.step(2, tokens=3)
             assert pair.keys.is_inference() == torch.is_inference_mode_enabled() and pair.keys._base is None
 

@@ -157,7 +157,7 @@ Object Recording::ask(Recording* recording, PyObject* function, Index traits, Py
   const Index value = recording && tensor ? recording->pending_.find(tensor) : Numbering::kNone;
   // During a flush, it may be a plain tensor already.
   if (value == Numbering::kNone || !has_type(tensor, hooks.pending_type)) return answer();
-  if (traits & kSeesStrides) recording->note_strides_shown(tensor);
+  if (traits & kSeesStrides && !recording->is_busy_) recording->note_strides_shown(tensor);  // Or a translation asks.
   if (count > 1 || (keywords && PyDict_Size(keywords))) return answer();
   for (const auto& [asked, known] : recording->values_[value].result->answers) {
     if (asked.get() == function) return known;
