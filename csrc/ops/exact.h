@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ops/broadcast.h"
 #include "ops/rows.h"
 
 namespace armops {
@@ -32,42 +33,16 @@ inline DType type_with_code(Index dtype) {
   return DType(dtype);
 }
 
-// The sizes that all of the tensors broadcast to.
-inline Dims broadcast_sizes(const char* name, std::span<const Tensor> tensors) {
-  Dims sizes;
-  for (const Tensor& tensor : tensors) {
-    while (sizes.size() < tensor.rank()) sizes.push_back(1);
-  }
-  for (const Tensor& tensor : tensors) {
-    const Dims before = sizes;
-    for (Index dim = 0; dim < tensor.rank(); ++dim) {
-      Index& size = sizes[sizes.size() - tensor.rank() + dim];
-      if (size == 1) size = tensor.sizes[dim];
-      require(tensor.sizes[dim] == 1 || tensor.sizes[dim] == size, name, " has shape ", tensor.sizes,
-              "; it must broadcast with ", Integers(before));
-    }
-  }
-  checked_product("the output", sizes);
-  return sizes;
-}
-
-// For each of `rank` dimensions, zero where the tensor is broadcast.
-inline Dims broadcast_strides(const Tensor& tensor, Index rank) {
-  Dims strides;
-  for (Index dim = tensor.rank() - rank; dim < tensor.rank(); ++dim)
-    strides.push_back(dim < 0 || tensor.sizes[dim] == 1 ? 0 : tensor.strides[dim]);
-  return strides;
-}
-
 inline Walk walk_over(Integers sizes, Integers strides) {
   Walk walk;
   for (size_t dim = 0; dim < sizes.size(); ++dim) walk.add(sizes[dim], strides[dim]);
   return walk;
 }
 
-// to[i] = function(from[i]...), in groups that a compiler makes vectors of. `to` overlaps none of them.
+// to[i] = function(from[i]...), in groups that a compiler makes vectors of. `to` overlaps none of them, which GCC
+// forgets if this is inlined.
 template <class To, class Function, class... From>
-void map_values(To* __restrict to, Index count, Function function, const From*... from) {
+[[gnu::noinline]] void map_values(To* __restrict to, Index count, Function function, const From*... from) {
   constexpr Index kGroup = 16;
   Index i = 0;
   for (; i + kGroup <= count; i += kGroup) {
@@ -86,6 +61,11 @@ To converted(From value) {
   }
 }
 
+template <class T>
+constexpr DType kTypeOf = std::is_same_v<T, float> ? DType::kFloat32
+                          : sizeof(T) == 1         ? DType::kBool
+                                                   : DType::kInt64;
+
 // Calls visit(a zero of the C++ type in which that one is stored), for any but the 16-bit floats.
 template <class Visit>
 void with_stored_type(DType type, Visit visit) {
@@ -103,6 +83,15 @@ struct Elements {
   Elements() = default;
   Elements(const Tensor& tensor, const Walk& walk) : slot(tensor.slot), type(tensor.type), walk(walk) {}
   explicit Elements(const Tensor& tensor) : Elements(tensor, walk_over(tensor.sizes, tensor.strides)) {}
+
+  // Those elements, where they lie if they are adjacent and of that type, and otherwise in `buffer`.
+  template <class T>
+  const T* fetch(const Kernels& kernels, const Operands& operands, Range range, T* buffer) const {
+    if (type == kTypeOf<T> && walk.is_linear() && walk.inner_stride() == 1)
+      return reinterpret_cast<const T*>(operands[slot]) + range.begin;
+    read(kernels, operands, range, buffer);
+    return buffer;
+  }
 
   // A 16-bit float is read only as a float.
   template <class T>

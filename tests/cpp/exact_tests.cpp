@@ -80,7 +80,7 @@ const Suite kLogic("logic", [] {
     tensors.push_back(small_numbers(type(), i == whole ? shape : some_of(shape)));
     given[i] = broadcast(tensors[i].values(), tensors[i].sizes, shape);
   }
-  const DType output = type();
+  const DType output = operation >= Logic::kEqual && operation <= Logic::kAtMost ? DType::kBool : type();
   Values expected;
   for (Index i = 0; i < count_of(shape); ++i) {
     const double result = result_of(operation, Index(given[0][i]), Index(given[1][i]), Index(given[2][i]));

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from graph_helpers import Net, in_torch
+from graph_helpers import Net, assert_matches, in_torch
 
 import torch_armops as armops
 
@@ -60,6 +60,21 @@ def test_whole_numbers_wrap_and_round_as_in_torch(dtype):
 
 def test_floats_are_cut_to_whole_numbers():
     assert not check(lambda x: (x.long(), x.half().int(), x.abs().to(torch.uint8)), 50 * torch.randn(3, 30))
+
+
+def test_a_float_that_fills_whole_numbers_costs_them_no_bits():
+    assert not check(lambda x, fill: x.masked_fill(x < 0, fill), torch.tensor([2**40 + 1, -1]), torch.tensor(2.5))
+
+
+def test_the_compile_backend_takes_them_too():
+    def function(m, x):
+        y = m.layer(x)
+        return torch.where(y > 0, y, -1.5)[:, torch.arange(x.shape[0]) % 3], y.topk(2).indices // 2
+
+    model = Net(function, layer=torch.nn.Linear(4, 6))
+    fast = torch.compile(model, backend="armops", dynamic=True)
+    for rows in (3, 8):
+        assert_matches(fast, model, torch.randn(rows, 4))
 
 
 def test_what_we_cannot_be_exact_about_says_why():

@@ -92,3 +92,43 @@ def test_embedding(dtype):
         indices[2, 3] = bad
         with pytest.raises(IndexError, match=f"an index is {bad}; it must be from 0 to 8"):
             arm._embedding(weight, indices)
+
+
+def cached(dtype, length, depth=24):
+    """One query for each of six heads, and the start of a longer cache whose spare room must never be read."""
+    cache = torch.full((2, 1, 2, length + 9, depth), math.nan, dtype=dtype)
+    return torch.randn(1, 6, 1, depth).to(dtype), *cache[..., :length, :].normal_()
+
+
+def exactly(query, key, value, mask=None):
+    return F.scaled_dot_product_attention(
+        query.double(), key.double(), value.double(), mask, scale=0.2, enable_gqa=True
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_threads_share_a_long_cache_and_change_no_bit(isa, dtype):
+    operands, threads = cached(dtype, 3000), torch.get_num_threads()
+    assert (
+        native_plan("_attention", bind(arm._attention.default, (*operands, None, 0.2, 0.0)).values()).algorithm
+        == "streamed"
+    )
+    try:
+        results = [torch.set_num_threads(count) or arm._attention(*operands, None, 0.2, 0.0) for count in (1, 3)]
+    finally:
+        torch.set_num_threads(threads)
+    assert_equal(*results)
+    assert_close(results[0], exactly(*operands), dtype)
+
+
+@pytest.mark.parametrize("shown", [slice(0), slice(3), slice(300, 310), slice(699, 700)], ids=str)
+def test_parts_of_a_cache_may_be_hidden_or_hold_huge_values(isa, shown):
+    (query, key, value), mask = cached(torch.float32, 700), torch.zeros(1, 700, dtype=torch.bool)
+    mask[:, shown] = True
+    value *= 3e37
+    expected = exactly(query, key, value, mask)
+    key.masked_fill_(~mask.t(), math.nan)
+    assert_close(arm._attention(query, key, value, mask, 0.2, -math.inf), expected)
+    assert arm._attention(query, key, value, mask, 0.2, -math.inf, False, False, False).isnan().all() == (
+        not mask.any()
+    )

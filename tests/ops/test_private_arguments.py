@@ -300,7 +300,7 @@ BAD_ARGUMENTS = {
     },
     "logic": {
         "tensors": [[whole(3)], [whole(3), whole(2)], [whole(3), random(3)], [whole(3), whole(3).short()]],
-        "operation": [-1, 0, 3, 18],
+        "operation": [-1, 0, 3, 4, 18],
         "dtype": [-1, FLOAT32, DTYPE_CODES[torch.float64]],
     },
     "index": {

@@ -339,8 +339,14 @@ class AttentionOp final : public Op {
       args.depth > 0 && args.depth <= gemm.max_depth ? gemm.multiply(args) : multiply(op_.kernels_, gemm, args, {});
     }
 
-    static CachedRows cached(const Matrix& all, Range keys, Index depth) {
-      return {offset(all, keys.begin, 0).data, all.type, all.row_stride, length(keys), depth};
+    // Memory stays busy if the values arrive while the keys are scored, and the next keys while the values are mixed.
+    CachedRows cached(const Matrix& all, Range keys, Index depth, const Matrix& next, Index next_key) const {
+      const auto address = [](const Matrix& rows, Index key) {
+        return reinterpret_cast<intptr_t>(rows.data) + key * rows.row_stride * size_of(rows.type);
+      };
+      const bool lie_alike = key_.row_stride == value_.row_stride && key_.type == value_.type;
+      const Index ahead = (lie_alike ? address(next, next_key) : address(all, keys.end)) - address(all, keys.begin);
+      return {offset(all, keys.begin, 0).data, all.type, all.row_stride, length(keys), depth, ahead};
     }
 
     GemmArgs on_panels(const void* const* rows, Index count, Index place, Index packed_depth) const {
@@ -357,8 +363,8 @@ class AttentionOp final : public Op {
 
     void score(Range strip, Range keys, float* scores, Index stride) const {
       if (op_.is_in_place_) {
-        return in_place_.score(buffer_at<float>(scratch_, op_.queries_), length(strip), cached(key_, keys, op_.depth_),
-                               scores, stride);
+        return in_place_.score(buffer_at<float>(scratch_, op_.queries_), length(strip),
+                               cached(key_, keys, op_.depth_, value_, keys.begin), scores, stride);
       }
       const void* queries[kMaxStripRows];
       point_at_rows(strip, query_, op_.query_, size_of(op_.query_type_), queries);
@@ -375,8 +381,8 @@ class AttentionOp final : public Op {
     void mix(const WeighArgs& weighed, Range keys, Index packed_keys, float* sums) const {
       const Index stride = weighed.stride;
       if (op_.is_in_place_) {
-        return in_place_.mix(weighed.products, stride, weighed.rows, cached(value_, keys, op_.value_depth_), sums,
-                             weighed.sums);
+        return in_place_.mix(weighed.products, stride, weighed.rows,
+                             cached(value_, keys, op_.value_depth_, key_, keys.end), sums, weighed.sums);
       }
       const void* weights[kMaxStripRows];
       for (Index i = 0; i < weighed.rows; ++i)

@@ -1,7 +1,7 @@
 // What masks and indices are made with: comparisons, selection, casts and the arithmetic of whole numbers.
 #include <cmath>
-#include <limits>
 
+#include "core/scratch.h"
 #include "ops/checks.h"
 #include "ops/exact.h"
 #include "ops/list.h"
@@ -13,6 +13,8 @@ namespace {
 constexpr Index kMaxOperands = 3;
 
 Index operands_of(Logic operation) { return operation < Logic::kWhere ? 1 : operation == Logic::kWhere ? 3 : 2; }
+
+bool compares(Logic operation) { return operation >= Logic::kEqual && operation <= Logic::kAtMost; }
 
 int64_t floor_quotient(int64_t x, int64_t y) {
   if (y == 0 || y == -1) return int64_t(uint64_t(x) * uint64_t(y));
@@ -55,26 +57,23 @@ T magnitude_of(T value) {
 }
 
 template <class T>
+void compare(Logic operation, const T* xs, const T* ys, uint8_t* flags, Index count) {
+  const auto map = [&](auto test) { map_values(flags, count, test, xs, ys); };
+  if (operation == Logic::kEqual) return map(std::equal_to<T>());
+  if (operation == Logic::kUnequal) return map(std::not_equal_to<T>());
+  operation == Logic::kLess ? map(std::less<T>()) : map(std::less_equal<T>());
+}
+
+template <class T>
 void combine(Logic operation, const T* xs, const T* ys, const T* zs, T* results, Index count) {
-  const auto compare = [&](auto test) {
-    map_values(results, count, [=](T x, T y) { return test(x, y) ? T{1} : T{0}; }, xs, ys);
-  };
   switch (operation) {
     using enum Logic;
     case kIsInfinite:
       return map_values(results, count, [](T x) { return std::abs(float(x)) == kInfinity ? T{1} : T{0}; }, xs);
     case kMagnitude:
-      return map_values(results, count, magnitude_of<T>, xs);
+      return map_values(results, count, [](T x) { return magnitude_of(x); }, xs);
     case kWhere:
       return map_values(results, count, [](T x, T y, T z) { return x != 0 ? y : z; }, xs, ys, zs);
-    case kEqual:
-      return compare(std::equal_to<T>());
-    case kUnequal:
-      return compare(std::not_equal_to<T>());
-    case kLess:
-      return compare(std::less<T>());
-    case kAtMost:
-      return compare(std::less_equal<T>());
     default:
       if constexpr (!std::is_same_v<T, float>) combine_whole(operation, xs, ys, results, count);
   }
@@ -88,6 +87,8 @@ class LogicOp final : public ExactOp {
     require(Index(tensors.size()) == operands_of(operation_), "tensors has ", tensors.size(),
             " items; for this operation it must have ", operands_of(operation_));
     type = type_with_code(dtype);
+    require(!compares(operation_) || type == DType::kBool, "dtype is ", dtype,
+            "; for a comparison it must be the code of bool");
     has_floats_ = is_float(type), has_only_flags_ = type == DType::kBool;
     for (const Tensor& tensor : tensors) {
       check_exact_type("one of tensors", tensor.type);
@@ -128,14 +129,21 @@ class LogicOp final : public ExactOp {
 
   template <class T>
   void run_as(Range elements, const Operands& operands) const {
-    T given[kMaxOperands][kExactTile], results[kExactTile];
+    T buffers[kMaxOperands][kExactTile], results[kExactTile];
+    const T* given[kMaxOperands] = {};
+    // A sum of two flags is not yet one.
+    const bool writes_in_place = type == kTypeOf<T> && (type != DType::kBool || operation_ < Logic::kAdd);
     for_each_tile(elements, [&](Range tile) {
       for (Index i = 0; i < operands_of(operation_); ++i) {
         const bool is_one_value = operands_[i].walk.is_linear() && operands_[i].walk.inner_stride() == 0;
-        if (!is_one_value || tile.begin == elements.begin) operands_[i].read(kernels_, operands, tile, given[i]);
+        if (!is_one_value || !given[i]) given[i] = operands_[i].fetch(kernels_, operands, tile, buffers[i]);
       }
-      if (operation_ != Logic::kCast) combine(operation_, given[0], given[1], given[2], results, length(tile));
-      write_elements(kernels_, operation_ == Logic::kCast ? given[0] : results, tile, operands.output, type);
+      if (operation_ == Logic::kCast) return write_elements(kernels_, given[0], tile, operands.output, type);
+      if (compares(operation_))
+        return compare(operation_, given[0], given[1], buffer_at<uint8_t>(operands.output, tile.begin), length(tile));
+      T* to = writes_in_place ? buffer_at<T>(operands.output, 0) + tile.begin : results;
+      combine(operation_, given[0], given[1], given[2], to, length(tile));
+      if (!writes_in_place) write_elements(kernels_, results, tile, operands.output, type);
     });
   }
 

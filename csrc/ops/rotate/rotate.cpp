@@ -1,4 +1,5 @@
 // Rotary position embeddings.
+#include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/copy/staged.h"
 #include "ops/copy/widened.h"
@@ -90,10 +91,7 @@ class RotateOp final : public Op {
     const bool copies = tensor.strides.back() != 1 && tensor.sizes.back() > 1;
     const Dims read = copies ? contiguous_strides(tensor.sizes) : Dims(tensor.strides);
     staged_[place] = StagedInput(context, tensor, copies, tensor.type, read, needs);
-    Dims broadcast;
-    for (Index dim = tensor.rank() - sizes.size(); dim < tensor.rank(); ++dim)
-      broadcast.push_back(dim < 0 || tensor.sizes[dim] == 1 ? 0 : read[dim]);
-    return broadcast;
+    return broadcast_strides({.sizes = tensor.sizes, .strides = read}, sizes.size());
   }
 
   void rotate_block(const Matrix (&parts)[kTensors], Index rows, std::byte* scratch) const {

@@ -10,7 +10,20 @@ from torch.fx import Graph, Node
 from ..._ops.encoding import DTYPE_CODES, DTYPES
 from ..._ops.fake import shaped_by
 from ..._ops.schema import Arguments, arm
-from ..nodes import arguments, aten, become, calls, emit, find, first_input, is_constant, note, replace, value
+from ..nodes import (
+    arguments,
+    aten,
+    become,
+    calls,
+    emit,
+    example_size,
+    find,
+    first_input,
+    is_constant,
+    note,
+    replace,
+    value,
+)
 from ..patterns import RefusalError, require, require_none
 from .casts import CASTS
 from .coverage import INDEX_TYPES, why_not, why_not_exact
@@ -24,6 +37,7 @@ _BLANKS = (
 )
 # With more bins, torch's float32 arithmetic could put a whole number into the next.
 _MAX_BINS = 2048
+_LONGEST_WHOLE_SORT = 2**15  # Beyond this torch has a radix sort.
 
 
 @shaped_by(arm._index.default)
@@ -99,6 +113,8 @@ def _sort(node: Node, call: Arguments) -> None:
     input = call["self"]
     require_none(why_not_exact(input))
     _require_last(input, call["dim"])
+    is_long = not value(input).is_floating_point() and example_size(value(input).shape[-1]) > _LONGEST_WHOLE_SORT
+    require("k" in call or not is_long, "torch is faster on so many whole numbers")
     order = call.get("k", _WHOLE_ROW), call.get("descending", call.get("largest")), call.get("sorted", True)
     if calls(node, aten.argsort.default, aten.argsort.stable):
         become(node, arm._sort.default, input, *order)

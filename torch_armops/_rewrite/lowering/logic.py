@@ -134,11 +134,12 @@ def _holds(dtype: torch.dtype, number: object) -> bool:
 
 
 def _in_type(before: Node, operands: list[Any], dtype: torch.dtype) -> list[Node]:
-    """As torch converts them before it computes. Our operator reads any type as float32 or int64 by itself."""
+    """As torch converts them before it computes. Our operator reads them as float32 or int64 by itself."""
     numbers = [each for each in operands if not isinstance(each, Node)]
     require(all(_holds(dtype, each) for each in numbers), f"a number does not fit {dtype}")
     tensors = [each if isinstance(each, Node) else emit(before, number_as, each, dtype) for each in operands]
-    return tensors if dtype in (torch.float32, torch.int64) else [cast(before, each, dtype) for each in tensors]
+    is_read_so = dtype == torch.float32 or (dtype == torch.int64 and not any(map(_is_float, tensors)))
+    return tensors if is_read_so else [cast(before, each, dtype) for each in tensors]
 
 
 def _become(node: Node, operation: Logic, tensors: list[Node]) -> None:
@@ -197,8 +198,8 @@ def _count_flags(node: Node, call: Arguments) -> None:
     """`any` has a true flag, and `all` has no false one. However a sum of ones rounds, it is not zero."""
     flags, rank, is_any = call["self"], value(call["self"]).dim(), calls(node, *_ANY)
     require(value(flags).dtype == torch.bool and rank, "its input is not boolean, or has no dimensions")
-    tensors = _in_type(node, [flags, is_any], torch.bool)
-    ones = emit(node, arm._logic.default, tensors, int(Logic.EQUAL), DTYPE_CODES[torch.float32], like=flags)
+    tensors = [flags, *_in_type(node, [int(is_any), int(not is_any)], torch.float32)]
+    ones = emit(node, arm._logic.default, tensors, int(Logic.WHERE), DTYPE_CODES[torch.float32], like=flags)
     count = retype(emit(node, arm._reduce.default, ones, like=node), torch.float32)
     dims = [call["dim"]] if "dim" in call else range(rank)
     become_reduction(count, retype(ones, torch.float32), dims, call.get("keepdim", False), SUM)

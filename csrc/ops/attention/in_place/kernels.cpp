@@ -10,9 +10,6 @@ namespace {
 // Rows are read two vectors at a time.
 constexpr Index kStep = 2 * kLanes;
 constexpr int kKeys = 4, kMaxRows = kRegisters >= 32 ? 4 : 3;
-// How many rows early a row is asked for. A block's values come between two blocks of keys, which hides from the CPU
-// that each is one stream.
-constexpr Index kRowsAhead = 16;
 
 struct Pair {
   F32 first, second;
@@ -52,9 +49,9 @@ ARMOPS_INLINE void for_each_group(DType type, Index rows, Body body) {
   type == DType::kFloat16 ? with(Halves<Float16>{}) : with(Halves<Unconverted<F32>>{});
 }
 
-// The address need not be valid.
+// Into L2, since L1 holds the block that is being read.
 ARMOPS_INLINE void prefetch(const void* address, Index bytes_ahead) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead));
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead), 0, 2);
 }
 
 // In each four lanes: the sums of a's two pairs, and then of b's. No lane leaves its 128 bits, which x86 is slow at.
@@ -88,7 +85,7 @@ void arrange(float* queries, Index count, DType keys) {
 template <class Reader, int Rows>
 [[gnu::noinline]] void score_rows(const float* queries, const CachedRows keys, float* scores, Index scores_stride) {
   using Element = typename Reader::Element;
-  const Index query_stride = round_up(keys.depth, kQueryPadding), ahead = kRowsAhead * keys.stride * sizeof(Element);
+  const Index query_stride = round_up(keys.depth, kQueryPadding);
   for (Index first = 0; first < keys.count; first += kKeys) {
     const Element* rows[kKeys];
     ARMOPS_UNROLL for (int k = 0; k < kKeys; ++k) rows[k] =
@@ -97,7 +94,7 @@ template <class Reader, int Rows>
     const auto step = [&](Index i, Index count) ARMOPS_LAMBDA {
       const float* query = queries + i;
       ARMOPS_UNROLL for (int k = 0; k < kKeys; ++k) {
-        prefetch(rows[k] + i, ahead);
+        prefetch(rows[k] + i, keys.ahead);
         const Pair key = Reader::read(rows[k] + i, count);
         if (kRegisters < 32) advance(query, 0);  // There is no room to keep the queries from one key to the next.
         ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -131,13 +128,12 @@ ARMOPS_INLINE void mix_strip(const float* weights, Index weights_stride, const C
   using Element = typename Reader::Element;
   constexpr int kPairsInLine = greater(1, kCacheLine / (kStep * sizeof(Element)));
   const Element* row = reinterpret_cast<const Element*>(values.data) + column;
-  const Index ahead = kRowsAhead * values.stride * sizeof(Element);
   Pair totals[Rows][Pairs] = {};
   for (Index j = 0; j < values.count; ++j, row += values.stride) {
     F32 factors[Rows];
     ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) factors[r] = splat<F32>(weights[r * weights_stride + j]);
     ARMOPS_UNROLL for (int p = 0; p < Pairs; ++p) {
-      if (p % kPairsInLine == 0) prefetch(row + p * kStep, ahead);
+      if (p % kPairsInLine == 0) prefetch(row + p * kStep, values.ahead);
       const Pair value = Reader::read(row + p * kStep, count);
       ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
         totals[r][p].first = multiply_add(factors[r], value.first, totals[r][p].first);

@@ -13,6 +13,7 @@ struct CachedRows {
   const std::byte* data;
   DType type;
   Index stride, count, depth;
+  Index ahead = 0;  // What lies this many bytes after each part that is read is prefetched. It need not exist.
 };
 
 struct InPlaceKernels {
