@@ -78,6 +78,18 @@ def test_layers_that_share_an_input_are_one_step():
     assert {row.dtype for row in layers_run(fast, x)} == {torch.int8}
 
 
+def test_accelerate_keeps_layers_that_share_an_input_in_one_piece(at_first_sight):
+    def forward(self, x):
+        for layer in self.layers:
+            query, key = layer["query"](x), layer["key"](x)
+            x = query * key + query.sin() + key.cos()
+        return x
+
+    layers = [nn.ModuleDict({name: nn.Linear(40, 40) for name in ("query", "key")}) for _ in range(3)]
+    model = armops.accelerate(Net(forward, layers=nn.ModuleList(layers)), precision="int8")
+    assert list(algorithms(model, torch.randn(2, 40)).values()) == ["gemm packed int8, joined"] * 3
+
+
 def test_layers_that_are_returned_keep_their_own_memory():
     model = Net(lambda self, x: (self.a(x), self.b(x)), a=nn.Linear(40, 24), b=nn.Linear(40, 24))
     x = torch.randn(1, 40)

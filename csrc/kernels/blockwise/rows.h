@@ -58,7 +58,8 @@ class RowQuantizer {
   static constexpr float kSmallestPeak = 0x1p-118f;
   // A block is split if its peak is over 6 times the geometric mean of the others'. A float's bits are nearly its
   // logarithm.
-  static constexpr Index kOutlierBits = 2.585 * (1 << 23);
+  static constexpr Index kDoubleBits = 1 << 23, kOutlierBits = 2.585 * kDoubleBits;
+  static constexpr int kMaxDoublings = 3;
   static constexpr float kLargeShare = 1.f / 16;  // Of that peak.
 
   struct Block {
@@ -98,8 +99,17 @@ class RowQuantizer {
       total += bits;
       count += bits != 0;
     }
-    // A lone block has nothing to be compared with.
-    return count <= 1 ? 0 : int32_t(lesser((total + (count - 1) * kOutlierBits) / count, INT32_MAX));
+    if (count <= 1) return 0;  // A lone block has nothing to be compared with.
+    Index limit = (total + (count - 1) * kOutlierBits) / count;
+    // Where many blocks stand out, as after a GELU, they carry the row, and splitting them all would gain little.
+    for (int i = 0; i < kMaxDoublings && count_above(peaks, blocks, limit) > 2 + blocks / 32; ++i) limit += kDoubleBits;
+    return int32_t(lesser(limit, INT32_MAX));
+  }
+
+  ARMOPS_INLINE static Index count_above(const float* peaks, Index blocks, Index bits) {
+    Index count = 0;
+    for (Index i = 0; i < blocks; ++i) count += load<int32_t>(peaks + i) > bits;
+    return count;
   }
 
   // A power of two that brings a peak near 1, so that no square overflows or vanishes.
@@ -181,12 +191,16 @@ class RowQuantizer {
     Block large = read(values);
     for (F32& each : large.vectors) each = magnitude(each) < peak * kLargeShare ? F32{} : each;
     const float scale = write_alone(large, peak, place);
-    float left[kBlockDepth];
-    for (Index k = 0; k < kBlockDepth; ++k) left[k] = values[k] - scale * place.levels()[k];
-    Block rest = read(left);
-    // What is only float32's rounding of a large value would drown the small ones.
-    for (int v = 0; v < kVectors; ++v)
-      rest.vectors[v] = magnitude(rest.vectors[v]) < magnitude(large.vectors[v]) * 0x1p-21f ? F32{} : rest.vectors[v];
+    Block rest = read(values);
+    for (int half = 0; half < 2; ++half) {
+      I32 levels[kPanelVectors];
+      widen(load<Bytes>(place.levels() + half * kPanel), levels);
+      for (int v = 0; v < kPanelVectors; ++v) {
+        const F32 taken = to_float(levels[v]) * scale, left = rest.vectors[half * kPanelVectors + v] - taken;
+        // What is only float32's rounding of a large value would drown the small ones.
+        rest.vectors[half * kPanelVectors + v] = magnitude(left) < magnitude(taken) * 0x1p-21f ? F32{} : left;
+      }
+    }
     const float rest_peak = peak_of(rest);
     write_alone(rest, rest_peak, {reinterpret_cast<std::byte*>(&remainder), 0, 1});
     return rest_peak != 0;
