@@ -28,7 +28,7 @@ def decoder(width=96, entries=300):
         x = self.table(tokens)
         heads = [layer(x).unflatten(-1, (-1, 16)).transpose(1, 2) for layer in (self.q, self.k, self.v)]
         x = x + self.o(F.scaled_dot_product_attention(*heads, enable_gqa=True).transpose(1, 2).flatten(2))
-        return self.head(x + self.down(F.silu(self.gate(x)) * self.up(x)))
+        return self.head((x + self.down(F.silu(self.gate(x)) * self.up(x))) * 0.3)  # A fold would untie the head.
 
     sizes = {"q": width, "k": 32, "v": 32, "o": width, "gate": 150, "up": 150, "head": entries}
     layers = {name: nn.Linear(width, size, bias=name in ("q", "v", "up")) for name, size in sizes.items()}

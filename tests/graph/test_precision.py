@@ -221,7 +221,7 @@ def test_a_model_that_has_the_precision_already_keeps_its_type():
 @pytest.mark.parametrize("precision", ["fp16", "float32", 16, torch.float16, ["float16"]])
 def test_an_unknown_precision_is_refused(precision):
     model, x = Classifier(), torch.randn(1, 3, 16, 16)
-    message = "precision is .*; it must be None, 'float16' or 'bfloat16'"
+    message = "precision is .*; it must be None, 'float16', 'bfloat16', 'int8' or 'int4'"
     with pytest.raises(ValueError, match=message):
         armops.optimize(model, (x,), precision=precision)
     with pytest.raises(ValueError, match=message):

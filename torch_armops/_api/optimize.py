@@ -46,6 +46,6 @@ def optimize(
         tied_shapes=tied_shapes(model),
     )
     with freezing("optimizing"):
-        traced, constants = traced_and_fused(model, inputs, tensors, fixed_size)
+        traced, constants = traced_and_fused(model, inputs, tensors, fixed_size, settings.precision)
         module = make_frozen(freeze(model, traced, constants, settings, tensors))
         return tuned(module) if tune else module

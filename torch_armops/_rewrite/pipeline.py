@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from .._ops.encoding import BLOCK_FORMS
 from .._program.program import Program
 from .._program.settings import QuantizationSettings, Settings
 from .context import Boundary, Context
@@ -92,7 +93,7 @@ def rewrite(graph: Graph, settings: Settings, context: Context) -> Program:
 def rewrite_in_place(graph: Graph, settings: Settings, context: Context) -> Boundary:
     """All of `rewrite` but its encoding, for a graph that holds something which no step can."""
     if _FUSED not in graph.output_node().meta:
-        fuse_graph(graph, context)
+        fuse_graph(graph, context, settings.precision)
     if settings.quantization is not None:
         _mark_8bit_tensors(graph, settings.quantization, context)
     context.before_lowering(graph)
@@ -103,8 +104,8 @@ def rewrite_in_place(graph: Graph, settings: Settings, context: Context) -> Boun
     return context.finish(graph)
 
 
-def fuse_graph(graph: Graph, context: Context) -> None:
-    """The passes that no setting changes. `quantize` runs them by themselves, to calibrate what they leave."""
+def fuse_graph(graph: Graph, context: Context, precision: torch.dtype | None) -> None:
+    """The passes that no other setting changes. `quantize` runs them by themselves, to calibrate what they leave."""
     resize.note_layouts(graph)
     pin_strides(graph)
     simplify(graph)
@@ -112,7 +113,7 @@ def fuse_graph(graph: Graph, context: Context) -> None:
         read_pt2e(graph, context.read)
     recognise_recurrences(graph)
     recognise_layers(graph)
-    fuse(graph, Folder(context.evaluate, context.records))
+    fuse(graph, Folder(context.evaluate, context.records, keeps_linear_weights=precision in BLOCK_FORMS))
     lower_max_pools(graph)
     graph.output_node().meta[_FUSED] = True
 

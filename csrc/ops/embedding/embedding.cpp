@@ -98,6 +98,7 @@ std::unique_ptr<Op> make_prepared(Arguments& arguments, const Context& context) 
   const bool float_output = arguments.flag();
   require(operand.size() == 3 && operand[0] == int32_t(operand[0]), "operand is ", operand,
           "; it must be the weights' type code, the width of an entry and the number of entries");
+  check_constant("prepared", prepared, context);
   const Weights weights = blockwise_weights(prepared, DType(operand[0]), 1, operand[2], operand[1], indices.data);
   const Table table{prepared.slot, operand[2], operand[1], {nullptr, weights.type, 0, 0}, weights.layout};
   return std::make_unique<EmbeddingOp>(table, indices, float_output, context);

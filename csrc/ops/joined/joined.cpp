@@ -103,6 +103,7 @@ class JoinedOp final : public Op {
     const Tensor& bias = request.biases[i];
     const Weights weights =
         blockwise_weights(request.prepared[i], DType(request.operand[0]), 1, outputs, depth_, request.a.data);
+    check_constant("prepared", request.prepared[i], context);
     check_type("a bias", bias, type);
     check_shape("a bias", bias, Dims{outputs});
     check_constant("a bias", bias, context);

@@ -121,12 +121,16 @@ class _LaterTrace(_TraceContext):
 
 
 def traced_and_fused(
-    model: nn.Module, inputs: Structure, tensors: Sequence[Tensor], fixed_size: bool = False
+    model: nn.Module,
+    inputs: Structure,
+    tensors: Sequence[Tensor],
+    fixed_size: bool = False,
+    precision: torch.dtype | None = None,
 ) -> tuple[Trace, Constants]:
     traced = capture(model, inputs, tensors, fixed_size)
     traced.parameters, traced.defaults = signature_of(model, inputs, tensors)
     constants = Constants(traced.weights)
-    fuse_graph(traced.graph, _FirstTrace(traced, constants))
+    fuse_graph(traced.graph, _FirstTrace(traced, constants), precision)
     return traced, constants
 
 

@@ -61,6 +61,8 @@ class Folder(NamedTuple):
     # Computes a constant. Without it every fold is made, and the operands raise UnfaithfulFoldError when evaluated.
     evaluate: Callable[[Node], Tensor] | None = None
     records: Records | None = None  # When tracing again.
+    # Weights in blocks are packed from the model's own, so that every graph and a tied embedding share them.
+    keeps_linear_weights: bool = False
 
     def is_settled(self, layer: Node) -> bool:
         """Whether the layer's weight is prepared already, so that its records decide."""

@@ -109,6 +109,8 @@ def _is_affine(fused: Fused) -> bool:
 
 
 def _fold(folder: Folder, folded: Folded, fold: Fold) -> None:
+    is_kept = folder.keeps_linear_weights and Fused.of(folded.layer).geometry is None
+    require(not (is_kept and fold.changes_weight), "weights in blocks are packed as the model has them")
     is_settled = folder.is_settled(folded.layer)
     reason = "the weights were prepared without it" if is_settled else "folding it would change the results"
     require(folder.fold(folded, fold), reason)
