@@ -111,7 +111,7 @@ _IMAGE = (1, 3, 224, 224)
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "resnet18": (resnet18, _IMAGE),
     "mobilenetv2": (mobilenetv2, _IMAGE),
-    "unet": (UNet, _IMAGE),
+    "unet": (UNet, (1, 3, 128, 128)),
     "encoder": (partial(Transformer, 384, 6), (1, 128, 384)),
     "one-token": (partial(Transformer, 768, 4), (1, 1, 768)),
 }
