@@ -26,5 +26,5 @@ def error(kernel: tuple[int, int], tile: int | None, channels: int) -> float:
 
 
 if __name__ == "__main__":
-    rows = [[name, *(f"{error(kernel, tile, each):.1e}" for each in CHANNELS)] for name, kernel, tile in ALGORITHMS]
-    print(markdown(["Algorithm", *(f"{each} channels" for each in CHANNELS)], rows))
+    rows = [[str(each), *(f"{error(kernel, tile, each):.1e}" for _, kernel, tile in ALGORITHMS)] for each in CHANNELS]
+    print(markdown(["Channels", *(name for name, _, _ in ALGORITHMS)], rows))

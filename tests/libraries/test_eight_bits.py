@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers as hf
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from torchvision.transforms.functional import to_tensor
 
 import torch_armops as armops
 from benchmarks.libraries import programs
@@ -77,10 +78,9 @@ def test_a_loaded_cross_encoder(tmp_path):
 def test_yolo(tmp_path):
     """Random weights amplify rounding, so this checks the way through `predict`, and not the boxes' accuracy."""
     model = programs.yolo(lambda _: None).model
-    frames = [
-        torch.from_numpy(np.array(x.resize((320, 256)))).permute(2, 0, 1)[None] / 255 for x in programs.PHOTOGRAPHS
-    ]
-    small = armops.quantize(model, [frame.contiguous() for frame in frames], tolerance=None)
+    frames = [to_tensor(photograph.resize((320, 256)))[None] for photograph in programs.PHOTOGRAPHS]
+    small = armops.quantize(model, frames, tolerance=None)
+    assert armops.compare(model, small, frames[:1], outputs=lambda y: y[0]).worst_error < 0.05
 
     def boxes(module):
         yolo = programs.ultralytics.YOLO("yolo11n.yaml")
@@ -89,4 +89,3 @@ def test_yolo(tmp_path):
 
     found = boxes(small)
     assert len(found) and torch.equal(boxes(through_a_file(small, tmp_path / "file")), found)
-    assert armops.compare(model, small, [frames[0].contiguous()], outputs=lambda y: y[0]).worst_error < 0.05
