@@ -27,8 +27,7 @@ _recorders: weakref.WeakValueDictionary[int, "_ModelRecorder"] = weakref.WeakVal
 
 class _ModelRecorder(Recorder):
     def __init__(self, keywords: Keywords) -> None:
-        precision = precision_type(keywords["precision"])
-        super().__init__(Settings(**keywords | {"precision": precision}))
+        super().__init__(Settings(**keywords)._replace(precision=precision_type(keywords["precision"])))
         self.keywords = keywords
 
 

@@ -34,9 +34,10 @@ DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 
 ALGORITHMS = (None, "direct", "winograd", "depthwise")
 
-PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16, "int8": torch.int8, "int4": torch.int4}
+_INT4: torch.dtype = torch.int4  # type: ignore[attr-defined]  # torch's stubs leave it out.
+PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16, "int8": torch.int8, "int4": _INT4}
 # The forms of arm::_prepare_gemm that hold floating-point weights in blocks.
-BLOCK_FORMS = {torch.int8: 3, torch.int4: 4}
+BLOCK_FORMS = {torch.int8: 3, _INT4: 4}
 
 # Convolution.layout: the memory format of the output.
 LIKE_INPUT, CHANNELS_LAST, CONTIGUOUS = range(3)
