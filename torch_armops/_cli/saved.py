@@ -138,7 +138,8 @@ def bench(path: str, shapes: Shapes | None, threads: int, seconds: float = 2) ->
             first = timed_call(program, tensors := _inputs(program.interface, shapes, 1))
         except (IndexError, RuntimeError):  # A table with one row has no index 1.
             first = timed_call(program, tensors := _inputs(program.interface, shapes, 0))
-        times, end = [], time.perf_counter() + seconds
+        times: list[float] = []
+        end = time.perf_counter() + seconds
         while len(times) < _FEWEST_CALLS or time.perf_counter() < end:
             times.append(timed_call(program, tensors))
     except Exception as error:

@@ -124,7 +124,7 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
         return kind(children)
     if kind in pytree.SUPPORTED_NODES:
         return pytree.SUPPORTED_NODES[kind].unflatten_fn(children, context)
-    if not dataclasses.is_dataclass(kind):
+    if not hasattr(kind, "__dataclass_fields__"):
         return _rebuilt_mapping(kind, dict(zip(context, children, strict=True)))
     instance = object.__new__(kind)  # A dataclass, whose __post_init__ has already had its effect.
     for name, child in zip(context, children, strict=True):
