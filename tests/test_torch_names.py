@@ -36,6 +36,32 @@ def test_is_profiling():
             assert _torch.is_profiling()
 
 
+def test_tensors_from_handles():
+    x = torch.arange(3.0)
+    owners = x._use_count()
+    [same] = _torch.tensors_from_handles(torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors([x]))
+    assert same is x and x._use_count() == owners
+
+
+def test_packing_functions():
+    seen = []
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **(kwargs or {}))
+
+    with Mode():
+        nn.utils.rnn.pad_packed_sequence(nn.utils.rnn.pack_padded_sequence(torch.ones(3, 2), [3, 1]))
+    assert seen.index(_torch.pack_padded) < seen.index(_torch.pad_packed)
+
+
+def test_assume():
+    _torch.assume(True)
+    with pytest.raises(RuntimeError):
+        _torch.assume(False)
+
+
 def test_has_storage():
     escaped = []
     torch.vmap(lambda row: escaped.append(row) or row)(torch.ones(2, 2))

@@ -1,5 +1,6 @@
 #include "bindings/kept_plans.h"
 
+#include "bindings/calls.h"
 #include "bindings/python_tensors.h"
 #include "bindings/tuples.h"
 #include "kernels/select.h"
@@ -18,17 +19,6 @@ struct {
   PyObject *tensor_type, *parameter_type, *marked, *is_marked, *has_storage, *is_autocast_enabled, *observers;
 } hooks;
 
-// Whether the dispatcher would hand its memory to our kernel as it is, and record no gradient.
-bool is_plain(PyObject* tensor) {
-  static PyObject *const kIsNested = interned("is_nested"), *const kIsNegated = interned("is_neg"),
-                         *const kRequiresGrad = interned("requires_grad");
-  const auto has = [&](PyObject* name) { return Object::from(PyObject_GetAttr(tensor, name)).is_true(); };
-  const bool is_torchs = has_type(tensor, hooks.tensor_type) || has_type(tensor, hooks.parameter_type);
-  if (!is_torchs || !is_dense_on_cpu(tensor)) return false;
-  if (aoti_torch_grad_mode_is_enabled() && has(kRequiresGrad)) return false;
-  return !has(kIsNested) && !call_method(tensor, kIsNegated).is_true() && call(hooks.has_storage, tensor).is_true();
-}
-
 // The last arguments of either function: the weight, the settings, and then the operands, of which any but the first
 // may be None.
 class Call {
@@ -41,7 +31,7 @@ class Call {
 
   // Returns false if the call must go through the dispatcher.
   bool read() {
-    if (any_says_yes(hooks.observers) || !is_plain(weight())) return false;
+    if (is_observed() || !is_plain(weight())) return false;
     weight_ = place(weight());
     for (Index i = 0; i < operand_count_; ++i) {
       if (i > 0 && operand(i) == Py_None) continue;
@@ -111,18 +101,6 @@ class CallArguments final : public TupleArguments {
   std::span<const Tensor> operands_;
   std::vector<Source>& sources_;
   Index next_operand_ = 0;
-};
-
-class WithoutGil {
- public:
-  explicit WithoutGil(bool releases) : state_(releases ? PyEval_SaveThread() : nullptr) {}
-  WithoutGil(const WithoutGil&) = delete;
-  ~WithoutGil() {
-    if (state_) PyEval_RestoreThread(state_);
-  }
-
- private:
-  PyThreadState* state_;
 };
 
 // The very op that the operator would make. It precomputes on each run, so a bias is free to change.
@@ -197,7 +175,7 @@ Object find(PyObject* dictionary, const Object& key) { return Object::borrow(PyD
 Object run_if_kept(PyObject* const* arguments, Index count) {
   static PyObject* const kPlans = interned("plans");
   Call given(arguments, count);
-  if (call(hooks.is_autocast_enabled).is_true() || !given.read()) return {};
+  if (is_autocast_enabled() || !given.read()) return {};
   // Autocast leaves plans for other types than the weight's, which are an error without it.
   if (given.operands()[0].type != given.placed_weight().tensor.type) return {};
   const Object address = address_of(given.placed_weight().storage);
@@ -224,11 +202,8 @@ Object run_and_keep(PyObject* const* arguments, Index count) {
 }
 
 template <Object (*Function)(PyObject* const*, Index)>
-PyObject* or_none(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-  return for_python([&] {
-    Object output = Function(arguments, count);
-    return (output ? output : Object::borrow(Py_None)).release();
-  });
+PyObject* for_fast_call(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  return for_python([&] { return or_none(Function(arguments, count)); });
 }
 
 PyObject* set_hooks(PyObject*, PyObject* source) {
@@ -245,21 +220,30 @@ PyObject* set_hooks(PyObject*, PyObject* source) {
   });
 }
 
-template <class Function>
-PyCFunction as_method(Function* function) {
-  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
-}
-
 PyMethodDef functions[] = {
     {"set_plan_hooks", set_hooks, METH_O, "set_plan_hooks(an object with the hooks as attributes)"},
-    {"run_if_kept", as_method(or_none<run_if_kept>), METH_FASTCALL,
+    {"run_if_kept", as_method(for_fast_call<run_if_kept>), METH_FASTCALL,
      "run_if_kept(weight, settings, *operands) -> the output, or None"},
-    {"run_and_keep", as_method(or_none<run_and_keep>), METH_FASTCALL,
+    {"run_and_keep", as_method(for_fast_call<run_and_keep>), METH_FASTCALL,
      "run_and_keep(plans, operator's name, its arguments, weight, settings, *operands) -> the output, or None"},
     {},
 };
 
 }  // namespace
+
+bool is_observed() { return any_says_yes(hooks.observers); }
+
+bool is_autocast_enabled() { return call(hooks.is_autocast_enabled).is_true(); }
+
+bool is_plain(PyObject* tensor) {
+  static PyObject *const kIsNested = interned("is_nested"), *const kIsNegated = interned("is_neg"),
+                         *const kRequiresGrad = interned("requires_grad");
+  const auto has = [&](PyObject* name) { return Object::from(PyObject_GetAttr(tensor, name)).is_true(); };
+  const bool is_torchs = has_type(tensor, hooks.tensor_type) || has_type(tensor, hooks.parameter_type);
+  if (!is_torchs || !is_dense_on_cpu(tensor)) return false;
+  if (aoti_torch_grad_mode_is_enabled() && has(kRequiresGrad)) return false;
+  return !has(kIsNested) && !call_method(tensor, kIsNegated).is_true() && call(hooks.has_storage, tensor).is_true();
+}
 
 void add_kept_plans(PyObject* module) { checked(PyModule_AddFunctions(module, functions)); }
 

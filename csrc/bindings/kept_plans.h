@@ -8,4 +8,10 @@ namespace armops {
 
 void add_kept_plans(PyObject* module);
 
+// Whether a mode, a transform or the profiler should see this thread's calls.
+bool is_observed();
+bool is_autocast_enabled();
+// Whether the dispatcher would hand its memory to our kernel as it is, and record no gradient.
+bool is_plain(PyObject* tensor);
+
 }  // namespace armops

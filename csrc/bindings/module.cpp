@@ -4,6 +4,7 @@
 
 #include "bindings/ahead.h"
 #include "bindings/kept_plans.h"
+#include "bindings/known_calls.h"
 #include "bindings/python_tensors.h"
 #include "bindings/recorder/types.h"
 #include "bindings/stretches.h"
@@ -272,6 +273,7 @@ PyMODINIT_FUNC PyInit__C() {
     armops::Object module = armops::Object::from(PyModule_Create(&armops::module));
     armops::add_kept_plans(module.get());
     armops::add_lane(module.get());
+    armops::add_known_calls(module.get());
     armops::recorder::add_to(module.get());
     return module.release();
   });

@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -260,3 +261,17 @@ def test_a_module_releases_its_stretches():
     gc.collect()
     with pytest.raises(RuntimeError, match="it must be that of a stretch"):
         arm._stretch(handle, [x], [])
+
+
+def test_a_known_call_owns_its_outputs_and_raises_as_the_first_did():
+    model = Net(lambda m, x, indices: (m.table(indices), x + 1), table=nn.Embedding(5, 3))
+    x, indices = torch.randn(4, 3), torch.tensor([1, 4])
+    fast = armops.optimize(model, (x, indices), fixed_size=True)
+    assert_matches(fast, model, x, indices)
+    assert fast._programs.known
+    assert_matches(fast, model, x, indices)
+    storage = weakref.ref(fast(x, indices)[1].untyped_storage())
+    assert storage() is None
+    with pytest.raises(IndexError):
+        fast(x, indices + 1)
+    torch.testing.assert_close(fast(torch._neg_view(x), indices)[1], 1 - x)

@@ -30,11 +30,19 @@ class Executable:
             binding = self._binding = list(buffers.values()), self.runner.bind(buffers)
         return binding[1]
 
+    @staticmethod
+    def is_traced() -> bool:
+        """Whether torch must see each step."""
+        return bool(_torch.dispatch_modes() or _torch.transforms_active() or _torch.jit_is_tracing())
+
     def run(self, buffers: Mapping[str, Tensor], *tensors: Tensor) -> list[Any]:
-        if _torch.dispatch_modes() or _torch.transforms_active() or _torch.jit_is_tracing():
+        if self.is_traced():
             results: list[Any] = self.traceable(buffers, *tensors)
             return results
         return self.bound(buffers)(*tensors)
+
+    def returns_one_tensor(self) -> bool:
+        return (self.acceptance.sealed or self.interface).outputs is None
 
     def package(self, results: list[Any]) -> Any:
         sealed = self.acceptance.sealed

@@ -18,9 +18,9 @@ from .._program.description import Description
 from .._program.program import Program
 from .._program.spelling import Call, respelled
 from .._program.structure import Structure, flatten_call, in_order
-from ..nn._route import is_recorded
 from . import forks
 from .executable import Executable
+from .known_calls import KnownCall, known_call, run_if_known, signature
 from .origin import Origin, Parts
 from .saving import document, pickling
 from .state_dicts import require_same_weights
@@ -30,7 +30,7 @@ MAX_PROGRAMS = 8
 _MAX_RECENT_CALLS = 64
 _MAX_SHOWN_CONDITIONS = 8
 
-_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_is_dynamo_compiling, _current_recording = torch.compiler.is_dynamo_compiling, extension.current_recording
 
 
 class RetraceWarning(UserWarning):
@@ -52,7 +52,8 @@ class _Programs:
 
     def __init__(self, programs: Sequence[Executable]) -> None:
         self.all = list(programs)
-        self.recent: dict[Any, Executable] = {}
+        self.recent: dict[bytes | None, Executable] = {}  # By their calls' signatures.
+        self.known: dict[bytes, KnownCall] = {}  # Those of them that are one stretch.
 
 
 class FrozenModule(nn.Module):
@@ -73,13 +74,16 @@ class FrozenModule(nn.Module):
         return Parts([each.program for each in self._programs.all], dict(self._buffers), self._origin)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if is_recorded():  # By an accelerated model that holds this one.
-            with extension.current_recording().paused("a frozen module is called"):
-                return self.forward(*args, **kwargs)
-        if not (_is_dynamo_compiling() or kwargs or _torch.any_autocast_enabled() or _torch.takes_tangents()):
-            program = self._programs.recent.get(_signature(args))
-            if program is not None and program.acceptance.takes_identities(args):
-                return program.package(program.run(self._buffers, *args))
+        if not _is_dynamo_compiling():
+            if not kwargs and (output := run_if_known(self._programs.known, self._buffers, args)) is not None:
+                return output
+            if (recording := _current_recording()) is not None:  # That of an accelerated model that holds this one.
+                with recording.paused("a frozen module is called"):
+                    return self.forward(*args, **kwargs)
+            if not (kwargs or _torch.any_autocast_enabled() or _torch.takes_tangents()):
+                program = self._programs.recent.get(signature(args))
+                if program is not None:
+                    return program.package(program.run(self._buffers, *args))
         program, tensors = self._choose(args, kwargs)
         is_plain = not _is_dynamo_compiling() and all(type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
         run: Callable[..., Any] = program.run if is_plain else program.traceable
@@ -108,10 +112,8 @@ class FrozenModule(nn.Module):
             program = self._trace_again(inputs, tensors, valid)
         if not _is_dynamo_compiling():
             require_separate(tensors, program.acceptance.written)
-            if not kwargs and program.acceptance.depends_on_strides_alone and (signature := _signature(args)):
-                if len(self._programs.recent) >= _MAX_RECENT_CALLS:
-                    self._programs.recent = {}
-                self._programs.recent[signature] = program
+            if not kwargs and program.acceptance.depends_on_strides_alone and (key := signature(args)):
+                self._remember(key, program)
         return program, tensors
 
     def _as_traced(self, call: Call, inputs: Structure) -> Call | None:
@@ -130,6 +132,14 @@ class FrozenModule(nn.Module):
                     choices.append(other)
         is_known = any(program.acceptance.takes_call(inputs) for program in self._programs.all)
         return choices[0] if choices and not is_known else None
+
+    def _remember(self, key: bytes, program: Executable) -> None:
+        programs = self._programs
+        if len(programs.recent) >= _MAX_RECENT_CALLS:
+            programs.recent, programs.known = {}, {}
+        programs.recent[key] = program
+        if not program.is_traced() and (known := known_call(program, self._buffers)):
+            programs.known[key] = known
 
     @_torch.disable_dynamo
     def _trace_again(self, inputs: Any, tensors: list[Tensor], valid: list[Executable]) -> Executable:
@@ -239,16 +249,6 @@ class FrozenModule(nn.Module):
             lines.append(f"takes ({', '.join(description.inputs())})")
             lines += [f"  where {', '.join(conditions)}"] if conditions else []
         return "\n".join(lines)
-
-
-def _signature(args: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """All that choosing a program depends on, for a call with plain tensors that need no gradient."""
-    signature: tuple[Any, ...] = ()
-    for tensor in args:
-        if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu:
-            return None
-        signature += (tensor.shape, tensor.stride(), tensor.dtype)
-    return signature
 
 
 def _check_input(tensor: Tensor) -> None:

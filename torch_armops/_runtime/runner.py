@@ -114,6 +114,10 @@ class Bound:
     def __call__(self, *inputs: Any) -> list[Any]:
         return self._run(self.names, *inputs)
 
+    def handle_of(self, place: int) -> int:
+        handle: int = self.names[_handle_name(place)]
+        return handle
+
 
 def _handle_name(place: int) -> str:
     return f"stretch {place}"

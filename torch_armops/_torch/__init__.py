@@ -158,6 +158,11 @@ TRACING_TENSORS = (FakeTensor, FunctionalTensor)
 pytree = _pytree
 suggest_symbolic_memory_format = _prims_common.suggest_memory_format
 has_storage = torch._C._has_storage
+# What `pack_padded_sequence` and `pad_packed_sequence` show to a function mode.
+pack_padded, pad_packed = torch._pack_padded_sequence, torch._pad_packed_sequence
+assume = torch._check  # A trace takes the condition to hold, and its graph checks that.
+# Takes over AtenTensorHandles, in capsules without a name. Its twin for one handle would never free that.
+tensors_from_handles = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
 is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 refuse_data_pointer = torch._C._set_throw_on_mutable_data_ptr
 swap_contents = torch._C._swap_tensor_impl
