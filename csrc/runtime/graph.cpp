@@ -1,5 +1,7 @@
 #include "runtime/graph.h"
 
+#include <algorithm>
+
 #include "ops/copy/copy.h"
 #include "runtime/views.h"
 #include "runtime/writes.h"
@@ -89,6 +91,14 @@ class Builder {
     if (makes_steps_ && !placement_ && are_side_by_side(node, operands))
       return {op->type, op->sizes, operands[0].place};
     const Value output = store(*op);
+    // No step makes such operands in their pieces, and one pass over the output is faster than one for each.
+    const auto is_given = [&](const Value& value) { return value.place.buffer < setting_.program.first_node(); };
+    if (makes_steps_ && output.place.buffer == own_buffer() && !op->is_empty() &&
+        std::ranges::all_of(operands, is_given)) {
+      built_.stored->moved = operands;
+      built_.steps.push_back({number_, &node, std::move(operands), output, std::move(op)});
+      return output;
+    }
     move(node, std::move(operands), output);
     return output;
   }

@@ -119,6 +119,25 @@ const Suite kHeads("heads", [] {
   one_in(2) ? test.check_conv2d() : test.check_prepared({});
 });
 
+// Few channels on images large enough to take vectors along their pixels, which may be long and only a few wide.
+const Suite kThin("thin", [] {
+  const auto extent = [](Index outputs) {
+    const Index kernel = one_of({1, 2, 3, 3, 5}), stride = one_of({1, 1, 2}), dilation = one_of({1, 1, 2, 3});
+    const Index span = dilation * (kernel - 1) + 1, before = between(0, span), after = between(0, span);
+    return Extent{greater(1, outputs * stride + span - before - after), kernel, stride, dilation, before, after};
+  };
+  const Index few = between(0, 12), many = size_up_to(90, 600);
+  const bool is_tall = one_in(3), is_depthwise = one_in(3);
+  const LayerCase layer{between(1, 2),
+                        is_depthwise ? between(2, 7) : 1,
+                        is_depthwise ? 1 : between(1, 6),
+                        is_depthwise ? between(1, 3) : one_of({1, 2, 3, 4, 18}),
+                        extent(is_tall ? many : few),
+                        extent(is_tall ? few : many),
+                        is_depthwise ? Algorithm::kDepthwise : Algorithm::kDirect};
+  FloatCase(layer).check_prepared({is_depthwise ? Form::kDepthwise : Form::kDirect});
+});
+
 const Suite kWinograd("winograd", [] {
   const int place = int(between(0, kWinogradTileCount - 1));
   const WinogradTile tile = kWinogradTiles[place];

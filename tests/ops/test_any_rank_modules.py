@@ -52,6 +52,20 @@ def test_layers_run_on_our_kernels(name, dtype):
         assert_ours_and_like_stock(layer, each)
 
 
+@pytest.mark.parametrize("groups", [1, 2, 4])
+@pytest.mark.parametrize("name", TRANSPOSED[:2])
+def test_a_transposed_layer_that_crops_everything_does_as_torch_does(name, groups):
+    stock = getattr(nn, name)(4, 8, 2, stride=2, padding=1, groups=groups).eval()
+    input, ours = random(2, 4, *(5, 1)[-int(name[-2]) :]), armops.convert(copy.deepcopy(stock))
+    try:
+        expected = stock(input)
+    except RuntimeError:
+        with pytest.raises(RuntimeError):
+            ours(input)
+    else:
+        assert ours(input).shape == expected.shape
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
 @pytest.mark.parametrize(

@@ -64,6 +64,16 @@ def _operands(
     return input, (*geometry, module.groups, algorithm_code(module.algorithm), bool(module.fast_math))
 
 
+def _crops_everything(batch: Tensor, weight: Tensor, settings: tuple[Any, ...]) -> bool:
+    """Whether a transposed layer's output has a size of 0, which some of torch's kernels allow and others refuse."""
+    strides, paddings, dilations, _, extras, *_ = settings
+    axes = zip(batch.shape[2:], weight.shape[2:], strides, paddings, dilations, extras, strict=False)
+    for size, kernel, stride, padding, dilation, extra in axes:
+        if (size - 1) * stride + dilation * (kernel - 1) + 1 + extra == 2 * padding:
+            return True
+    return False
+
+
 def _run(
     module: Module, input: Tensor, weight: Tensor, bias: Tensor | None, output_padding: int | Sequence[int]
 ) -> Tensor | None:
@@ -83,6 +93,8 @@ def _run(
     if not (plain or _route.is_other_inference(input, weight, bias)) or why_torch_keeps(module, weight):
         return None
     batch, settings = _operands(module, input, weight, output_padding)
+    if module.transposed and _crops_everything(batch, weight, settings):
+        return None
     if not plain and torch.is_autocast_enabled("cpu"):
         batch, bias = lowered(batch), lowered(bias)
     if not plain and torch.compiler.is_dynamo_compiling():

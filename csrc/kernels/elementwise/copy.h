@@ -47,6 +47,11 @@ struct Copy {
 
   static void row(const Source* from, Target* to, Index count) {
     Index i = 0;
+    // A long row's stores are aligned, since one that spans two cache lines costs as much as two.
+    if (count >= 16 * kWidth) {
+      To::write(to, From::read(from, kWidth), kWidth);
+      i = kWidth - Index(uintptr_t(to) / sizeof(Target) % kWidth);
+    }
     _Pragma("GCC unroll 4") for (; i + kWidth <= count; i += kWidth)
         To::write(to + i, From::read(from + i, kWidth), kWidth);
     if (i == count) return;
@@ -55,13 +60,29 @@ struct Copy {
     To::write(to, From::read(from, count), count);
   }
 
-  static void fill(Source value, Target* to, Index count) {
+  ARMOPS_INLINE static V repeated(Source value) {
     Source values[kWidth];
-    for (Source& each : values) each = value;
-    const V vector = From::read(values, kWidth);
+    ARMOPS_UNROLL for (Source& each : values) each = value;
+    return From::read(values, kWidth);
+  }
+
+  static void fill(Source value, Target* to, Index count) {
+    const V vector = repeated(value);
     Index i = 0;
     _Pragma("GCC unroll 4") for (; i + kWidth <= count; i += kWidth) To::write(to + i, vector, kWidth);
     if (i < count) To::write(to + i, vector, count - i);
+  }
+
+  // For rows of one or two vectors, which may overlap. With `Fills`, all of a row is its first value.
+  template <bool Fills>
+  static void short_rows(const Source* from, Index from_stride, Target* to, Index to_stride, Index rows,
+                         Index columns) {
+    const Index last = columns - kWidth;
+    for (; rows > 0; --rows, from += from_stride, to += to_stride) {
+      const V first = Fills ? repeated(*from) : From::read(from, kWidth);
+      To::write(to, first, kWidth);
+      if (last) To::write(to + last, Fills ? first : From::read(from + last, kWidth), kWidth);
+    }
   }
 
   // from[column * from_stride + row] goes to to[row * to_stride + column].
@@ -79,6 +100,9 @@ struct Copy {
   static void transposed(const Source* from, Index from_stride, Target* to, Index to_stride, Index rows,
                          Index columns) {
     const auto move = [&](Index row, Index column) ARMOPS_LAMBDA {
+      // The last blocks overlap those before, which costs less than partial ones.
+      row = within(rows - kWidth, 0, row);
+      column = within(columns - kWidth, 0, column);
       const Source* source = from + column * from_stride + row;
       Target* target = to + row * to_stride + column;
       if (rows - row >= kWidth && columns - column >= kWidth) {
@@ -102,7 +126,11 @@ struct Copy {
 
   static void scattered(const Source* from, Index from_stride, Target* to, Index to_stride, Index count) {
     if constexpr (std::is_same_v<From, To>) {
-      _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
+      Index i = 0;
+      // Each vector also reads the value after its last, so it cannot be the row's last.
+      for (; from_stride == 2 && to_stride == 1 && i + kWidth < count; i += kWidth)
+        store(to + i, unzip<0>(load<V>(from + 2 * i), load<V>(from + 2 * i + kWidth)));
+      _Pragma("GCC unroll 4") for (; i < count; ++i) to[i * to_stride] = from[i * from_stride];
     } else {
       Source gathered[kWidth] = {};
       Target converted[kWidth];
@@ -119,11 +147,16 @@ struct Copy {
   static void run(const Matrix& from, const Matrix& to, Index rows, Index columns) {
     const auto source = [&](Index y, Index x) { return reinterpret_cast<const Source*>(offset(from, y, x).data); };
     const auto target = [&](Index y, Index x) { return reinterpret_cast<Target*>(offset(to, y, x).data); };
+    const bool has_short_rows = columns >= kWidth && columns <= 2 * kWidth;
     if (from.column_stride == 1 && to.column_stride == 1) {
       if (from.row_stride == columns && to.row_stride == columns)
         return row(source(0, 0), target(0, 0), rows * columns);
+      if (has_short_rows)
+        return short_rows<false>(source(0, 0), from.row_stride, target(0, 0), to.row_stride, rows, columns);
       for (Index y = 0; y < rows; ++y) row(source(y, 0), target(y, 0), columns);
     } else if (from.column_stride == 0 && to.column_stride == 1 && columns >= kWidth) {
+      if (has_short_rows)
+        return short_rows<true>(source(0, 0), from.row_stride, target(0, 0), to.row_stride, rows, columns);
       for (Index y = 0; y < rows; ++y) fill(*source(y, 0), target(y, 0), columns);
     } else if (from.row_stride == 1 && to.column_stride == 1 && lesser(rows, columns) >= 4) {
       transposed(source(0, 0), from.column_stride, target(0, 0), to.row_stride, rows, columns);

@@ -109,7 +109,7 @@ struct GemmTile {
       Index k = 0;
       if constexpr (Packed) {
         for (; k != (depth & -kUnroll); k += kUnroll, advance(ahead, prefetch.step)) {
-          if constexpr (Rows > 2) {
+          if constexpr (Rows > 2 && Lines > 0) {
             ARMOPS_UNROLL for (int line = 0; line < Lines * Panels; ++line) {
               __builtin_prefetch(ahead + line / Lines * panel_stride * Index{sizeof(T)} + line % Lines * kCacheLine, 0,
                                  2);
@@ -170,6 +170,22 @@ struct GemmTile {
     return column;
   }
 
+  // For a c that is one tile wide. Makes as many whole tiles as there are rows for, and returns the row that it
+  // reached.
+  [[gnu::noinline]] static Index make_column(const GemmArgs& shared) {
+    const GemmArgs args = shared;  // Stores could change the original, for all the compiler knows.
+    const Index last_lanes = args.columns - (kColumns - kWidth);
+    Index row = 0;
+    for (; row + Rows <= args.rows; row += Rows) {
+      V sums[Rows][Vectors];
+      start(sums, args, 0);
+      if (args.c_is_cold) prefetch_tile(args.c, args.c_stride, row, 0);
+      accumulate<0, 0>(sums, args, row, static_cast<const T*>(args.b), {});
+      last_lanes >= kWidth ? write(sums, args, row, 0, kWidth) : write(sums, args, row, 0, last_lanes);
+    }
+    return row;
+  }
+
   ARMOPS_INLINE static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
     if constexpr (Packed && kDealtPanels<V> > 1 && Rows > 3 && Vectors > 1) {
       if (prefetch.has_one_panel && prefetch.step <= kCacheLine) return make_tiles<1, 1>(args, row, column, prefetch);
@@ -195,10 +211,25 @@ ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Prefetch prefetch)
   }
 }
 
+// A product one or two vectors wide, such as a network's first layer, has too little work in a tile to repay a call for
+// each. One vector takes twice the rows, or its multiplies would wait for their own sums. Returns the rows that it
+// made.
+template <class V>
+ARMOPS_INLINE Index gemm_of_few_columns(const GemmArgs& args) {
+  constexpr Index kMinRows = 8 * kTileRows;
+  if (args.columns > 2 * kLanesOf<V> || args.rows < kMinRows || args.next_b) return 0;
+  if (args.columns > kLanesOf<V>) return GemmTile<V, kTileRows, 2, true>::make_column(args);
+  return GemmTile<V, 2 * kTileRows, 1, true>::make_column(args);
+}
+
 template <class V, bool Packed = true>
 void gemm(const GemmArgs& args) {
+  Index row = 0;
+  if constexpr (Packed && !kMultipliesByLane) row = gemm_of_few_columns<V>(args);
+  const Index rows_left = args.rows - row;
+  if (rows_left == 0) return;
   // Even tiles, since a last one of a row or two would run at a fraction of the speed.
-  const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
+  const Index tiles = ceil_div(rows_left, kTileRows), fewest = rows_left / tiles, taller = rows_left % tiles;
   constexpr Index kSize = sizeof(Scalar<V>);
   const bool deals = kDealtPanels<V> > 1 && tiles >= kDealtPanels<V>;
   const Index hands = deals ? kDealtPanels<V> : 1;
@@ -210,7 +241,7 @@ void gemm(const GemmArgs& args) {
     part_bytes = args.segments * args.depth * kPanel * kSize / parts;
     panel_bytes = args.panel_stride * kSize;
   }
-  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
+  for (Index tile = 0; tile < tiles; ++tile) {
     Prefetch prefetch = first;
     prefetch.offset +=
         deals ? tile % kDealtPanels<V> * panel_bytes + tile / kDealtPanels<V> * part_bytes : tile * part_bytes;

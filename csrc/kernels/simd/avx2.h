@@ -25,8 +25,19 @@ struct Partial<V> {
   ARMOPS_INLINE static V load(const void* address, Index lanes) {
     return V(_mm256_maskload_ps(static_cast<const float*>(address), mask(lanes)));
   }
+  // AMD's cores run a masked store as microcode, which takes several times as long as these pieces.
   ARMOPS_INLINE static void store(void* address, V value, Index lanes) {
-    _mm256_maskstore_ps(static_cast<float*>(address), mask(lanes), __m256(value));
+    float* to = static_cast<float*>(address);
+    __m128 rest = _mm256_castps256_ps128(__m256(value));
+    if (lanes & 4) {
+      _mm_storeu_ps(to, rest);
+      rest = _mm256_extractf128_ps(__m256(value), 1);
+    }
+    if (lanes & 2) {
+      _mm_storeu_si64(to + (lanes & 4), __m128i(rest));
+      rest = _mm_movehl_ps(rest, rest);
+    }
+    if (lanes & 1) _mm_storeu_si32(to + (lanes & 6), __m128i(rest));
   }
 };
 

@@ -19,5 +19,21 @@ ARMOPS_INLINE F32 gather(const float* values, I32 offsets) {
 #endif
 }
 
+// Lane i of `first` is values[offsets[i]], and of `second` the value after it. That takes half the loads of two
+// gathers.
+ARMOPS_INLINE void gather_pairs(const float* values, const int32_t* offsets, F32& first, F32& second) {
+  using Pairs = double __attribute__((vector_size(sizeof(F32))));
+  // Each four lanes' pairs are loaded into those same lanes of two vectors, since shuffles within them are cheap.
+  const auto pairs_from = [&]<int... I>(int lane, std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
+    return F32(Pairs{load<double>(values + offsets[I / 2 * 4 + I % 2 + lane])...});
+  };
+  constexpr std::make_integer_sequence<int, kLanes / 2> kHalf;
+  const F32 low = pairs_from(0, kHalf), high = pairs_from(2, kHalf);
+  [&]<int... I>(std::integer_sequence<int, I...>) ARMOPS_LAMBDA {
+    first = pick_lanes<(I / 4 * 4 + I % 2 * 2 + I % 4 / 2 * kLanes)...>(low, high);
+    second = pick_lanes<(I / 4 * 4 + I % 2 * 2 + I % 4 / 2 * kLanes + 1)...>(low, high);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 }  // namespace
 }  // namespace armops

@@ -14,5 +14,6 @@ constexpr WinogradKernels kernels_of(std::integer_sequence<int, Tile...>) {
 }  // namespace
 
 ARMOPS_EXPORT(WinogradKernels, kernels_of(std::make_integer_sequence<int, kWinogradTileCount>{}))
+ARMOPS_EXPORT(WinogradWeightColumns, (WinogradWeightColumns{winograd_weight_column}))
 
 }  // namespace armops

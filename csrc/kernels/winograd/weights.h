@@ -1,38 +1,64 @@
+// Winograd's transform of the weights.
 #pragma once
 
 #include "kernels/simd/vector.h"
-#include "kernels/winograd/contract.h"
+#include "kernels/winograd/weight_columns.h"
 
 namespace armops {
 namespace {
 
-inline void winograd_weights(WinogradTile tile, const Matrix& taps, Index count, const Matrix& points) {
-  const int side = side_of(tile), tap_rows = tile.axes == 2 ? tile.taps : 1, point_rows = tile.axes == 2 ? side : 1;
-  float matrix[kMaxWinogradSide][kMaxWinogradSide];
-  for (int point = 0; point < side; ++point) {
-    for (int tap = 0; tap < tile.taps; ++tap) matrix[point][tap] = float(weight_coefficient(tile, point, tap));
-  }
+template <int Tile, bool IsHalf>
+void weight_column_of(int x, const Matrix taps, Index count, const Matrix points) {
+  static constexpr WinogradTile kTile = kWinogradTiles[Tile];
+  constexpr int kTapRows = kTile.axes == 2 ? kTile.taps : 1, kPointRows = kTile.axes == 2 ? side_of(kTile) : 1;
+  F32 factors[kTile.taps];
+  with_constant<side_of(kTile)>(x + 1, [&](auto next) ARMOPS_LAMBDA {
+    unroll<kTile.taps>([&](auto t) ARMOPS_LAMBDA {
+      constexpr float kFactor = float(weight_coefficient(kTile, decltype(next)::value - 1, decltype(t)::value));
+      factors[t] = splat<F32>(kFactor);
+    });
+  });
+  // Only a half-precision form may have 16-bit taps.
+  const auto read = [&](int tap, Index i) ARMOPS_LAMBDA {
+    const Index place = tap * taps.row_stride + i;
+    if (IsHalf && taps.type != DType::kFloat32) return from_half(load<U16>(taps.data + place * sizeof(uint16_t)));
+    return load<F32>(taps.data + place * sizeof(float));
+  };
   for (Index i = 0; i < count; i += kLanes) {
-    for (int x = 0; x < side; ++x) {
-      F32 across[kMaxWinogradSide];
-      for (int y = 0; y < tap_rows; ++y) {
-        F32 sum{};
-        for (int t = 0; t < tile.taps; ++t) {
-          const std::byte* place = offset(taps, y * tile.taps + t, i).data;
-          const F32 tap = taps.type == DType::kFloat32 ? load<F32>(place) : from_half(load<U16>(place));
-          sum = multiply_add(tap, splat<F32>(matrix[x][t]), sum);
-        }
-        across[y] = sum;
-      }
-      for (int y = 0; y < point_rows; ++y) {
-        F32 sum{};
-        for (int t = 0; t < tap_rows; ++t)
-          sum = multiply_add(across[t], splat<F32>(tile.axes == 2 ? matrix[y][t] : 1), sum);
-        std::byte* place = offset(points, x * point_rows + y, i).data;
-        points.type == DType::kFloat32 ? store(place, sum) : store(place, to_half(sum));
-      }
+    F32 across[kTapRows] = {};
+    ARMOPS_UNROLL for (int y = 0; y < kTapRows; ++y) ARMOPS_UNROLL for (int t = 0; t < kTile.taps; ++t) {
+      across[y] = multiply_add(read(y * kTile.taps + t, i), factors[t], across[y]);
     }
+    unroll<kPointRows>([&](auto y) ARMOPS_LAMBDA {
+      F32 sum{};
+      unroll<kTapRows>([&](auto t) ARMOPS_LAMBDA {
+        constexpr float kFactor =
+            kTile.axes == 2 ? float(weight_coefficient(kTile, decltype(y)::value, decltype(t)::value)) : 1;
+        if constexpr (kFactor != 0) sum = multiply_add(across[t], splat<F32>(kFactor), sum);
+      });
+      const Index place = y * points.row_stride + i;
+      IsHalf ? store(points.data + place * sizeof(uint16_t), to_half(sum))
+             : store(points.data + place * sizeof(float), sum);
+    });
   }
+}
+
+inline void winograd_weight_column(int tile, int x, const Matrix& taps, Index count, const Matrix& points) {
+  with_constant<kWinogradTileCount>(tile + 1, [&](auto next) {
+    constexpr int kTile = decltype(next)::value - 1;
+    (points.type == DType::kFloat32 ? weight_column_of<kTile, false> : weight_column_of<kTile, true>)(x, taps, count,
+                                                                                                      points);
+  });
+}
+
+inline void winograd_weights(WinogradTile tile, const Matrix& taps, Index count, const Matrix& points) {
+  const auto is_it = [&](WinogradTile each) {
+    return each.outputs == tile.outputs && each.taps == tile.taps && each.axes == tile.axes;
+  };
+  int place = 0;
+  while (!is_it(kWinogradTiles[place])) ++place;
+  for (int x = 0; x < side_of(tile); ++x)
+    winograd_weight_column(place, x, taps, count, offset(points, x * points_of(tile) / side_of(tile), 0));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // In a stretch this usually costs nothing, since the operands are written straight into their pieces.
 #include "ops/checks.h"
-#include "ops/copy/strided_copy.h"
+#include "ops/copy/boxes.h"
 #include "ops/exact.h"
 #include "ops/list.h"
 
@@ -35,29 +35,18 @@ class ConcatenateOp final : public Op {
       const Index offset = start * strides[dim];
       pieces_.push_back({offset, strides});
       start += tensor.sizes[dim];
-      // A stretch copies the pieces itself, where it must.
-      if (context.is_kept || element_count(tensor.sizes) == 0) continue;
-      parts_.push_back({tensor.slot, offset, {context, tensor, type, strides}});
-      needs.threads = greater(needs.threads, parts_.back().copy.threads());
+      if (element_count(tensor.sizes) > 0) boxes_.add(context, tensor, 0, strides, offset);
     }
+    needs.threads = boxes_.threads(context);
   }
 
-  Summary summary() const override { return {"copy", isa_}; }
+  Summary summary() const override { return boxes_.summary(isa_, needs.threads); }
   Storage storage() const override { return {.moves = true}; }
   std::vector<Piece> pieces() const override { return pieces_; }
 
-  void run(const Operands& operands, const Team& team) const override {
-    for (const Part& part : parts_)
-      part.copy.run(operands[part.slot], operands.output + part.offset * stored_size_of(type), team);
-  }
+  void run(const Operands& operands, const Team& team) const override { boxes_.run(operands, team); }
 
  private:
-  struct Part {
-    Slot slot;
-    Index offset;
-    StridedCopy copy;
-  };
-
   // The largest operand has the most to gain from keeping its order, and the fewest sizes of 1 to hide it.
   Dims like_largest(const std::vector<Tensor>& tensors) const {
     const Tensor* largest = &tensors[0];
@@ -69,7 +58,7 @@ class ConcatenateOp final : public Op {
 
   const char* isa_;
   std::vector<Piece> pieces_;
-  std::vector<Part> parts_;
+  Boxes boxes_;
 };
 
 std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {

@@ -67,7 +67,7 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
     if (!wanted || !form.suits(f) || (needs_fast_math(shape) && !preferences.fast_math)) continue;
     consider(form);
     form.is_transient = true;
-    if (preferences.byte_price > 0 && transformed_bytes(f, form) <= tuning::kMaxTransientBytes) consider(form);
+    if (preferences.byte_price > 0) consider(form);
   }
   if (ranking.empty()) refuse_winograd(g, f, preferences);
   return ranking.at(preferences.runner_up);

@@ -9,8 +9,8 @@ Axis checked_axis(const char* name, Index input, const Sweep& s, const Convoluti
   Axis axis{input, 0, s.kernel, s.stride, s.kernel == 1 ? 1 : s.dilation, s.before};
   if (layer.transposed) {
     axis.output = checked_product("the output", {input, s.stride}) - s.stride + span - s.before - s.after;
-    require(axis.output > 0, "input has a ", name, " of ", input, ", which gives an output ", name, " of ", axis.output,
-            "; that must be positive");
+    require(axis.output >= 0, "input has a ", name, " of ", input, ", which gives an output ", name, " of ",
+            axis.output, "; that must not be negative");
     return axis;
   }
   const Index padded = input + s.before + s.after;

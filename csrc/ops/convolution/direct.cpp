@@ -5,6 +5,7 @@
 
 #include "core/scratch.h"
 #include "ops/convolution/narrow.h"
+#include "ops/convolution/thin.h"
 #include "ops/product/formats/floats.h"
 
 namespace armops {
@@ -94,6 +95,7 @@ double cycles(const Kernels& kernels, const Geometry& g, DType type, Form form) 
   const bool is_plain = form.packing == Packing::kFloat32;
   const double narrow = is_plain ? double(g.groups) * narrow_macs(kernels, g, type) : 0;
   double macs = (narrow ? narrow : slowdown_of(kernel, g.group_outputs) * weights) + tuning::kOutputMacs * outputs;
+  if (const double thin = is_plain && is_float(type) ? thin_macs(g) : 0) macs = thin;
   if (kernel.operands == DType::kBFloat16) macs += tuning::kPairingMacs * double(g.taps() * g.inputs());
   return with_weight_traffic(kernels.caches, pixels * macs / kernel.macs_per_cycle,
                              weights * double(size_of(is_plain ? kernel.operands : type)),

@@ -103,13 +103,6 @@ void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& 
   });
 }
 
-void transform_filter(const Kernels& kernels, const std::byte* panels, const Filter& f, Form form,
-                      std::byte* transformed, const Team& team) {
-  const PanelLayout layout = panel_layout(f, form);
-  team.run(layout.panels(),
-           [&](Index panel, std::byte*) { transform_panel(kernels, panels, f, form, layout, panel, transformed); });
-}
-
 bool is_handmade(const Tensor& weight) {
   Walk filter;
   for (Index dim = 1; dim < weight.rank(); ++dim) filter.add(weight.sizes[dim], weight.strides[dim]);

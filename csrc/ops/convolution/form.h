@@ -39,10 +39,6 @@ PreparedHeader prepared_header(const Filter& filter, Form form);
 void prepare_filter(const Kernels& kernels, const Tensor& weight, const Filter& filter, Form form, std::byte* prepared,
                     const Team& team);
 
-// Makes a transient form's own weights from its plain taps.
-void transform_filter(const Kernels& kernels, const std::byte* panels, const Filter& filter, Form form,
-                      std::byte* transformed, const Team& team);
-
 // The part of a weight of [outputs, inputs, height, width] that holds that panel's group.
 Taps taps_of(const Tensor& weight, bool is_depthwise, const PanelLayout& layout, Index panel);
 

@@ -2,9 +2,9 @@
 
 #include "core/scratch.h"
 #include "ops/convolution/direct.h"
-#include "ops/convolution/head.h"
 #include "ops/convolution/narrow.h"
 #include "ops/convolution/planes.h"
+#include "ops/convolution/thin.h"
 #include "ops/convolution/winograd_tiling.h"
 #include "ops/product/formats/int8.h"
 
@@ -13,7 +13,7 @@ namespace {
 
 const ConvAlgorithm& algorithm_for(const Kernels& kernels, const ConvArgs& conv) {
   if (runs_on_planes(kernels, conv)) return kPlanesAlgorithm;
-  return runs_as_head(conv) ? kHeadAlgorithm : algorithm_of(conv.use);
+  return is_thin(kernels, conv) ? kThinAlgorithm : algorithm_of(conv.use);
 }
 
 }  // namespace
@@ -41,7 +41,6 @@ ConvPlan::ConvPlan(const Context& context, const ConvArgs& conv, const Filter& f
   split_ = algorithm_.split(kernels_, first, needs_.threads);
   const bool is_direct = conv.use.kind == Form::kDirect;
   bias_type_ = is_direct ? product_->bias_type() : conv.use.transformed_type();
-  needs_.shared_bytes = conv.use.is_transient ? transformed_bytes(filter, conv.use) : 0;
 
   if (conv.use.half && conv.use.kind == Form::kWinograd) {
     ConvArgs direct = conv;
@@ -85,7 +84,7 @@ Staging ConvPlan::staging() const {
 }
 
 bool ConvPlan::needs_patches(const Staging& staging) const {
-  if (&algorithm_ == &kPlanesAlgorithm || &algorithm_ == &kHeadAlgorithm) return false;
+  if (&algorithm_ == &kPlanesAlgorithm || &algorithm_ == &kThinAlgorithm) return false;
   const Geometry& g = conv_.geometry;
   const auto usable = [&](const Image& image, DType type) { return image.type == type && image.c == 1; };
   if (!usable(conv_.input, staging.input_type) || !usable(conv_.output, staging.output_type)) return true;
@@ -131,11 +130,10 @@ void ConvPlan::run(const ConvAddresses& addresses, const Team& team) const {
   conv.residual.data = addresses.residual;
   conv.epilogue.slopes = addresses.slopes;
   conv.panels = addresses.panels;
-  conv.transformed = conv.use.is_transient ? addresses.shared : conv.panels + conv.layout.bytes();
+  conv.transformed = conv.use.is_transient ? nullptr : conv.panels + conv.layout.bytes();
   conv.bias = addresses.precomputed + padded_bias_;
   conv.precomputed = addresses.precomputed;
   const Team workers = team.at_most(needs_.threads);
-  if (conv.use.is_transient) transform_filter(kernels_, conv.panels, filter_, conv.use, addresses.shared, workers);
   if (patches_ ? run_patches(conv, workers) : algorithm_.run(kernels_, conv, split_, workers)) return;
   ConvAddresses again = addresses;
   again.precomputed += float32_precomputed_;

@@ -57,14 +57,11 @@ void run_block(const Kernels& kernels, const ConvArgs& conv, const Block& block,
     args.output = reinterpret_cast<float*>(output);
     plane_kernel(kernels).convolve(args);
     if (!takes_pass) continue;
-    // Here a block's columns are pixels, which all have their channel's slope.
-    Epilogue epilogue = conv.epilogue;
-    if (epilogue.slopes) epilogue.activation.a = epilogue.slopes[channel];
-    epilogue.slopes = nullptr;
     const std::byte* residual =
         conv.has_residual ? conv.residual.at(image, rows.begin, columns.begin, channel) : nullptr;
-    epilogue.apply(kernels,
-                   {output, DType::kFloat32, conv.output.y, args.rows, args.columns, 0, residual, conv.residual.y});
+    epilogue_of_plane(conv.epilogue, channel)
+        .apply(kernels,
+               {output, DType::kFloat32, conv.output.y, args.rows, args.columns, 0, residual, conv.residual.y});
   }
 }
 
@@ -101,6 +98,12 @@ double cycles(const Kernels& kernels, const Geometry& g, DType type, Form form) 
 }
 
 }  // namespace
+
+Epilogue epilogue_of_plane(Epilogue epilogue, Index channel) {
+  if (epilogue.slopes) epilogue.activation.a = epilogue.slopes[channel];
+  epilogue.slopes = nullptr;
+  return epilogue;
+}
 
 bool runs_on_planes(const Kernels& kernels, const ConvArgs& conv) {
   const Geometry& g = conv.geometry;

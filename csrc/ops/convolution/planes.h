@@ -10,4 +10,7 @@ bool runs_on_planes(const Kernels& kernels, const ConvArgs& conv);
 // It takes the depthwise form's weights, and is not a form of its own.
 extern const ConvAlgorithm kPlanesAlgorithm;
 
+// For a block whose columns are pixels, which all have that channel's slope.
+Epilogue epilogue_of_plane(Epilogue epilogue, Index channel);
+
 }  // namespace armops

@@ -6,6 +6,7 @@
 #include "ops/convolution/direct.h"
 #include "ops/convolution/phases.h"
 #include "ops/convolution/request.h"
+#include "ops/convolution/thin.h"
 #include "ops/copy/staged.h"
 
 namespace armops {
@@ -34,6 +35,15 @@ class TransposedOp final : public Op {
     whole_.use = choose_use(request, checked);
     whole_.layout = panel_layout(checked.filter, whole_.use);
     if (is_empty()) return;
+    const Geometry& g = whole_.geometry;
+    z_ = phases_of(g.z), y_ = phases_of(g.y), x_ = phases_of(g.x);
+    output_strides_ = strides;
+    needs.precomputed_bytes = whole_.layout.padded_outputs() * sizeof(float);
+    for_each_phase(whole_, [&](const ConvArgs& phase) { is_thin_ &= is_thin(kernels_, phase); });
+    if (is_thin_) {
+      plan_thin_phases(context);
+      return;
+    }
 
     const DType input_type = row_type(gemm(), request.input.type);
     whole_.output.type = reduced_arithmetic(gemm()) ? type : DType::kFloat32;
@@ -63,16 +73,22 @@ class TransposedOp final : public Op {
   Storage storage() const override { return storage_for(gemm(), input_slot_, kNoSlot); }
 
   void precompute(const Operands& operands, const Team&) const override {
-    pad_bias(kernels_, operands, bias_, whole_.layout, operands.precomputed, product_->bias_type());
+    pad_bias(kernels_, operands, bias_, whole_.layout, operands.precomputed,
+             is_thin_ ? DType::kFloat32 : product_->bias_type());
   }
 
   void run(const Operands& operands, const Team& team) const override {
     ConvArgs whole = whole_;
-    whole.input.data = input_.fetch(operands, team);
+    whole.input.data = is_thin_ ? operands[input_slot_] : input_.fetch(operands, team);
     whole.output.data = output_.place(operands);
     whole.epilogue.slopes = reinterpret_cast<const float*>(operands[slopes_]);
     whole.panels = operands[prepared_] + kHeaderBytes;
     whole.bias = operands.precomputed;
+    if (is_thin_) {
+      return for_each_phase(whole, [&](const ConvArgs& phase) {
+        kThinAlgorithm.run(kernels_, phase, kThinAlgorithm.split(kernels_, phase, team.size), team);
+      });
+    }
     // A task makes all the phases of its pixels, which read the same inputs.
     team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
       for_each_phase(whole, [&](const ConvArgs& phase) {
@@ -99,9 +115,18 @@ class TransposedOp final : public Op {
     return suits ? direct_form(kernels_, f.type, form.packing, fast_math) : Form{};
   }
 
+  void plan_thin_phases(const Context& context) {
+    for_each_phase(whole_, [&](const ConvArgs& phase) {
+      const double cycles = kThinAlgorithm.cycles(kernels_, phase.geometry, whole_.layout.type, whole_.use);
+      cycles_ += cycles;
+      needs.threads = greater(needs.threads, context.useful_threads(cycles));
+      needs.thread_bytes = greater(needs.thread_bytes, kThinAlgorithm.scratch_bytes(kernels_, phase));
+      split_ = kThinAlgorithm.split(kernels_, phase, needs.threads);
+    });
+  }
+
   void plan_phases(const Context& context) {
     const Geometry& g = whole_.geometry;
-    z_ = phases_of(g.z), y_ = phases_of(g.y), x_ = phases_of(g.x);
     for_each_phase(whole_, [&](const ConvArgs& phase) {
       cycles_ += kDirectAlgorithm.cycles(kernels_, phase.geometry, whole_.layout.type, whole_.use);
     });
@@ -121,7 +146,7 @@ class TransposedOp final : public Op {
           round_up(ceil_div(pixels, split_.row_parts) * g.outputs() * size_of(whole_.output.type), kCacheLine);
     }
     needs.thread_bytes = gathered_bytes_ + direct_bytes;
-    needs.precomputed_bytes = whole_.layout.padded_outputs() * size_of(product_->bias_type());
+    needs.precomputed_key.bias = product_->bias_type();
   }
 
   template <class Visit>
@@ -142,8 +167,14 @@ class TransposedOp final : public Op {
                             y.axis,
                             x.axis,
                             z.axis};
-          phase.output = {nullptr, whole.output.type,    output_strides_[0], g.y.stride * along_y, g.x.stride * along_x,
-                          1,       g.z.stride * along_z, z.axis.output};
+          phase.output = {nullptr,
+                          whole.output.type,
+                          output_strides_[0],
+                          g.y.stride * along_y,
+                          g.x.stride * along_x,
+                          output_strides_[1],
+                          g.z.stride * along_z,
+                          z.axis.output};
           if (whole.panels) {
             const Index first = z.first_output * along_z + y.first_output * along_y + x.first_output * along_x;
             const Index earlier_taps = y.earlier_taps * g.x.kernel * g.z.kernel +
@@ -178,6 +209,7 @@ class TransposedOp final : public Op {
   Slot input_slot_, prepared_, slopes_;
   Channels bias_;
   bool channels_last_;
+  bool is_thin_ = true;  // Then the phases read and write the images where they lie.
   StagedInput input_;
   StagedOutput output_;
   Dims output_strides_;  // Of the image that the phases write.

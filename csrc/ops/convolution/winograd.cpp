@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/scratch.h"
+#include "kernels/winograd/weight_columns.h"
 #include "ops/convolution/direct.h"
 #include "ops/convolution/winograd_repair.h"
 #include "ops/product/multiply.h"
@@ -17,6 +18,13 @@ Index slot_bytes(Index tiles, Index inputs, Index outputs, DType type) {
   // An odd count of lines spreads a tile's points over the cache's sets.
   return round_up(tiles * round_up(greater(inputs, outputs), kPanel) * size_of(type), 2 * kCacheLine) + kCacheLine;
 }
+
+// A transient form takes some outputs through all of the points, and then the next. So no product takes an input's
+// slot.
+Index leading_slots(Form form) { return form.is_transient ? points_of(kWinogradTiles[form.tile]) : 1; }
+
+// It makes weights for this many outputs and one column of points at a time, which keeps them in L2.
+Index transient_outputs(const GemmKernel& kernel) { return round_up(kernel.tile_columns, kPanel); }
 
 class Block {
  public:
@@ -39,7 +47,8 @@ class Block {
         outputs_(round_up(length(columns), kPanel)),
         slot_(slot_bytes(tiles.count(), inputs_, outputs_, arithmetic_.type())),
         point_stride_(slot_ / size_),
-        slots_(scratch) {}
+        slots_(scratch),
+        first_inputs_(scratch + leading_slots(conv.use) * slot_) {}
 
   void transform_inputs() {
     for (Index i = 0; i < tiles_.count(); ++i) {
@@ -49,30 +58,15 @@ class Block {
 
   void multiply_points() const {
     const void* rows[kMaxTiles];
-    for (Index i = 0; i < tiles_.count(); ++i) rows[i] = slots_ + slot_ + i * inputs_ * size_;
-    const Index points = points_of(tile_), panel_bytes = g_.group_inputs * kPanel * size_;
-    const Index point_bytes = conv_.layout.group_panels() * panel_bytes;
+    for (Index i = 0; i < tiles_.count(); ++i) rows[i] = first_inputs_ + i * inputs_ * size_;
+    if (conv_.use.is_transient) return make_weights_and_multiply(rows);
+    const Index points = points_of(tile_), point_bytes = conv_.layout.group_panels() * panel_bytes();
     const std::byte* weights =
-        conv_.transformed + group_ * points * point_bytes + columns_.begin / kPanel * panel_bytes;
-    GemmArgs args{};
-    args.columns = round_up(length(columns_), arithmetic_.gemm.lanes);
-    args.segments = 1;
-    args.depth = g_.group_inputs;
-    args.panel_stride = g_.group_inputs * kPanel;
-    args.b_row_stride = kPanel;
-    args.c_stride = outputs_;
+        conv_.transformed + group_ * points * point_bytes + columns_.begin / kPanel * panel_bytes();
     for (int point = 0; point < points; ++point) {
-      const Range tiles = tiles_.needing(point);
-      clear_products(point, {0, tiles.begin});
-      clear_products(point, {tiles.end, tiles_.count()});
-      if (!length(tiles)) continue;
-      args.a = rows + tiles.begin;
-      args.rows = length(tiles);
-      args.a_offset = point * point_stride_;
-      args.b = weights + point * point_bytes;
-      args.next_b = weights + (point + 1) % points * point_bytes;
-      args.c = slots_ + point * slot_ + tiles.begin * outputs_ * size_;
-      multiply(kernels_, arithmetic_.gemm, args, {});
+      clear_skipped_products(point);
+      multiply_point(rows, point, {0, length(columns_)}, weights + point * point_bytes,
+                     weights + (point + 1) % points * point_bytes);
     }
   }
 
@@ -120,6 +114,59 @@ class Block {
   }
 
  private:
+  // Of one point's weights.
+  Index panel_bytes() const { return g_.group_inputs * kPanel * size_; }
+
+  // `columns` count from the block's first.
+  void multiply_point(const void* const* rows, int point, Range columns, const std::byte* weights,
+                      const std::byte* next_weights) const {
+    const Range tiles = tiles_.needing(point);
+    if (!length(tiles)) return;
+    GemmArgs args{};
+    args.a = rows + tiles.begin;
+    args.a_offset = point * point_stride_;
+    args.rows = length(tiles);
+    args.columns = round_up(length(columns), arithmetic_.gemm.lanes);
+    args.segments = 1;
+    args.depth = g_.group_inputs;
+    args.b = weights;
+    args.next_b = next_weights;
+    args.panel_stride = g_.group_inputs * kPanel;
+    args.b_row_stride = kPanel;
+    args.c = slots_ + point * slot_ + (tiles.begin * outputs_ + columns.begin) * size_;
+    args.c_stride = outputs_;
+    multiply(kernels_, arithmetic_.gemm, args, {});
+  }
+
+  // The weights take the memory after the last slot.
+  void make_weights_and_multiply(const void* const* rows) const {
+    for (int point = 0; point < points_of(tile_); ++point) clear_skipped_products(point);
+    const auto transform = kernels_for<WinogradWeightColumns>(kernels_.vectors).transform;
+    const PanelLayout& layout = conv_.layout;
+    const Index step = transient_outputs(arithmetic_.gemm), tap_size = g_.group_inputs * kPanel;
+    const int column_points = points_of(tile_) / side_of(tile_);
+    const Matrix weights{first_inputs_ + points_of(tile_) * slot_, arithmetic_.type(), step / kPanel * tap_size, 1};
+    std::byte* const first_panel = const_cast<std::byte*>(conv_.panels) +
+                                   (group_ * layout.group_panels() + columns_.begin / kPanel) * layout.panel_bytes();
+    const auto taps_of = [&](Index output) {
+      return Matrix{first_panel + output / kPanel * layout.panel_bytes(), layout.type, tap_size, 1};
+    };
+    for (Index first = 0; first < length(columns_); first += step) {
+      const Range columns{first, lesser(length(columns_), first + step)};
+      for (int point = 0; point < points_of(tile_); ++point) {
+        for (Index output = first; output < columns.end && point % column_points == 0; output += kPanel) {
+          transform(conv_.use.tile, point / column_points, taps_of(output), tap_size,
+                    offset(weights, 0, (output - first) * g_.group_inputs));
+        }
+        // The last products each prefetch a tap of the next outputs.
+        const Index tap = point - (points_of(tile_) - g_.taps());
+        const bool prefetches = tap >= 0 && columns.end < length(columns_);
+        multiply_point(rows, point, columns, offset(weights, point % column_points, 0).data,
+                       prefetches ? offset(taps_of(columns.end), tap, 0).data : nullptr);
+      }
+    }
+  }
+
   // Calls visit(the inputs of tile i) for each z tap.
   template <class Visit>
   void for_each_plane(Index i, Visit visit) const {
@@ -137,15 +184,17 @@ class Block {
       const Index plane = g_.input_plane(tiles_[i].image, tap);
       args.image = input.at(greater(plane, 0), greater(y, 0), greater(x, 0), group_ * args.channels);
       args.rows = plane < 0 ? Range{0, 0} : is_vertical_ ? columns : rows;
-      args.transformed = slots_ + slot_ + (i * inputs_ + tap * args.channels) * size_;
+      args.transformed = first_inputs_ + (i * inputs_ + tap * args.channels) * size_;
       visit(args);
     }
   }
 
   // For tiles that skip the point. No output uses what lies there, but in half precision it could raise an overflow.
-  void clear_products(int point, Range tiles) const {
-    if (!conv_.use.half || !length(tiles)) return;
-    std::memset(slots_ + point * slot_ + tiles.begin * outputs_ * size_, 0, length(tiles) * outputs_ * size_);
+  void clear_skipped_products(int point) const {
+    if (!conv_.use.half) return;
+    const Range needing = tiles_.needing(point);
+    for (const Range tiles : {Range{0, needing.begin}, Range{needing.end, tiles_.count()}})
+      std::memset(slots_ + point * slot_ + tiles.begin * outputs_ * size_, 0, length(tiles) * outputs_ * size_);
   }
 
   const Kernels& kernels_;
@@ -160,7 +209,7 @@ class Block {
   const Index group_;
   const Range columns_;
   const Index size_, plane_inputs_, inputs_, outputs_, slot_, point_stride_;
-  std::byte* const slots_;
+  std::byte *const slots_, *const first_inputs_;
   TileEnergy energies_[kMaxTiles];
 };
 
@@ -208,9 +257,10 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
   const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
   const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
-  // Making one vector of weights and reading it back from beyond L2, as measured on 256 and 512 channels with AVX2.
-  constexpr double kTransientCycles = 36;
-  const double preparing = form.is_transient ? kTransientCycles * weights / double(kernels.single->gemm.lanes) : 0;
+  // Making one vector of weights, as measured on 256 and 512 channels with AVX2.
+  constexpr double kTransientCycles = 4;
+  const double preparing =
+      form.is_transient ? kTransientCycles * passes * weights / double(kernels.single->gemm.lanes) : 0;
   return with_weight_traffic(kernels.caches,
                              slowdown_of(kernel, g.group_outputs) * products * weights / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.sums)), passes) +
@@ -230,8 +280,12 @@ void prepare(const Kernels& kernels, const PreparedPanel& panel) {
 Index scratch_bytes(const Kernels& kernels, const ConvArgs& conv) {
   const Geometry& g = conv.geometry;
   const Index tiles = lesser(tile_count(g, conv.use.tile), block_tiles(kernels, g, conv.use));
-  const Index slots = points_of(kWinogradTiles[conv.use.tile]) + 1;
+  const WinogradTile tile = kWinogradTiles[conv.use.tile];
+  const Index slots = points_of(tile) + leading_slots(conv.use);
+  const Index made_weights =
+      points_of(tile) / side_of(tile) * g.group_inputs * transient_outputs(arithmetic_of(kernels, conv.use).gemm);
   return kDirectAlgorithm.scratch_bytes(kernels, conv) +
+         (conv.use.is_transient ? made_weights * size_of(conv.input.type) : 0) +
          slots * slot_bytes(tiles, g.group_inputs, g.group_outputs, conv.input.type);
 }
 

@@ -25,6 +25,7 @@ bool copy_streams(const Kernels& kernels, const Matrix& from, const Matrix& to, 
     streams.interleave(args);
   } else if (is_dense(from) && to.row_stride == 1) {
     args.stride = to.column_stride;
+    args.pair_stride = 2 * args.stride;
     streams.deinterleave(args);
   } else if (is_dense(to) && from.column_stride == 1 && !is_dense(from)) {
     args.stride = from.row_stride;
@@ -43,6 +44,9 @@ void copy_block(const Kernels& kernels, const Matrix& from, const Matrix& to, In
   const bool has_streams =
       columns >= 2 && columns <= kMaxStreams && rows >= kPanel && from.type == to.type && !is_8bit(to.type);
   if (has_streams && copy_streams(kernels, from, to, rows, columns)) return;
+  if (from.column_stride == 0 && from.row_stride == 1 && from.type == to.type && to.column_stride == 1 &&
+      to.row_stride == columns)
+    return kernels.movement->repeat(from.data, to.data, size_of(to.type), rows, columns);
   const bool is_one_row =
       from.column_stride == 1 && from.row_stride == columns && to.column_stride == 1 && to.row_stride == columns;
   if (!has_streams || is_one_row) return kernels.movement->copy(from, to, rows, columns);

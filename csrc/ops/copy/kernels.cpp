@@ -76,15 +76,16 @@ void interleave_of(const StreamArgs a) {
 
 template <class V, int Streams, class Word = Scalar<V>, int Width = kLanesOf<V>>
 void deinterleave_of(const StreamArgs a) {
+  const auto start_of = [&](int j) ARMOPS_LAMBDA { return j / 2 * a.pair_stride + j % 2 * a.stride; };
   for_each_layer<Word, 1>(a, [&](const Word* const* from, Word* to) ARMOPS_LAMBDA {
     const auto vector = [&](auto i) ARMOPS_LAMBDA {
       V vectors[Streams];
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<V>(*from + i * Streams + j * Width);
       rearrange<Deinterleaved, Width>(vectors);
-      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + j * a.stride + i, vectors[j]);
+      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + start_of(j) + i, vectors[j]);
     };
     cover<Streams, Width>(a.count, vector,
-                          [&](Index i, int j) ARMOPS_LAMBDA { to[j * a.stride + i] = (*from)[i * Streams + j]; });
+                          [&](Index i, int j) ARMOPS_LAMBDA { to[start_of(j) + i] = (*from)[i * Streams + j]; });
   });
 }
 

@@ -16,12 +16,13 @@ struct StreamArgs {
   Index layers, streams, count;  // There are from 2 to kMaxStreams streams.
   Index stride;
   Index element_size;
+  Index pair_stride = 2 * stride;
 };
 
 struct StreamKernels {
   // to[i * streams + j] = from[j][i], for i below count.
   void (*interleave)(const StreamArgs&);
-  // to[j * stride + i] = from[0][i * streams + j].
+  // to[j / 2 * pair_stride + j % 2 * stride + i] = from[0][i * streams + j].
   void (*deinterleave)(const StreamArgs&);
   // to[i * streams + j] = from[0][i * stride + j].
   void (*gather)(const StreamArgs&);

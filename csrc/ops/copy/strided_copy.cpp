@@ -37,34 +37,31 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
   std::copy_n(dims, count, outer);
   Index outer_count = choose_matrix(std::span(outer, count));
   if (from_type_ == to_type_) {
-    if (size_of(to_type_) > 1) choose_stream_kernel(kernels_for<StreamKernels>(context.kernels.vectors));
     const Index lanes = context.kernels.single->gemm.lanes;
+    if (size_of(to_type_) > 1) {
+      if (columns_.size >= lanes) outer_count = pair_streams(std::span(outer, outer_count));
+      choose_stream_kernel(kernels_for<StreamKernels>(context.kernels.vectors));
+    }
     const bool has_long_streams = stream_kernel_ && rows_.size >= 2 * lanes;
     if (count > 1 && columns_.size < lanes && !has_long_streams) {
       outer_count = list_places(std::span(dims, count));
       std::copy_n(dims, outer_count, outer);
     }
   }
-  Index matrices = 1;
   for (const Dimension& each : std::span(outer, outer_count)) {
     from_matrices_.add(each.size, each.from);
     to_matrices_.add(each.size, each.to);
-    matrices *= each.size;
+    matrices_ *= each.size;
     layers_ = each.size;
   }
 
-  constexpr Index kUnitElements = 8 * kKiB, kVector = 16;
   constexpr double kElementsPerCycle = 3;
-  const Index along = splits_columns_ ? columns_.size : rows_.size, across = rows_.size * columns_.size / along;
-  cycles_ = double(matrices * along * across) / kElementsPerCycle;
+  cycles_ = double(matrices_ * rows_.size * columns_.size) / kElementsPerCycle;
   threads_ = context.useful_threads(cycles_);
-  block_ = threads_ == 1 ? along : round_up(ceil_div(kUnitElements, across), kVector);
-  blocks_ = ceil_div(along, block_);
-  units_ = matrices * blocks_;
-  tasks_ = lesser(units_, threads_ == 1 ? 1 : 4 * threads_);
+  tasks_ = threads_ == 1 ? 1 : 4 * threads_;
 }
 
-// These two return how many dimensions they leave, which are then the first.
+// These three return how many dimensions they leave, which are then the first.
 Index StridedCopy::choose_matrix(std::span<Dimension> dims) {
   auto end = dims.end();
   if (end != dims.begin()) columns_ = *--end;
@@ -80,6 +77,18 @@ Index StridedCopy::choose_matrix(std::span<Dimension> dims) {
   }
   splits_columns_ = columns_.size > rows_.size;
   return end - dims.begin();
+}
+
+// A pixel shuffle by two takes each four adjacent values to two rows and two columns.
+Index StridedCopy::pair_streams(std::span<Dimension> outer) {
+  const auto pairs =
+      std::ranges::find_if(outer, [](const Dimension& each) { return each.size == 2 && each.from == 2; });
+  const bool has_fours = rows_.size == 2 && rows_.from == 1 && columns_.from == 4 && columns_.to == 1;
+  if (!has_fours || columns_.size <= 4 || pairs == outer.end()) return Index(outer.size());
+  rows_.size = 4;
+  pair_stride_ = pairs->to;
+  std::copy(pairs + 1, outer.end(), pairs);
+  return Index(outer.size()) - 1;
 }
 
 Index StridedCopy::list_places(std::span<const Dimension> dims) {
@@ -127,6 +136,7 @@ void StridedCopy::choose_stream_kernel(const StreamKernels& kernels) {
 void StridedCopy::run_streams(const Matrix& from, const Matrix& to, Index count, Index layers) const {
   const Index streams = lesser(rows_.size, columns_.size), stride = splits_columns_ ? rows_.to : rows_.from;
   StreamArgs args{{}, {}, to.data, to_matrices_.inner_stride(), layers, streams, count, stride, size_of(to_type_)};
+  if (pair_stride_) args.pair_stride = pair_stride_;
   for (Index j = 0; j < streams; ++j) {
     args.from[j] = offset(from, 0, j).data;
     args.from_layer_strides[j] = from_matrices_.inner_stride();
@@ -148,23 +158,32 @@ void StridedCopy::run_matrix(const Matrix& from, const Matrix& to, Index rows, I
     std::memcpy(offset(to, row, 0).data, offset(from, row, 0).data, columns * size);
 }
 
-void StridedCopy::run_part(const std::byte* from, std::byte* to, Range units) const {
-  for (Index unit = units.begin, layers; unit < units.end; unit += layers) {
-    const Index matrix = unit / blocks_, first = unit % blocks_ * block_;
-    const Index row = splits_columns_ ? 0 : first, column = splits_columns_ ? first : 0;
+void StridedCopy::run_share(const std::byte* from, std::byte* to, Index parts, Index part) const {
+  // Rows that are only copied or filled may be cut apart anywhere. Anything else keeps its vectors whole.
+  constexpr Index kVector = 16;
+  const bool has_plain_rows = !stream_kernel_ && columns_.to == 1 && (columns_.from == 1 || columns_.from == 0);
+  const bool takes_any_rows = has_plain_rows && matrices_ * rows_.size >= parts;
+  const bool cuts_columns = splits_columns_ && !takes_any_rows;
+  const Index along = cuts_columns ? columns_.size : rows_.size, grain = takes_any_rows ? 1 : kVector;
+  const Index grains = ceil_div(along, grain);
+  const Range units = share(matrices_ * grains, parts, part);
+  for (Index unit = units.begin; unit < units.end;) {
+    const Index matrix = unit / grains, first = unit % grains * grain;
+    const Index taken = lesser(grains - unit % grains, units.end - unit), count = lesser(taken * grain, along - first);
+    // Whole matrices follow each other at even steps, until the next dimension out moves on.
+    const Index layers = taken == grains ? lesser((units.end - unit) / grains, layers_ - matrix % layers_) : 1;
+    unit += layers * taken;
+    const Index row = cuts_columns ? 0 : first, column = cuts_columns ? first : 0;
     Matrix source{const_cast<std::byte*>(from) + from_matrices_.offset(matrix) * size_of(from_type_), from_type_,
                   rows_.from, columns_.from};
     Matrix target{to + to_matrices_.offset(matrix) * size_of(to_type_), to_type_, rows_.to, columns_.to};
     source = offset(source, row, column), target = offset(target, row, column);
-    const Index count = lesser(block_, (splits_columns_ ? columns_.size : rows_.size) - first);
-    // Whole matrices follow each other at even steps, until the next dimension out moves on.
-    layers = blocks_ == 1 ? lesser(units.end - unit, layers_ - matrix % layers_) : 1;
     if (stream_kernel_) {
       run_streams(source, target, count, layers);
       continue;
     }
     for (Index layer = 0; layer < layers; ++layer) {
-      run_matrix(source, target, splits_columns_ ? rows_.size : count, splits_columns_ ? count : columns_.size);
+      run_matrix(source, target, cuts_columns ? rows_.size : count, cuts_columns ? count : columns_.size);
       source.data += from_matrices_.inner_stride() * size_of(from_type_);
       target.data += to_matrices_.inner_stride() * size_of(to_type_);
     }
@@ -172,7 +191,7 @@ void StridedCopy::run_part(const std::byte* from, std::byte* to, Range units) co
 }
 
 void StridedCopy::run(const std::byte* from, std::byte* to, const Team& team) const {
-  team.at_most(threads_).run(tasks_, [&](Index task, std::byte*) { run_part(from, to, share(units_, tasks_, task)); });
+  team.at_most(threads_).run(tasks_, [&](Index task, std::byte*) { run_share(from, to, tasks_, task); });
 }
 
 }  // namespace armops

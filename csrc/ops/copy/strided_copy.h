@@ -15,6 +15,8 @@ class StridedCopy {
   Split split() const { return {tasks_, 1, tasks_, 1}; }
   double cycles() const { return cycles_; }
   void run(const std::byte* from, std::byte* to, const Team& team) const;
+  // One of that many shares, which follow the target's order as far as they can.
+  void run_share(const std::byte* from, std::byte* to, Index parts, Index part) const;
 
  private:
   struct Dimension {
@@ -31,23 +33,23 @@ class StridedCopy {
   template <class Word>
   void run_places(const Matrix& from, const Matrix& to, Index rows) const;
   void choose_stream_kernel(const StreamKernels& kernels);
+  Index pair_streams(std::span<Dimension> outer);
   void run_streams(const Matrix& from, const Matrix& to, Index count, Index layers) const;
   void run_matrix(const Matrix& from, const Matrix& to, Index rows, Index columns) const;
-  void run_part(const std::byte* from, std::byte* to, Range units) const;
 
   const Movement* movement_;
   DType from_type_, to_type_;
-  // The kernel copies a matrix at a time. A unit is a block of its rows, or of its columns if it has few rows.
+  // The kernel copies a matrix at a time. A share may have only some of its rows, or of its columns if it has few rows.
   Dimension rows_, columns_;
   bool splits_columns_;
   // For matrices with a very short side. It takes a run of them at a time.
   void (*stream_kernel_)(const StreamArgs&) = nullptr;
+  Index pair_stride_ = 0;  // In the target, if the streams are two pairs.
   // If no matrix would fill vectors, a row is instead all of a few inner dimensions, and is copied element by element.
   std::vector<Place> places_;
-  Index block_, blocks_;
   Walk from_matrices_, to_matrices_;
   Index layers_ = 1;  // The size of the matrices' innermost dimension.
-  Index units_, tasks_, threads_;
+  Index matrices_ = 1, tasks_, threads_;
   double cycles_;
 };
 

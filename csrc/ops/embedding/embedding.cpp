@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "ops/checks.h"
@@ -28,7 +29,16 @@ class EmbeddingOp final : public Op {
     checked_product("the output", sizes);
     strides = context.output_strides(sizes, indices.rank(), contiguous_strides(sizes));
     if (is_empty()) return;
-    for (Index dim = 0; dim < indices.rank(); ++dim) rows_.add(sizes[dim], {indices.strides[dim], strides[dim]});
+    // The longest dimension goes last if the last is very short, since a run's start costs more than a short row does.
+    constexpr Index kShortRun = 8;
+    const Index last = indices.rank() - 1;
+    const bool is_short =
+        last > 0 && sizes[last] < kShortRun && indices.strides[last - 1] != sizes[last] * indices.strides[last];
+    const Index inner = is_short ? std::ranges::max_element(indices.sizes) - indices.sizes.begin() : last;
+    for (Index dim = 0; dim <= last; ++dim) {
+      if (dim != inner) rows_.add(sizes[dim], {indices.strides[dim], strides[dim]});
+    }
+    if (inner >= 0) rows_.add(sizes[inner], {indices.strides[inner], strides[inner]});
     // An entry in blocks shares its cache lines with the rest of its panel.
     cycles_ = double(element_count(sizes) * (table.layout ? kPanel : size_of(type))) / tuning::kBytesPerCycle;
     needs.threads = context.useful_threads(cycles_);
@@ -42,6 +52,7 @@ class EmbeddingOp final : public Op {
   void run(const Operands& operands, const Team& team) const override {
     team.run(split_.tasks(), [&](Index task, std::byte*) {
       rows_.for_each_run(split_.rows_of(task), rows_.rows(), [&](Range run, const auto& at) {
+        if (has_plain_rows()) return copy_rows(operands, length(run), at);
         for (Index i = 0; i < length(run); ++i) {
           look_up(operands, index_at(operands[indices_], at[kIndices] + i * rows_.stride(kIndices)),
                   operands.output + (at[kOutput] + i * rows_.stride(kOutput)) * size_of(type));
@@ -56,6 +67,22 @@ class EmbeddingOp final : public Op {
   Index index_at(const std::byte* indices, Index offset) const {
     return index_type_ == DType::kInt64 ? reinterpret_cast<const int64_t*>(indices)[offset]
                                         : reinterpret_cast<const int32_t*>(indices)[offset];
+  }
+
+  bool has_plain_rows() const { return !table_.layout && table_.rows.type == type && table_.rows.column_stride == 1; }
+
+  // A short row would not repay a kernel's start.
+  void copy_rows(const Operands& operands, Index count, const RowWalk<kTensors>::Steps& at) const {
+    const Index size = size_of(type), bytes = table_.columns * size, entries = table_.entries;
+    const Index from_step = table_.rows.row_stride * size, to_step = rows_.stride(kOutput) * size;
+    const Index index_step = rows_.stride(kIndices);
+    const std::byte *table = operands[table_.slot], *indices = operands[indices_];
+    std::byte* row = operands.output + at[kOutput] * size;
+    for (Index i = 0; i < count; ++i, row += to_step) {
+      const Index index = index_at(indices, at[kIndices] + i * index_step);
+      index >= 0 && index < entries ? void(std::memcpy(row, table + index * from_step, bytes))
+                                    : look_up(operands, index, row);
+    }
   }
 
   void look_up(const Operands& operands, Index index, std::byte* row) const {

@@ -15,7 +15,7 @@ namespace {
 // With fewer channels, vectors run along the outputs, and gather one value at a time.
 constexpr Index kMinVectorChannels = 4;
 // Transposing an NCHW image repays from this many channels, unless it has more than this many pixels for each output.
-constexpr Index kMinTransposedChannels = 8, kMaxTransposedPixels = 4;
+constexpr Index kMinTransposedChannels = 4, kMaxTransposedPixels = 4;
 
 struct Request {
   Tensor input, grid;
@@ -99,8 +99,11 @@ class GridSampleOp final : public Op {
     Walk pixels;
     pixels.add(height, input.strides[2]);
     pixels.add(width, input.strides[3]);
-    const bool copies =
-        reads_pixels_ ? input.strides[1] != 1 || !pixels.is_linear() : pixels.offset(height * width - 1) > kMaxSetting;
+    // Planes are read faster where neighbours lie side by side, which repays a copy unless few are read.
+    const bool wants_rows =
+        SampleMode(r.mode) == SampleMode::kBilinear && input.strides[3] != 1 && height * width <= sizes[2] * sizes[3];
+    const bool copies = reads_pixels_ ? input.strides[1] != 1 || !pixels.is_linear()
+                                      : wants_rows || pixels.offset(height * width - 1) > kMaxSetting;
     const Dims dense = reads_pixels_ ? channels_last_strides(input.sizes) : contiguous_strides(input.sizes);
     const Dims from = copies ? dense : Dims(input.strides);
     input_ = StagedInput(context, input, copies, type, dense, needs);

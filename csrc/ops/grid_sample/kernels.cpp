@@ -111,14 +111,30 @@ void blend_pixels_of(const BlendArgs a) {
   }
 }
 
+// Whether, for a whole vector of outputs, the corners are inside the image and each row's two lie side by side.
+ARMOPS_INLINE bool has_pairs(const Samples& samples, Index i) {
+  const auto offsets = [&](int corner) ARMOPS_LAMBDA { return load<I32>(samples.offsets[corner] + i); };
+  const I32 are_pairs = (subtract(offsets(1), offsets(0)) == 1) & (subtract(offsets(3), offsets(2)) == 1) &
+                        ((offsets(0) | offsets(2)) >= 0);
+  return sum_lanes(are_pairs) == -kLanes;
+}
+
 template <int Corners>
 void blend_planes_of(const BlendArgs a) {
-  for (Index channel = 0; channel < a.channels; ++channel) {
-    const float* plane = a.from + channel * a.from_stride;
-    for (Index i = 0; i < a.count; i += kLanes) {
-      const auto read = [&](int corner)
-                            ARMOPS_LAMBDA { return gather(plane, load<I32>(a.samples->offsets[corner] + i)); };
-      const auto weight = [&](int corner) ARMOPS_LAMBDA { return load<F32>(a.samples->weights[corner] + i); };
+  for (Index i = 0; i < a.count; i += kLanes) {
+    const auto weight = [&](int corner) ARMOPS_LAMBDA { return load<F32>(a.samples->weights[corner] + i); };
+    const bool reads_pairs = Corners > 1 && has_pairs(*a.samples, i);
+    for (Index channel = 0; channel < a.channels; ++channel) {
+      const float* plane = a.from + channel * a.from_stride;
+      F32 values[kSampleCorners];
+      if (reads_pairs) {
+        gather_pairs(plane, a.samples->offsets[0] + i, values[0], values[1]);
+        gather_pairs(plane, a.samples->offsets[2] + i, values[2], values[3]);
+      } else {
+        ARMOPS_UNROLL for (int corner = 0; corner < Corners; ++corner) values[corner] =
+            gather(plane, load<I32>(a.samples->offsets[corner] + i));
+      }
+      const auto read = [&](int corner) ARMOPS_LAMBDA { return values[corner]; };
       store_first(a.to + channel * a.to_stride + i, blend<Corners>(read, weight), a.count - i);
     }
   }

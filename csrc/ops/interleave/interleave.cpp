@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ops/checks.h"
+#include "ops/copy/boxes.h"
 #include "ops/copy/copy.h"
-#include "ops/copy/strided_copy.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -40,7 +40,7 @@ class InterleaveOp final : public Op {
       return;
     Dims spread = strides;
     spread[1] *= streams;
-    for (const Tensor& tensor : tensors) copies_.emplace_back(context, tensor, type, spread);
+    for (Index j = 0; j < streams; ++j) boxes_.add(context, tensors[j], 0, spread, j * strides[1]);
   }
 
   Summary summary() const override {
@@ -53,9 +53,7 @@ class InterleaveOp final : public Op {
   }
 
   void run(const Operands& operands, const Team& team) const override {
-    for (size_t j = 0; j < copies_.size(); ++j)
-      copies_[j].run(operands[slots_[j]], operands.output + Index(j) * strides[1] * size_of(type), team);
-    if (!copies_.empty()) return;
+    if (!boxes_.empty()) return boxes_.run(operands, team);
     team.run(tasks_, [&](Index task, std::byte*) {
       const Range pixels = share(args_.layers, tasks_, task);
       StreamArgs args = args_;
@@ -91,7 +89,7 @@ class InterleaveOp final : public Op {
   const char* isa_;
   std::vector<Slot> slots_;
   StreamArgs args_ = {};
-  std::vector<StridedCopy> copies_;  // For any other layout or type.
+  Boxes boxes_;  // For any other layout or type.
   Index tasks_ = 1;
   double cycles_ = 0;
 };

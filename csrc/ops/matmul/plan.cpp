@@ -1,6 +1,7 @@
 #include "ops/matmul/plan.h"
 
 #include "core/scratch.h"
+#include "ops/matmul/few_columns.h"
 #include "ops/matmul/unprepared.h"
 #include "ops/product/formats/list.h"
 #include "ops/product/mixed.h"
@@ -15,7 +16,7 @@ Matrix float_matrix(std::byte* data, Index stride) { return {data, DType::kFloat
 }  // namespace
 
 MatmulPlan::MatmulPlan(const Context& context, const Matmul& m) : kernels_(context.kernels), matmul_(m) {
-  choose_product();
+  choose_product(context.is_kept);
   const Index panels = m.groups * ceil_div(m.columns, kPanel);
   cycles_ = double(panels * kPanel) * double(m.rows + product_->starting_rows()) *
             double(m.depth + tuning::kStartingDepth) / kernel().macs_per_cycle;
@@ -25,12 +26,15 @@ MatmulPlan::MatmulPlan(const Context& context, const Matmul& m) : kernels_(conte
   lay_out_memory(context.is_kept);
 }
 
-void MatmulPlan::choose_product() {
+void MatmulPlan::choose_product(bool is_kept) {
   using Blocking = Abilities::Blocking;
   const Matmul& m = matmul_;
   const RowOperand &c = m.c, &residual = m.residual;
   ProductRequest request{.weights = m.b, .rows = m.a.type, .has_strided_rows = m.a.column_stride != 1 && m.depth > 1};
-  const ProductMaker& maker = m.is_in_panels ? products_of(m.b) : unprepared_products(request, m.rows);
+  const ProductMaker* few_columns = few_columns_products(request, m.is_in_panels, is_kept);
+  const ProductMaker& maker = few_columns      ? *few_columns
+                              : m.is_in_panels ? products_of(m.b)
+                                               : unprepared_products(request, m.rows);
   const Abilities can = maker.abilities(kernels_, request);
   const bool takes_whole = can.blocking == Blocking::kNone;
 

@@ -56,7 +56,7 @@ class MatmulPlan {
  private:
   class Task;
 
-  void choose_product();
+  void choose_product(bool is_kept);
   void lay_out_memory(bool is_kept);
   bool has_addends() const { return (matmul_.c.defined && !c_is_bias_) || matmul_.residual.defined; }
 

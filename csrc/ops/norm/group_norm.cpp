@@ -13,6 +13,8 @@
 namespace armops {
 namespace {
 
+constexpr Index kMinVectorChannels = 4;  // Fewer are taken as planes.
+
 struct Request {
   Tensor input;
   Index groups;
@@ -45,7 +47,7 @@ class GroupNormOp final : public Op {
             "; it must divide the ", channels_, " channels, or be 0 for a group each");
     groups_ = r.groups ? r.groups : channels_;
     pixels_ = element_count(r.input.sizes.subspan(2));
-    const bool has_pixels = r.input.strides[1] == 1 && channels_ > 1;
+    const bool has_pixels = r.input.strides[1] == 1 && channels_ >= kMinVectorChannels;
     is_planar_ = pixels_ > 1 && (is_dense_from(2, sizes, r.input.strides) || (!has_pixels && pixels_ > channels_));
     const Dims dense = is_planar_ ? contiguous_strides(sizes) : channels_last_strides(sizes);
     const Integers wanted = context.wanted_strides;
@@ -90,9 +92,7 @@ class GroupNormOp final : public Op {
       team.run(images * tasks,
                [&](Index task, std::byte* scratch) { measure(image(task / tasks), task % tasks, scratch); });
       team.at_most(merging_threads_).run(images * merges_, [&](Index task, std::byte*) {
-        const Range groups = share(groups_, merges_, task % merges_);
-        const Image merged = image(task / merges_);
-        for (Index group = groups.begin; group < groups.end; ++group) merge(merged, group, operands);
+        merge(image(task / merges_), share(groups_, merges_, task % merges_), operands);
       });
       team.run(images * tasks, [&](Index task, std::byte* scratch) {
         // Going back finds the last parts still in cache, and leaves the first there for the next layer.
@@ -191,35 +191,46 @@ class GroupNormOp final : public Op {
     });
   }
 
-  // In float64 and in a fixed order, so that the result does not depend on which thread took which part.
-  void merge(const Image& image, Index group, const Operands& operands) const {
-    const Index width = channels_ / groups_, first = group * width, parts = split_.row_parts;
-    const Index fewest_pixels = pixels_ / parts, larger_parts = pixels_ % parts;
-    const double origin = *moments_of(image, 0, first).centres;
+  // Of the values less some origin.
+  struct Totals {
     double sum = 0, squares = 0;
-    for (Index part = 0; part < parts; ++part) {
-      const Moments moments = moments_of(image, part, first);
-      const double count = double(fewest_pixels + (part < larger_parts));
-      for (Index i = 0; i < width; ++i) {
-        const double away = moments.centres[i] - origin, own = moments.sums[i];
-        sum += own + count * away;
-        squares += moments.squares[i] + away * (2 * own + count * away);
-      }
+
+    void add(const Moments& moments, Index channel, double count, double origin) {
+      const double away = moments.centres[channel] - origin, own = moments.sums[channel], moved = own + count * away;
+      sum += moved;
+      squares += moments.squares[channel] + away * (own + moved);
     }
-    const double share = 1 / double(pixels_ * width), excess = sum * share, mean = origin + excess;
-    const double variance = squares * share - excess * excess;
-    const double inverse = 1 / std::sqrt((variance < 0 ? 0 : variance) + eps_);
+  };
+
+  // In float64 and in a fixed order, so that the result does not depend on which thread took which part.
+  void merge(const Image& image, Range groups, const Operands& operands) const {
+    const Index width = channels_ / groups_, parts = split_.row_parts;
+    const Index fewest_pixels = pixels_ / parts, larger_parts = pixels_ % parts;
+    const double share = 1 / double(pixels_ * width), eps = eps_;
     const auto [centres, scales, shifts] = moments_of(image, parts, 0);
     const float *weight = floats_at(operands[weight_.slot], 0), *bias = floats_at(operands[bias_.slot], 0);
-    for (Index channel = first; channel < first + width; ++channel) {
-      const double scale = weight ? inverse * weight[channel * weight_.stride] : inverse;
-      centres[channel] = float(mean);
-      scales[channel] = float(scale);
+    for (Index first = groups.begin * width; first < groups.end * width; first += width) {
+      const double origin = *moments_of(image, 0, first).centres;
+      Totals totals;
+      for (Index part = 0; part < parts; ++part) {
+        const Moments moments = moments_of(image, part, first);
+        const double count = double(fewest_pixels + (part < larger_parts));
+        for (Index i = 0; i < width; ++i) totals.add(moments, i, count, origin);
+      }
+      const double excess = totals.sum * share, mean = origin + excess;
+      const double variance = totals.squares * share - excess * excess;
+      const float inverse = float(1 / std::sqrt((variance < 0 ? 0 : variance) + eps));
       // The shift makes up for the rounding of the centre.
-      shifts[channel] = float((bias ? bias[channel * bias_.stride] : 0) - (mean - float(mean)) * scale);
+      const float centre = float(mean), rest = float(mean - centre);
+      for (Index channel = first; channel < first + width; ++channel) {
+        const float scale = weight ? inverse * weight[channel * weight_.stride] : inverse;
+        centres[channel] = centre;
+        scales[channel] = scale;
+        shifts[channel] = (bias ? bias[channel * bias_.stride] : 0) - rest * scale;
+      }
     }
     // Stale bits in the padding could be subnormal numbers, which are slow.
-    for (Index channel = channels_; group == groups_ - 1 && channel < padded_channels(); ++channel)
+    for (Index channel = channels_; groups.end == groups_ && channel < padded_channels(); ++channel)
       centres[channel] = scales[channel] = shifts[channel] = 0;
   }
 
@@ -267,7 +278,7 @@ std::unique_ptr<Op> make(Arguments& a, const Context& context) {
 }  // namespace
 
 // Normalises [N, C, ...] within each group of channels, and ends as _layer_norm does. With 0 groups it is an instance
-// norm. The output is contiguous if the input's planes are, and channels-last if its channels are adjacent.
+// norm. The output is contiguous if the input's planes are, and channels-last if it has four or more adjacent channels.
 const Operator operators::group_norm{"_group_norm(Tensor input, int groups, " ARMOPS_NORM_ARGUMENTS ") -> Tensor",
                                      make};
 

@@ -12,33 +12,53 @@ struct RowMoments {
   F32 centres, sums, squares;
 };
 
+// Calls body(first element, lanes, chain) for each vector. A row by itself takes several chains of sums in turn, or
+// each sum would wait for the one before.
+template <int Chains, class Body>
+ARMOPS_INLINE void for_each_vector_in_chains(Range elements, Body body) {
+  if constexpr (Chains > 1) {
+    for (; length(elements) >= Chains * kLanes; elements.begin += Chains * kLanes) {
+      ARMOPS_UNROLL for (int chain = 0; chain < Chains; ++chain) body(elements.begin + chain * kLanes, kLanes, chain);
+    }
+  }
+  for_each_vector(elements, [&](Index i, Index lanes) ARMOPS_LAMBDA { body(i, lanes, 0); });
+}
+
+template <int Rows>
+ARMOPS_INLINE F32 sum_chains(const F32 (&sums)[kRowGroup]) {
+  if constexpr (Rows == kRowGroup) return sum_rows(sums);
+  const F32 row[] = {(sums[0] + sums[1]) + (sums[2] + sums[3])};
+  return sum_rows(row);
+}
+
 // The second pass finds the rows in cache.
 template <int Rows, bool Centres>
 ARMOPS_INLINE RowMoments moments_of_rows(const float* input, Index stride, Index columns) {
+  constexpr int kChains = kRowGroup / Rows;
   RowMoments moments{};
   if constexpr (Centres) {
     for_each_part(columns, kSumTerms * kLanes, [&](Range part) ARMOPS_LAMBDA {
-      F32 sums[Rows] = {};
-      for_each_vector(part, [&](Index i, Index lanes) ARMOPS_LAMBDA {
-        ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r] += read_values(input + r * stride + i, lanes);
+      F32 sums[kRowGroup] = {};
+      for_each_vector_in_chains<kChains>(part, [&](Index i, Index lanes, int chain) ARMOPS_LAMBDA {
+        ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r + chain] += read_values(input + r * stride + i, lanes);
       });
-      moments.centres += sum_rows(sums);
+      moments.centres += sum_chains<Rows>(sums);
     });
     moments.centres *= 1 / float(columns);
   }
   F32 centres[Rows];
   ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) centres[r] = spread_row(moments.centres, r);
   for_each_part(columns, kSumTerms * kLanes, [&](Range part) ARMOPS_LAMBDA {
-    F32 sums[Rows] = {}, squares[Rows] = {};
-    for_each_vector(part, [&](Index i, Index lanes) ARMOPS_LAMBDA {
+    F32 sums[kRowGroup] = {}, squares[kRowGroup] = {};
+    for_each_vector_in_chains<kChains>(part, [&](Index i, Index lanes, int chain) ARMOPS_LAMBDA {
       ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
         F32 x = read_values(input + r * stride + i, lanes);
-        if constexpr (Centres) sums[r] += x = keep_first(x - centres[r], lanes, 0);
-        squares[r] = multiply_add(x, x, squares[r]);
+        if constexpr (Centres) sums[r + chain] += x = keep_first(x - centres[r], lanes, 0);
+        squares[r + chain] = multiply_add(x, x, squares[r + chain]);
       }
     });
-    if constexpr (Centres) moments.sums += sum_rows(sums);
-    moments.squares += sum_rows(squares);
+    if constexpr (Centres) moments.sums += sum_chains<Rows>(sums);
+    moments.squares += sum_chains<Rows>(squares);
   });
   return moments;
 }

@@ -1,7 +1,7 @@
 // The output is cut into boxes, each of which is one strided copy: of the input, perhaps reversed or repeated, or of
 // the constant.
 #include "ops/checks.h"
-#include "ops/copy/strided_copy.h"
+#include "ops/copy/boxes.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -48,31 +48,21 @@ class PadOp final : public Op {
     context.kernels.movement->copy({reinterpret_cast<std::byte*>(&value), DType::kFloat32, 1, 1}, {value_, type, 1, 1},
                                    1, 1);
     add_boxes(context, 0, sizes, input.strides, 0, 0);
+    needs.threads = boxes_.threads(context);
   }
 
-  Summary summary() const override { return {.algorithm = "copy", .isa = isa_, .split = split_, .cycles = cycles_}; }
+  Summary summary() const override { return boxes_.summary(isa_, needs.threads); }
 
   // Any other constant might not survive rounding.
   Storage storage() const override { return {.moves = pads_with_zero_ || mode_ != Mode::kConstant}; }
 
-  void run(const Operands& operands, const Team& team) const override {
-    for (const Box& box : boxes_) {
-      const std::byte* from = box.is_constant ? value_ : operands[slot_] + box.from * size_of(type);
-      box.copy.run(from, operands.output + box.to * size_of(type), team);
-    }
-  }
+  void run(const Operands& operands, const Team& team) const override { boxes_.run(operands, team, value_); }
 
  private:
   // Outputs from `to` on read the inputs `from`, `from + step` and so on.
   struct Run {
     Index to, count, from, step;
     bool is_constant = false;
-  };
-
-  struct Box {
-    bool is_constant;
-    Index from, to;
-    StridedCopy copy;
   };
 
   // A negative amount crops. As in torch, a reflection sees what is cropped from the other side, and a circle does not.
@@ -96,26 +86,19 @@ class PadOp final : public Op {
 
   // Cuts a box along `dim` and every later dimension.
   void add_boxes(const Context& context, Index dim, Dims box, Dims from_strides, Index from, Index to) {
-    if (dim == sizes.size()) return add_box(context, false, box, from_strides, from, to);
+    if (dim == sizes.size())
+      return boxes_.add(context, {true, nullptr, type, box, from_strides, slot_}, from, strides, to);
     const Index stride = from_strides[dim];
     for (const Run& run : runs_[dim]) {
       if (run.count == 0) continue;
       box[dim] = run.count, from_strides[dim] = run.step * stride;
       const Index start = to + run.to * strides[dim];
       if (run.is_constant) {
-        add_box(context, true, box, std::vector<Index>(sizes.size()), 0, start);
+        boxes_.add(context, {true, nullptr, type, box, std::vector<Index>(sizes.size()), kNoSlot}, 0, strides, start);
       } else {
         add_boxes(context, dim + 1, box, from_strides, from + run.from * stride, start);
       }
     }
-  }
-
-  void add_box(const Context& context, bool is_constant, Integers box, Integers from_strides, Index from, Index to) {
-    const StridedCopy copy(context, {true, nullptr, type, box, from_strides}, type, strides);
-    boxes_.push_back({is_constant, from, to, copy});
-    needs.threads = greater(needs.threads, copy.threads());
-    if (copy.split().tasks() > split_.tasks()) split_ = copy.split();
-    cycles_ += copy.cycles();
   }
 
   Slot slot_;
@@ -124,9 +107,7 @@ class PadOp final : public Op {
   bool pads_with_zero_;
   alignas(float) std::byte value_[sizeof(float)] = {};
   std::vector<std::vector<Run>> runs_;
-  std::vector<Box> boxes_;
-  Split split_ = {};
-  double cycles_ = 0;
+  Boxes boxes_;
 };
 
 std::unique_ptr<Op> make(Arguments& a, const Context& context) {

@@ -65,7 +65,10 @@ template <class Kind, int Rows>
     Index i = 0;
     for (; i + 4 * kWidth <= a.channels; i += 4 * kWidth) pool_strip<Kind, Rows, 4>(a, outputs, i, kWidth);
     for (; i + kWidth <= a.channels; i += kWidth) pool_strip<Kind, Rows, 1>(a, outputs, i, kWidth);
-    if (i < a.channels) pool_strip<Kind, 0, 1>(a, outputs, i, a.channels - i);
+    if (i == a.channels) continue;
+    // The last vector overlaps the one before, which costs less than a partial one.
+    i > 0 ? pool_strip<Kind, Rows, 1>(a, outputs, a.channels - kWidth, kWidth)
+          : pool_strip<Kind, 0, 1>(a, outputs, 0, a.channels);
   }
 }
 

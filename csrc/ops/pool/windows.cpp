@@ -14,7 +14,7 @@ namespace armops {
 namespace {
 
 // A task is at most this many outputs of one row.
-constexpr Index kBlock = 64;
+constexpr Index kBlock = 64, kMaxTurnedOutputs = 3;
 // With fewer channels, vectors run along the rows of planes, if those have at least so many outputs.
 constexpr Index kMinVectorChannels = 4, kMinPlaneOutputs = 32;
 // A task is then at most this many outputs, and their windows span at most this much.
@@ -44,6 +44,9 @@ class WindowPoolOp final : public Op {
                          : context.output_strides(sizes, 1, channels_last_strides(sizes));
     if (is_empty()) return;
 
+    // Long columns take the place of very short rows, each of which would be a task.
+    is_turned_ = !is_planar_ && axes_[2].output <= kMaxTurnedOutputs && axes_[1].output >= kBlock && !context.band;
+    if (is_turned_) std::swap(axes_[1], axes_[2]);
     const auto& [z, y, x] = axes_;
     const Index rows = lesser(z.kernel, z.input) * lesser(y.kernel, y.input), columns = lesser(x.kernel, x.input);
     is_separated_ = !x.is_adaptive && rows > 1 && x.dilation == 1 && x.kernel > x.stride + 1;
@@ -68,7 +71,7 @@ class WindowPoolOp final : public Op {
     // A band may lie wholly in the padding.
     input_ = StagedInput(context, input, copies && element_count(input.sizes) > 0, work_type_, from, needs);
     output_ = StagedOutput(context, *this, converts, work_type_, to);
-    from_ = VolumeStrides(from), to_ = VolumeStrides(to);
+    from_ = VolumeStrides(from, is_turned_), to_ = VolumeStrides(to, is_turned_);
   }
 
   Summary summary() const override {
@@ -83,7 +86,7 @@ class WindowPoolOp final : public Op {
     return {.reads = kEverySlot, .writes = true};
   }
   std::optional<Locality> locality() const override {
-    if (axes_[first_axis_].is_adaptive || is_planar_) return {};
+    if (axes_[first_axis_].is_adaptive || is_planar_ || is_turned_) return {};
     return Locality{2, axes_[first_axis_]};
   }
 
@@ -100,7 +103,8 @@ class WindowPoolOp final : public Op {
   // A signal's planes are long, so they are used where they lie whatever their number.
   bool suits_planes(const Tensor& input) const {
     const PoolAxis& x = axes_[2];
-    if (input.type != DType::kFloat32 || type != DType::kFloat32 || x.is_adaptive) return false;
+    if (input.type != DType::kFloat32 || type != DType::kFloat32) return false;
+    if (x.is_adaptive) return sizes[1] < kMinVectorChannels && x.input >= kMinPlaneOutputs;
     if (x.output < kMinPlaneOutputs || x.stride > kMaxStreams || x.span() > kMaxPlaneSpan) return false;
     return sizes[1] < kMinVectorChannels || (input.rank() == 3 && input.strides[2] == 1);
   }
@@ -110,8 +114,8 @@ class WindowPoolOp final : public Op {
     block_ = even_block(x.output, kPlaneBlock);
     blocks_ = ceil_div(x.output, block_);
     tasks_ = sizes[0] * sizes[1] * z.output * y.output * blocks_;
-    line_offset_ = round_up(greater(rows, x.kernel) * sizeof(std::byte*), kCacheLine);
-    needs.thread_bytes = line_offset_ + 2 * x.stride * phase_length(block_) * sizeof(float);
+    line_offset_ = round_up(greater(rows, x.is_adaptive ? 0 : x.kernel) * sizeof(std::byte*), kCacheLine);
+    needs.thread_bytes = line_offset_ + (x.is_adaptive ? x.input : 2 * x.stride * phase_length(block_)) * sizeof(float);
     const bool copies = input.strides.back() != 1;
     const Dims from = copies ? contiguous_strides(input.sizes) : Dims(input.strides);
     input_ = StagedInput(context, input, copies && element_count(input.sizes) > 0, work_type_, from, needs);
@@ -167,6 +171,18 @@ class WindowPoolOp final : public Op {
       kernel_(args);
     };
     args.stride = 1;
+    if (x.is_adaptive) {
+      // The rows are joined into one line, by whole vectors, and then each window of that.
+      const Span last = span_of(x, first + outputs - 1);
+      const Index begin = span_of(x, first).first;
+      std::byte* line = scratch + line_offset_;
+      const float divisor = std::exchange(args.divisor, 1.f);
+      pool({begin, 1, 1}, last.first + last.count - begin, line + begin * size);
+      rows[0] = line;
+      args.row_count = 1, args.divisor = divisor;
+      for (Index i = 0; i < outputs; ++i) pool(span_of(x, first + i), 1, to + i * size);
+      return;
+    }
     const Range whole = steps_inside(x.start(first), x.stride, outputs, x.input - x.span() + 1);
     for (const Range edge : {Range{0, whole.begin}, Range{whole.end, outputs}}) {
       for (Index i = edge.begin; i < edge.end; ++i) pool(span_of(x, first + i), 1, to + i * size);
@@ -175,11 +191,15 @@ class WindowPoolOp final : public Op {
 
     const Span window = span_of(x, first + whole.begin);
     const Index count = phase_length(length(whole));
-    const Matrix line{scratch + line_offset_, work_type_, x.stride, 1};
-    const Matrix phases{x.stride == 1 ? line.data : offset(line, count, 0).data, work_type_, 1, count};
+    Matrix line{scratch + line_offset_, work_type_, x.stride, 1};
+    Matrix phases{offset(line, count, 0).data, work_type_, 1, count};
     const float divisor = std::exchange(args.divisor, 1.f);
-    pool({window.first, 1, 1}, (length(whole) - 1) * x.stride + x.span(), line.data);
-    if (x.stride > 1) copy_block(kernels_, line, phases, count, x.stride);
+    if (args.row_count == 1 && window.first + count * x.stride <= x.input) {
+      line.data = const_cast<std::byte*>(rows[0]) + window.first * size;
+    } else {
+      pool({window.first, 1, 1}, (length(whole) - 1) * x.stride + x.span(), line.data);
+    }
+    x.stride > 1 ? copy_block(kernels_, line, phases, count, x.stride) : void(phases.data = line.data);
     for (Index tap = 0; tap < x.kernel; ++tap)
       rows[tap] = offset(phases, tap * x.dilation / x.stride, tap * x.dilation % x.stride).data;
     args.row_count = x.kernel, args.divisor = divisor;
@@ -227,7 +247,7 @@ class WindowPoolOp final : public Op {
   StagedInput input_;
   StagedOutput output_;
   VolumeStrides from_, to_;
-  bool is_separated_, is_planar_;
+  bool is_separated_, is_planar_, is_turned_ = false;
   Index block_, blocks_, tasks_ = 0, line_offset_;
   double cycles_ = 0;
 };

@@ -26,7 +26,14 @@ ARMOPS_INLINE void strip_down(const ReduceArgs& a, Index column, Index lanes) {
   F32 totals[Vectors];
   ARMOPS_UNROLL for (F32& total : totals) total = splat<F32>(Kind::kStart);
   const float* from = a.from + column;
-  for (Index row = 0; row < a.rows; ++row, from += a.stride) {
+  Index row = 0;
+  if constexpr (Vectors == 1) {
+    // Rows are joined in fours first, or each would wait for the one before.
+    const auto read = [&](Index i) ARMOPS_LAMBDA { return load_first<F32>(from + i * a.stride, lanes); };
+    for (; row + 4 <= a.rows; row += 4, from += 4 * a.stride)
+      totals[0] = Kind::join(totals[0], Kind::join(Kind::join(read(0), read(1)), Kind::join(read(2), read(3))));
+  }
+  for (; row < a.rows; ++row, from += a.stride) {
     ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) totals[v] =
         Kind::join(totals[v], load_first<F32>(from + v * kLanes, lanes));
   }

@@ -25,6 +25,8 @@ constexpr Index kShortCount = 16, kNarrowInner = 8;
 constexpr Index kTransposedRows = 256;
 // This many narrow rows are taken as one.
 constexpr Index kFoldedRows = 16;
+// So few inner values are one vector on any CPU. The kernel then joins their rows in fours, so a chunk may be longer.
+constexpr Index kFewInner = 4, kJoinedRows = 4;
 
 // How a pass fills its vectors.
 enum class Path {
@@ -151,7 +153,9 @@ class ReduceOp final : public Op {
   // It writes a dense [outer][chunks][inner].
   struct Pass : Layout {
     Path path;
-    Index chunk, chunks, units, tasks, offset;
+    Index chunk, chunks;
+    Index outer_block, chunk_block, inner_block;  // What one unit takes.
+    Index units, tasks, offset;
   };
 
   // Dense, in the input's order.
@@ -174,24 +178,38 @@ class ReduceOp final : public Op {
     return strides_in_order(input.sizes, order);
   }
 
-  static Index outer_block(Path path) {
-    return path == Path::kAcross ? kOuterBlock : path == Path::kTransposed ? kTransposedRows : 1;
+  // A unit has about as many values as the buffer that widens them, so that it repays its start.
+  static void choose_blocks(Pass& pass) {
+    pass.outer_block = pass.chunk_block = 1;
+    pass.inner_block = kInnerBlock;
+    if (pass.path == Path::kTransposed) {
+      pass.outer_block = kTransposedRows;
+    } else if (pass.path == Path::kAcross) {
+      (pass.chunks > kOuterBlock ? pass.chunk_block : pass.outer_block) = kOuterBlock;
+    } else if (pass.path == Path::kDown) {
+      pass.inner_block *= kChunkRows / within(pass.count, 1, kChunkRows);
+      pass.outer_block = lesser(kOuterBlock, ceil_div(pass.inner_block, pass.inner));
+    }
   }
 
   void add_passes(Layout layout, const Context& context) {
     for (;;) {
       const Path path = path_for(layout);
-      const Index chunk = path == Path::kAcross   ? kChunkColumns
-                          : path == Path::kFolded ? kFoldedRows * kChunkRows
-                                                  : kChunkRows;
+      const Index chunk = path == Path::kAcross       ? kChunkColumns
+                          : path == Path::kFolded     ? kFoldedRows * kChunkRows
+                          : layout.inner <= kFewInner ? kJoinedRows * kChunkRows
+                                                      : kChunkRows;
       const Index chunks = greater(1, ceil_div(layout.count, chunk)), values = layout.outers * layout.inner;
-      const Index blocks = ceil_div(layout.outers, outer_block(path)) * ceil_div(layout.inner, kInnerBlock);
+      Pass pass{layout, path, chunk, chunks, 0, 0, 0, 0, 0, needs.shared_bytes};
+      choose_blocks(pass);
+      pass.units = ceil_div(layout.outers, pass.outer_block) * ceil_div(chunks, pass.chunk_block) *
+                   ceil_div(layout.inner, pass.inner_block);
       if (path == Path::kTransposed)
         needs.thread_bytes =
             greater(needs.thread_bytes, (kShortCount + kNarrowInner) * kTransposedRows * sizeof(float));
       const Index threads = passes_.empty() ? needs.threads : context.useful_threads(double(values * layout.count) / 4);
-      const Index tasks = lesser(blocks * chunks, threads == 1 ? 1 : 4 * threads);
-      passes_.push_back({layout, path, chunk, chunks, blocks * chunks, tasks, needs.shared_bytes});
+      pass.tasks = lesser(pass.units, threads == 1 ? 1 : 4 * threads);
+      passes_.push_back(pass);
       if (chunks * layout.parts == 1) return;
       needs.shared_bytes += round_up(values * chunks * sizeof(float), kCacheLine);
       layout = {{}, layout.outers / layout.parts, chunks * layout.parts, layout.inner, layout.inner};
@@ -200,10 +218,12 @@ class ReduceOp final : public Op {
   }
 
   void run_unit(const Pass& pass, Index unit, const Matrix& from, float* to, float divisor, std::byte* scratch) const {
-    const Index inner_blocks = ceil_div(pass.inner, kInnerBlock), column = unit % inner_blocks * kInnerBlock;
-    const Index chunk = unit / inner_blocks % pass.chunks, outer = unit / inner_blocks / pass.chunks;
-    const Index count = lesser(pass.chunk, pass.count - chunk * pass.chunk);
-    const Range block{outer * outer_block(pass.path), lesser(pass.outers, (outer + 1) * outer_block(pass.path))};
+    const Index inner_blocks = ceil_div(pass.inner, pass.inner_block), column = unit % inner_blocks * pass.inner_block;
+    const Index chunk_blocks = ceil_div(pass.chunks, pass.chunk_block);
+    const Index chunk = unit / inner_blocks % chunk_blocks * pass.chunk_block,
+                outer = unit / inner_blocks / chunk_blocks;
+    const Index count = lesser(pass.chunk_block * pass.chunk, pass.count - chunk * pass.chunk);
+    const Range block{outer * pass.outer_block, lesser(pass.outers, (outer + 1) * pass.outer_block)};
     pass.outer.for_each_run(block, [&](Range rows, Index first) {
       std::byte* data = offset(from, 0, first + chunk * pass.chunk * pass.stride + column).data;
       float* place = to + (rows.begin * pass.chunks + chunk) * pass.inner + column;
@@ -211,9 +231,14 @@ class ReduceOp final : public Op {
           by_count{data, from.type, pass.stride, 1};
       switch (pass.path) {
         case Path::kDown:
-          return reduce(kernels_.down, by_count, count, lesser(kInnerBlock, pass.inner - column), place, 1, divisor,
-                        scratch);
+          for (Index i = 0; i < length(rows); ++i) {
+            reduce(kernels_.down, offset(by_count, 0, i * by_outer.row_stride), count,
+                   lesser(pass.inner_block, pass.inner - column), place + i * pass.chunks * pass.inner, 1, divisor,
+                   scratch);
+          }
+          return;
         case Path::kAcross:
+          if (pass.chunk_block > 1) return reduce_chunks(by_outer, count, place, scratch);
           return reduce(kernels_.across, by_outer, length(rows), count, place, pass.chunks, divisor, scratch);
         case Path::kFolded:
           return reduce_folded(by_count, count, place, divisor, scratch);
@@ -227,6 +252,14 @@ class ReduceOp final : public Op {
               Index to_stride, float divisor, std::byte* scratch) const {
     const Matrix values = as_float32(*all_kernels_.movement, given, rows, columns, scratch);
     kernel({buffer_at<float>(values.data, 0), values.row_stride, rows, columns, to, to_stride, reduction_, divisor});
+  }
+
+  // Across some chunks of one row, each to a total of its own.
+  void reduce_chunks(const Matrix& row, Index count, float* to, std::byte* scratch) const {
+    const Matrix chunks{row.data, row.type, kChunkColumns, 1};
+    const Index whole = count / kChunkColumns, rest = count % kChunkColumns;
+    if (whole) reduce(kernels_.across, chunks, whole, kChunkColumns, to, 1, 1, scratch);
+    if (rest) reduce(kernels_.across, offset(chunks, whole, 0), 1, rest, to + whole, 1, 1, scratch);
   }
 
   // Down dense rows. Their wide totals, and the rows that are left over, are then reduced in turn.

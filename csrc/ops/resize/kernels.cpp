@@ -50,26 +50,34 @@ void nearest(const ResizeRowArgs& args, Index element_size) {
 }
 
 // Both inputs are weighted, as in torch, so that an infinity spreads just as it does there.
+template <bool HasTwoRows>
 void linear(const ResizeRowArgs& shared) {
   const ResizeRowArgs a = shared;
   const float* from = reinterpret_cast<const float*>(a.from);
+  const float* below = reinterpret_cast<const float*>(a.below);
   float* to = reinterpret_cast<float*>(a.to);
   if (a.channels == 1) {
     const auto with_strides = [&](Index from_stride, Index to_stride) ARMOPS_LAMBDA {
       _Pragma("GCC unroll 4") for (Index x = 0; x < a.outputs; ++x) {
         const Tap tap = a.taps[x];
-        to[x * to_stride] =
-            from[tap.first * from_stride] * (1 - tap.weight) + from[tap.second * from_stride] * tap.weight;
+        const auto along = [&](const float* row) ARMOPS_LAMBDA {
+          return row[tap.first * from_stride] * (1 - tap.weight) + row[tap.second * from_stride] * tap.weight;
+        };
+        to[x * to_stride] = HasTwoRows ? along(from) * (1 - a.weight) + along(below) * a.weight : along(from);
       }
     };
     return a.from_stride == 1 && a.to_stride == 1 ? with_strides(1, 1) : with_strides(a.from_stride, a.to_stride);
   }
   const Index roomy = pixels_with_room<F32>(a);
   for (const Tap* tap = a.taps; tap < a.taps + a.outputs; ++tap, to += a.to_stride) {
-    const float *left = from + tap->first * a.from_stride, *right = from + tap->second * a.from_stride;
+    const Index left = tap->first * a.from_stride, right = tap->second * a.from_stride;
     const F32 weight = splat<F32>(tap->weight), rest = 1 - weight;
     const auto value = [=](Index i, Index lanes) ARMOPS_LAMBDA {
-      return multiply_add(load_first<F32>(right + i, lanes), weight, load_first<F32>(left + i, lanes) * rest);
+      const auto along = [&](const float* row) ARMOPS_LAMBDA {
+        return multiply_add(load_first<F32>(row + right + i, lanes), weight,
+                            load_first<F32>(row + left + i, lanes) * rest);
+      };
+      return HasTwoRows ? multiply_add(along(below), splat<F32>(a.weight), along(from) * (1 - a.weight)) : along(from);
     };
     tap - a.taps < roomy ? store(to, value(0, a.channels)) : fill_run<F32>(to, a.channels, value);
   }
@@ -104,6 +112,6 @@ void blend(const float* const* lines, const float* weights, Index count, Index r
 
 }  // namespace
 
-ARMOPS_EXPORT(ResizeKernels, (ResizeKernels{nearest, linear, blend}))
+ARMOPS_EXPORT(ResizeKernels, (ResizeKernels{nearest, linear<false>, linear<true>, blend}))
 
 }  // namespace armops

@@ -18,11 +18,15 @@ struct ResizeRowArgs {
   Index outputs, channels;
   std::byte* to;
   Index to_stride;
+  // For `bilinear`, which also reads this row, and lies `weight` of the way to it.
+  const std::byte* below = nullptr;
+  float weight = 0;
 };
 
 struct ResizeKernels {
   void (*nearest)(const ResizeRowArgs&, Index element_size);
   void (*linear)(const ResizeRowArgs&);  // Float32.
+  void (*bilinear)(const ResizeRowArgs&);
   // to[row * to_stride + i] = a blend of 2 or 4 lines at [row * columns + i]. The first two weights blend each pair of
   // lines, and the others blend the pairs. Their products would not add up to exactly 1.
   void (*blend)(const float* const* lines, const float* weights, Index count, Index rows, Index columns, float* to,

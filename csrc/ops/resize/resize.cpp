@@ -18,6 +18,7 @@ constexpr Index kMaxBlockColumns = 1024;
 constexpr Index kLines = 4;              // The most that one output row reads.
 constexpr Index kMinVectorChannels = 4;  // Fewer are gathered one value at a time.
 constexpr Index kMinPlanarColumns = 16;  // Shorter rows of one channel would not repay their start.
+constexpr Index kMaxTurnedValues = 32;
 
 struct Request {
   Tensor input;
@@ -34,11 +35,20 @@ class ResizeOp final : public Op {
     read_axes(r);
     type = context.output_type.value_or(type);
     const Index last = sizes.size() - 1;
+    // Long columns of very few values take the place of the rows.
+    const bool is_turned = rank_ > 1 && sizes[last] * sizes[1] <= kMaxTurnedValues && sizes[last] < kMinPlanarColumns &&
+                           sizes[last - 1] >= kMinPlanarColumns;
     const bool has_short_rows = sizes[last] < kMinPlanarColumns;
     reads_pixels_ = (r.input.strides[1] == 1 || has_short_rows) && sizes[1] >= kMinVectorChannels;
     strides = reads_pixels_ ? channels_last_strides(sizes) : contiguous_strides(sizes);
     if (!reads_pixels_ || !has_short_rows) strides = context.output_strides(sizes, last, strides);
     if (reads_pixels_) strides = context.output_strides(sizes, 1, strides);
+    if (is_turned && !reads_pixels_) {
+      strides = contiguous_strides(sizes);
+      strides[last] = sizes[last - 1];
+      strides[last - 1] = 1;
+    }
+    if (is_turned) std::swap(axes_[1], axes_[2]);
     if (is_empty()) return;
     is_planar_ = !reads_pixels_ || strides[1] != 1;
     constexpr double kValuesPerCycle = 2;
@@ -51,7 +61,7 @@ class ResizeOp final : public Op {
     const Dims dense = reads_pixels_ ? channels_last_strides(r.input.sizes) : contiguous_strides(r.input.sizes);
     const Dims from = copies ? dense : Dims(r.input.strides);
     input_ = StagedInput(context, r.input, copies, work_type_, from, needs);
-    from_ = VolumeStrides(from), to_ = VolumeStrides(strides);
+    from_ = VolumeStrides(from, is_turned), to_ = VolumeStrides(strides, is_turned);
   }
 
   Summary summary() const override {
@@ -177,6 +187,11 @@ class ResizeOp final : public Op {
       }
       return kernels_.movement->copy({line_of(block, deep.first, down.first), work_type_, block.columns, 1},
                                      {to, work_type_, step, 1}, block.channels, block.columns);
+    }
+    // If no two output rows share an input row, lines would only be written and read back.
+    if (rank_ == 2 && axes_[1].input >= 2 * axes_[1].output && !(is_planar_ && reads_pixels_)) {
+      return own_.bilinear({row_of(block, 0, down.first), from_.x, block.taps, block.columns, block.channels, to,
+                            is_planar_ ? 1 : step, row_of(block, 0, down.second), down.weight});
     }
     const float* lines[kLines];
     const float weights[kLines] = {1 - down.weight, down.weight, 1 - deep.weight, deep.weight};

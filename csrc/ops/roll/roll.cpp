@@ -1,6 +1,6 @@
 // Each rolled dimension is cut in two, and each box that this leaves is one strided copy.
 #include "ops/checks.h"
-#include "ops/copy/strided_copy.h"
+#include "ops/copy/boxes.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -8,8 +8,7 @@ namespace {
 
 class RollOp final : public Op {
  public:
-  RollOp(const Tensor& input, Integers shifts, const Context& context)
-      : slot_(input.slot), isa_(context.kernels.single->gemm.isa) {
+  RollOp(const Tensor& input, Integers shifts, const Context& context) : isa_(context.kernels.single->gemm.isa) {
     check_served_type("input", input.type);
     require(Index(shifts.size()) == input.rank(), "shifts is ", shifts, "; it must have ", input.rank(), " values");
     checked_product("input", input.sizes);
@@ -18,33 +17,20 @@ class RollOp final : public Op {
     strides = context.wanted_strides.empty() ? strides_in_order(sizes, memory_order(sizes, input.strides))
                                              : Dims(context.wanted_strides);
     if (!is_empty()) add_boxes(context, input, shifts, 0, sizes, 0, 0);
+    needs.threads = boxes_.threads(context);
   }
 
-  Summary summary() const override { return {.algorithm = "copy", .isa = isa_, .split = split_, .cycles = cycles_}; }
+  Summary summary() const override { return boxes_.summary(isa_, needs.threads); }
   Storage storage() const override { return {.moves = true}; }
 
-  void run(const Operands& operands, const Team& team) const override {
-    for (const Box& box : boxes_)
-      box.copy.run(operands[slot_] + box.from * size_of(type), operands.output + box.to * size_of(type), team);
-  }
+  void run(const Operands& operands, const Team& team) const override { boxes_.run(operands, team); }
 
  private:
-  struct Box {
-    Index from, to;
-    StridedCopy copy;
-  };
-
   // Cuts a box that starts at those offsets, along `dim` and each dimension after it.
   void add_boxes(const Context& context, const Tensor& input, Integers shifts, Index dim, Dims box, Index from,
                  Index to) {
-    if (dim == input.rank()) {
-      const StridedCopy copy(context, {true, nullptr, type, box, input.strides}, type, strides);
-      boxes_.push_back({from, to, copy});
-      needs.threads = greater(needs.threads, copy.threads());
-      if (copy.split().tasks() > split_.tasks()) split_ = copy.split();
-      cycles_ += copy.cycles();
-      return;
-    }
+    if (dim == input.rank())
+      return boxes_.add(context, {true, nullptr, type, box, input.strides, input.slot}, from, strides, to);
     const Index size = sizes[dim], wrapping = (shifts[dim] % size + size) % size;
     box[dim] = size - wrapping;
     add_boxes(context, input, shifts, dim + 1, box, from, to + wrapping * strides[dim]);
@@ -52,11 +38,8 @@ class RollOp final : public Op {
     if (wrapping) add_boxes(context, input, shifts, dim + 1, box, from + (size - wrapping) * input.strides[dim], to);
   }
 
-  Slot slot_;
   const char* isa_;
-  std::vector<Box> boxes_;
-  Split split_ = {};
-  double cycles_ = 0;
+  Boxes boxes_;
 };
 
 std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {

@@ -1,5 +1,6 @@
 """Layer, RMS, group and instance norms, with the additions and the activation beside them."""
 
+import math
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from ..nodes import (
     become,
     calls,
     emit,
+    example_size,
     find,
     first_input,
     is_constant,
@@ -29,6 +31,7 @@ from .coverage import why_not, why_not_floats
 from .epilogues import fuse_activation
 from .neighbours import first_result, is_like, same_sizes, skip_reshapes_back
 
+_MANY_PLANES, _TINY_PLANE = 8192, 16
 _LAYER_NORMS = (aten.layer_norm.default, aten.native_layer_norm.default, aten.rms_norm.default)
 _GROUP_NORMS = (aten.group_norm.default, aten.native_group_norm.default, aten.instance_norm.default)
 
@@ -83,6 +86,8 @@ def _lower_operator(node: Node, call: Arguments) -> str:
         if call.get("running_mean") is not None:
             return "it has running statistics"
         groups = call.get("num_groups", call.get("group", 0))
+        if groups and _has_many_tiny_planes(input):
+            return "torch is faster on many channels of very few pixels"
         note(output).kind = "instance_norm" if calls(node, aten.instance_norm.default) else "group_norm"
         become(output, arm._group_norm.default, input, groups, weight, bias, eps)
     elif call["training"] and same_sizes(value(input).shape[:1], [1]):
@@ -90,6 +95,12 @@ def _lower_operator(node: Node, call: Arguments) -> str:
     else:
         return "it takes statistics across the batch"
     return ""
+
+
+def _has_many_tiny_planes(input: Node) -> bool:
+    """We measure each channel by itself, which such planes do not repay. Fewer would not repay leaving the stretch."""
+    batch, channels, *pixels = map(example_size, value(input).shape)
+    return batch * channels >= _MANY_PLANES and math.prod(pixels) < _TINY_PLANE
 
 
 def _lower_batch_of_one(output: Node, input: Node, affine: list[Any], eps: float) -> None:

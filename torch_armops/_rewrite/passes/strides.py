@@ -9,6 +9,7 @@ from torch.fx import Graph, Node
 from ..._ops.encoding import CONTIGUOUS
 from ..._ops.schema import arm
 from ..layouts import REAL_ORDER, dense, memory_order, sees_strides, viewed_by
+from ..lowering.coverage import MOVED_TYPES, why_not
 from ..nodes import (
     PINNED,
     aten,
@@ -19,6 +20,7 @@ from ..nodes import (
     is_constant,
     mark_constants,
     mark_variable,
+    note,
     only_user,
     replace,
     set_arguments,
@@ -62,6 +64,10 @@ def restore_strides(graph: Graph) -> None:
             replace(node, source)
             continue
         ordered = source if in_order else emit(node, aten.permute.default, source, order, like=source)
+        if copy and _is_input_of_ours(source):
+            # Views alone would be left to torch, a call each. This copy starts a stretch, which merges the two.
+            ordered = emit(node, arm._concatenate.default, [ordered], 0, like=ordered)
+            note(ordered).kind = "clone"
         packed = emit(node, aten.clone.default if copy else aten.contiguous.default, ordered, like=ordered)
         if copy:
             packed.kwargs = {"memory_format": torch.contiguous_format}
@@ -73,6 +79,11 @@ def restore_strides(graph: Graph) -> None:
         else:
             shaped = emit(node, aten.view_as.default, flat, packed, like=packed)
             become(node, aten.permute.default, shaped, [order.index(dim) for dim in range(len(order))])
+
+
+def _is_input_of_ours(node: Node) -> bool:
+    is_input = node.op == "placeholder" and not is_constant(node)
+    return is_input and value(node).dim() > 0 and not why_not(node, types=MOVED_TYPES)
 
 
 def _make_contiguous(node: Node) -> bool:
