@@ -1,9 +1,12 @@
 """Recurrent layers and cells in frozen models."""
 
+import copy
+
 import pytest
 import torch
 from graph_helpers import Net, assert_matches, error, optimized, reloaded
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torch_armops as armops
 
@@ -73,6 +76,69 @@ def test_cells_and_a_learned_state(tmp_path):
     assert [row.name for row in recurrences(loaded, x)] == ["lstm", "lstm", "gru", "tanh", "relu"]
     assert_matches(loaded, model, torch.randn(7, 2, 6))
     assert len({result.untyped_storage().data_ptr() for result in loaded(x)}) == 3
+
+
+def packing(layer, is_sorted=False, keeps_length=False):
+    def run(m, x, lengths):
+        batch_first = m.layer.batch_first
+        packed, states = m.layer(pack_padded_sequence(x, lengths, batch_first, enforce_sorted=is_sorted))
+        total = x.shape[int(batch_first)] if keeps_length else None
+        padded, found = pad_packed_sequence(packed, batch_first, -1.0, total)
+        return m.head(padded) + x if keeps_length else m.head(padded), found, states
+
+    width = (1 + layer.bidirectional) * (layer.proj_size or layer.hidden_size)
+    return Net(run, layer=layer, head=nn.Linear(width, 6))
+
+
+def ragged(layer, steps, lengths):
+    shape = (len(lengths), steps) if layer.batch_first else (steps, len(lengths))
+    return torch.randn(*shape, 6), torch.tensor(lengths)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_sorted", "keeps_length"),
+    [("lstm", False, True), ("projected", True, False), ("gru", False, False), ("relu", True, True)],
+)
+def test_a_saved_model_packs_sequences_of_any_lengths(name, is_sorted, keeps_length, tmp_path):
+    model = packing(layer := LAYERS[name](), is_sorted, keeps_length)
+    example = ragged(layer, 5, [5, 3, 2])
+    loaded = reloaded(optimized(model, *example), tmp_path / "model.safetensors")
+    assert len(recurrences(loaded, *example)) == layer.num_layers
+    for steps, lengths in [(9, [7, 7, 4, 1]), (4, [1, 1]), (6, [6]), (1, [1, 1, 1]), (1, [1])]:
+        assert_matches(loaded, model, *ragged(layer, steps, lengths if is_sorted else lengths[::-1]))
+    with pytest.raises(RuntimeError, match="lengths must"):
+        loaded(*ragged(layer, 4, [4, 0]))
+
+
+def test_a_packed_sequence_as_input_and_output():
+    def packed(*lengths):
+        return pack_padded_sequence(torch.randn(max(lengths), len(lengths), 6), lengths)
+
+    model = LAYERS["gru"]().eval()
+    fast = optimized(model, packed(5, 3, 2))
+    for lengths in [(5, 3, 2), (8, 8, 2, 1)]:
+        (output, state), (expected, last) = fast(sequences := packed(*lengths)), model(sequences)
+        torch.testing.assert_close(
+            (output.data, output.batch_sizes, state), (expected.data, expected.batch_sizes, last)
+        )
+
+
+@pytest.mark.parametrize("options", [{"precision": "float16"}, None])
+def test_packed_sequences_in_fewer_bits(options):
+    model, example = packing(layer := LAYERS["lstm"]()), ragged(LAYERS["lstm"](), 5, [2, 5, 3])
+    small = armops.quantize(model, [example]) if options is None else armops.optimize(model, example, **options)
+    other = ragged(layer, 7, [7, 2])
+    assert error(small(*other)[0], model(*other)[0]) < 0.02
+
+
+@pytest.mark.parametrize("name", ["lstm", "relu"])
+def test_accelerate_takes_packed_sequences(name):
+    model = packing(layer := LAYERS[name]())
+    fast = armops.accelerate(copy.deepcopy(model))
+    with torch.no_grad():
+        for lengths in [[2, 5, 3], [4, 1, 5], [1, 2, 2, 5], [3]]:
+            assert_matches(fast, model, *ragged(layer, 5, lengths))
+        assert len(recurrences(fast, *ragged(layer, 5, [2, 5, 3]))) == layer.num_layers
 
 
 def test_tracing_again_finds_the_prepared_weights():

@@ -6,16 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import kept_plans
+from . import activations, kept_plans
 from .cache import forms_of
 from .encoding import DTYPE_CODES
 from .kept_plans import OPERAND, Call
-from .recurrence import LSTM, LayerWeights, state_steps
+from .recurrence import LSTM, RELU, TANH, LayerWeights, state_steps
 from .schema import arm
 
 _FLOAT32 = DTYPE_CODES[torch.float32]
 _recurrence = arm._recurrence.default
-_INPUTS, _STATES = "inputs", "states"  # What a plan multiplies. One weight may be tied to both.
+_INPUTS, _STATES, _CELL = "inputs", "states", "cell"  # What a plan multiplies. One weight may be tied to both.
+# These cells are only a second product with a residual and an activation, which needs no views.
+_ACTIVATIONS = {TANH: activations.parse("tanh"), RELU: activations.parse("relu")}
 
 
 def _prepared(weights: Sequence[Tensor], join: Callable[[list[Tensor]], Tensor]) -> Tensor:
@@ -115,11 +117,19 @@ def _new_states(cell: int, result: Tensor) -> list[Tensor]:
     return [hidden, torch.select_copy(result, 0, 2)] if cell == LSTM else [hidden]
 
 
+def _simple_cell_call(cell: int, weights: LayerWeights[Tensor]) -> Call:
+    matrix = _prepared(weights.state, torch.cat), [_FLOAT32, *weights.state[0].shape]
+    return Call(arm._gemm_prepared.default, OPERAND, *matrix, OPERAND, OPERAND, 1.0, 1.0, *_ACTIVATIONS[cell])
+
+
 def run_cell(cell: int, input: Tensor, flat: list[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
     """The new states, for an input of [batch, features]."""
     weights = LayerWeights(flat, 1, len(flat) == 4)
-    products = _multiply_inputs(input, weights).unsqueeze(0)
-    result = _recur(cell, products, None, weights, [state.unsqueeze(0) for state in states])
+    products = _multiply_inputs(input, weights)
+    if cell in _ACTIVATIONS and states:
+        operands = states[0], _end_to_end(weights.state_bias), products
+        return [_run(weights.state[0], (_CELL, cell), lambda: _simple_cell_call(cell, weights), *operands)]
+    result = _recur(cell, products.unsqueeze(0), None, weights, [state.unsqueeze(0) for state in states])
     return _new_states(cell, result)
 
 
@@ -130,6 +140,9 @@ def run_cell_if_kept(cell: int, input: Any, flat: list[Any], states: Sequence[An
     products = kept_plans.run_if_kept(input_weight, (_INPUTS,), input, input_bias)
     if products is None:
         return None
+    if cell in _ACTIVATIONS and states:
+        hidden = kept_plans.run_if_kept(state_weight, (_CELL, cell), states[0], state_bias, products)
+        return None if hidden is None else [hidden]
     initial: list[Tensor | None] = [None, None]
     for place, state in enumerate(states):
         if type(state) is not Tensor or state.layout is not torch.strided or state.is_nested:

@@ -24,6 +24,7 @@ from .encoders import dropping_padding
 from .functional import Definitions, remove_writes
 from .generators import never_rewinding
 from .objects import Place, assign, parts_of
+from .packed import following_packings
 from .quiet import quiet
 from .sandbox import Sandbox, Snapshot, place_of
 from .symbolic import Budget, speed_up
@@ -90,7 +91,7 @@ class _Flat(nn.Module):
             speed_up(tensors, budget)
             reader = WeightReader(model, weights)
             definitions = Definitions(reader.definitions() | recurrent.DEFINITIONS)
-            with _torch.decomposing(definitions), Watcher(reader.is_constant, budget) as watcher:
+            with _torch.decomposing(definitions), following_packings(), Watcher(reader.is_constant, budget) as watcher:
                 _detach_statistics(start, sandbox)
                 given = [tensors[place] for place in call.places]
                 try:

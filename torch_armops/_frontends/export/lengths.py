@@ -8,13 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 from ... import _torch
 from ..._rewrite.layouts import memory_order
-from ..._rewrite.nodes import arguments, find, value
+from ..._rewrite.nodes import arguments, aten, calls, find, value
 from .failures import raise_if_out_of_memory
 from .guards import free_batches, size_symbols
-from .recurrent import DEFINITIONS
+from .packed import PACK
+from .recurrent import LAYERS
 from .trace import Trace
 
 _MOST_SIZES = 3  # Every combination of them is run.
@@ -47,8 +49,8 @@ def with_any_length(
 
 
 def _steps_and_batches(traced: Trace) -> list[tuple[Any, Any]]:
-    calls = [arguments(node) for node in find(traced.graph, *DEFINITIONS)]
-    return [tuple(value(call["input"]).shape[:2][:: -1 if call["batch_first"] else 1]) for call in calls]
+    layers = [arguments(node) for node in find(traced.graph, *LAYERS)]
+    return [tuple(value(call["input"]).shape[:2][:: -1 if call["batch_first"] else 1]) for call in layers]
 
 
 def _has_single_steps(traced: Trace) -> bool:
@@ -57,7 +59,17 @@ def _has_single_steps(traced: Trace) -> bool:
 
 def _allow_ones(traced: Trace, tensors: Tensors, agrees: Callable[[Trace, Tensors], bool]) -> None:
     fakes = [value(node) for node in traced.inputs]
-    sizes = [size for pair in _steps_and_batches(traced) for size in pair if isinstance(size, torch.SymInt)]
+    packings = [arguments(node) for node in find(traced.graph, PACK)]
+    pairs = _steps_and_batches(traced) + [value(call["input"]).shape[:2] for call in packings]
+    sizes = [size for pair in pairs for size in pair if isinstance(size, torch.SymInt)]
+    # The example's lengths would not fit a single step.
+    sources = _ancestors([call["lengths"] for call in packings])
+    tensors = [
+        torch.ones_like(tensor) if node in sources and not tensor.is_floating_point() else tensor
+        for node, tensor in zip(traced.inputs, tensors, strict=True)
+    ]
+    if packings and len(free_batches(fakes)) > 1 and not traced.batch_is_one:
+        traced.batch_may_be_one = False  # One of those first dimensions is the steps, so each is tried by itself.
     inputs, batches = size_symbols(fakes), free_batches(fakes) if traced.batch_may_be_one else []
     symbols = [x for x in dict.fromkeys(map(_torch.expression_of, sizes)) if x in inputs and x not in batches]
 
@@ -76,6 +88,16 @@ def _allow_ones(traced: Trace, tensors: Tensors, agrees: Callable[[Trace, Tensor
             settings += further
         else:
             traced.may_be_one.pop()
+
+
+def _ancestors(nodes: list[Node]) -> set[Node]:
+    """Those whose values they depend on, with themselves."""
+    found: set[Node] = set()
+    while nodes:
+        if (node := nodes.pop()) not in found and not calls(node, aten.sym_size.int):
+            found.add(node)
+            nodes += node.all_input_nodes
+    return found
 
 
 def _resized(tensors: Tensors, sizes: Mapping[Place, int]) -> list[Tensor]:

@@ -16,6 +16,7 @@ from ..._ops.schema import Operator
 from ..._rewrite.nodes import aten, find
 
 _library = torch.library.Library("armops_tracing", "DEF")
+_STOOD_IN_FOR: dict[Any, Operator] = {}
 
 
 def _fake(
@@ -35,34 +36,46 @@ def _fake(
     return output.transpose(0, 1) if batch_first else output, *[input.new_empty(state.shape) for state in states]
 
 
-def _define_stand_in(layer: Operator) -> Operator:
-    name, schema = _torch.name_of(layer), str(_torch.schema_of(layer))
-    _library.define(name + schema[schema.index("(") :])
+def _fake_packed(
+    data: Tensor, batch_sizes: Tensor, hx: Tensor | Sequence[Tensor], params: Sequence[Tensor], *settings: Any
+) -> tuple[Tensor, ...]:
+    states, bidirectional = [hx] if isinstance(hx, Tensor) else hx, settings[-1]
+    output = data.new_empty(data.shape[0], (1 + bidirectional) * params[1].shape[1])
+    return output, *[data.new_empty(state.shape) for state in states]
+
+
+def define_stand_in(
+    op: Operator, fake: Callable[..., Any], schema: str | None = None, real: Callable[..., Any] | None = None
+) -> Operator:
+    """With its own `schema` and `real` function, it may have further arguments after the operator's."""
+    name, own_schema = op.__name__.replace(".", "_"), str(_torch.schema_of(op))
+    _library.define(name + (schema or own_schema[own_schema.index("(") :]))
     stand_in: Operator = getattr(torch.ops.armops_tracing, name).default
-    _library.impl(name, layer, "CPU")
-    torch.library.register_fake(stand_in, _fake, lib=_library)
+    _library.impl(name, real or op, "CPU")
+    torch.library.register_fake(stand_in, fake, lib=_library)
+    _STOOD_IN_FOR[stand_in] = op
     return stand_in
 
 
-def _call(stand_in: Operator, input: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _call(stand_in: Operator, rank: int, input: Tensor, *args: Any, **kwargs: Any) -> Any:
     # Under autocast, only torch knows the results' types.
-    if input.dim() != 3 or not input.is_cpu or torch.is_autocast_enabled("cpu"):
+    if input.dim() != rank or not input.is_cpu or torch.is_autocast_enabled("cpu"):
         return NotImplemented
     return stand_in(input, *args, **kwargs)
 
 
-_LAYERS = {
-    _define_stand_in(layer): layer
-    for layer in (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
-}
+_KINDS = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+LAYERS = [kind.input for kind in _KINDS]
 DEFINITIONS: dict[Operator, Callable[..., Any]] = {
-    layer: functools.partial(_call, stand_in) for stand_in, layer in _LAYERS.items()
+    **{layer: functools.partial(_call, define_stand_in(layer, _fake), 3) for layer in LAYERS},
+    **{kind.data: functools.partial(_call, define_stand_in(kind.data, _fake_packed), 2) for kind in _KINDS},
 }
 
 
 def restore_layers(traced: torch.nn.Module) -> None:
     for module in traced.modules():  # Branches and loops are modules of their own.
-        if isinstance(module, torch.fx.GraphModule) and (nodes := find(module.graph, *_LAYERS)):
+        if isinstance(module, torch.fx.GraphModule) and (nodes := find(module.graph, *_STOOD_IN_FOR)):
             for node in nodes:
-                node.target = _LAYERS[node.target]  # type: ignore[index]
+                node.target = op = _STOOD_IN_FOR[node.target]
+                node.args = node.args[: len(_torch.schema_of(op).arguments)]
             module.recompile()

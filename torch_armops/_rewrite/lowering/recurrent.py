@@ -24,6 +24,7 @@ from ..nodes import (
     calls,
     emit,
     find,
+    first_input,
     is_constant,
     is_random,
     mark_variable,
@@ -43,6 +44,7 @@ _LAYERS: dict[Any, int] = {
     aten.gru.input: GRU,
     aten.lstm.input: LSTM,
 }
+_PACKED: dict[Any, int] = {layer.overloadpacket.data: cell for layer, cell in _LAYERS.items()}
 _CELLS: dict[Any, int] = {
     aten.rnn_tanh_cell.default: TANH,
     aten.rnn_relu_cell.default: RELU,
@@ -68,11 +70,13 @@ def recurrence(
     hidden: Tensor | None,
     memory: Tensor | None,
     projection: Tensor | None,
+    batch_sizes: Tensor | None,
 ) -> Tensor:
     """arm::_recurrence on plain weights, as [directions, outputs, inputs]. It runs only to calibrate."""
     shape = [DTYPE_CODES[weight.dtype], *weight.mT.shape]
     projection = None if projection is None else arm._prepare_gemm(projection.mT)
-    output: Tensor = arm._recurrence(gates, arm._prepare_gemm(weight.mT), shape, cell, bias, hidden, memory, projection)
+    operands = cell, bias, hidden, memory, projection, batch_sizes
+    output: Tensor = arm._recurrence(gates, arm._prepare_gemm(weight.mT), shape, *operands)
     return output
 
 
@@ -96,10 +100,19 @@ class _Steps(NamedTuple):
     def selected(self, node: Node, index: int) -> Node:
         return self.add(value(node).shape[1:], aten.select.int, node, 0, index)
 
-    def sliced(self, node: Node, dim: int, start: int, end: int | None, length: Any) -> Node:
+    def sliced(self, node: Node, dim: int, start: int | Node, end: int | Node | None, length: Any) -> Node:
         sizes = list(value(node).shape)
         sizes[dim] = length
         return self.add(sizes, aten.slice.Tensor, node, dim, start, end, 1)
+
+    def length_of(self, node: Node) -> int | Node:
+        length = value(node).shape[0]
+        if isinstance(length, int):
+            return length
+        size = emit(self.before, aten.sym_size.int, node, 0, like=node)
+        size.meta["val"] = length
+        mark_variable(size)
+        return size
 
     def joined(self, parts: list[Node]) -> Node:
         first, *rest = value(parts[0]).shape
@@ -112,46 +125,58 @@ class _Steps(NamedTuple):
         return self.joined([*map(self.unsqueezed, weights)]) if weights else None
 
     def layer(
-        self, cell: int, input: Node, weights: LayerWeights[Node], states: Sequence[Node | None]
+        self,
+        cell: int,
+        input: Node,
+        weights: LayerWeights[Node],
+        states: Sequence[Node | None],
+        batch_sizes: Node | None = None,
     ) -> tuple[Node, list[Node]]:
-        """The outputs for an input of [steps, batch, features], and the final states as [directions, batch, units]."""
-        steps, batch, _ = value(input).shape
+        """For [steps, batch, features] or packed rows: the outputs, and final states of [directions, batch, units]."""
+        *rows, _ = value(input).shape
         directions, (gates, width) = len(weights.state), value(weights.state[0]).shape
         matrix, bias = self.end_to_end(weights.input), self.end_to_end(weights.input_bias)
-        products = self.add([steps, batch, directions * gates], aten.linear.default, input, matrix, bias)
+        products = self.add([*rows, directions * gates], aten.linear.default, input, matrix, bias)
         products.meta[FEEDS_RECURRENCE] = True
-        more = state_steps(cell, width, gates)
+        more, columns = state_steps(cell, width, gates), directions * width
         hidden, memory = [*states, None][:2]
+        batch = value(hidden).shape[1] if hidden and batch_sizes else rows[1]
         operands = self.stacked(weights.state), cell, self.end_to_end(weights.state_bias), hidden, memory
-        sizes = [steps + more, batch, directions * width]
-        result = self.add(sizes, recurrence, products, *operands, self.stacked(weights.projection))
+        sizes = [rows[0] + more * batch, columns] if batch_sizes else [rows[0] + more, batch, columns]
+        result = self.add(sizes, recurrence, products, *operands, self.stacked(weights.projection), batch_sizes)
         mark_variable(result)
         note(result).kind = _KINDS[cell]
 
-        split = self.add([*sizes[:2], directions, width], aten.unflatten.int, result, 2, [directions, width])
+        end: int | Node = -more
+        ending = result  # Its last steps are the final states.
+        if batch_sizes:
+            end = self.length_of(input)
+            sizes = [more, batch, columns]
+            ending = self.add(sizes, aten.unflatten.int, self.sliced(result, 0, end, None, more * batch), 0, [more, -1])
+        split = self.add([*sizes[:2], directions, width], aten.unflatten.int, ending, 2, [directions, width])
         finals = [self.permuted(self.selected(split, -more), 1, 0, 2)]
         if cell == LSTM:
             pieces = self.permuted(self.sliced(split, 0, 1 - more, None, more - 1), 2, 1, 0, 3)
             padded = self.add([directions, batch, (more - 1) * width], aten.flatten.using_ints, pieces, 2, 3)
             finals.append(self.sliced(padded, 2, 0, gates // 4, gates // 4))
-        return self.sliced(result, 0, 0, -more, steps), finals
+        return self.sliced(result, 0, 0, end, rows[0]), finals
 
 
 def recognise_recurrences(graph: Graph) -> None:
     """Comes before `recognise_layers`, which takes the linear layers that this makes."""
-    for node in find(graph, *_LAYERS, *_CELLS):
+    for node in find(graph, *_LAYERS, *_PACKED, *_CELLS):
         if is_constant(node):
             continue
         call = arguments(node)
         states = list(call["hx"]) if isinstance(call["hx"], (list, tuple)) else [call["hx"]]
-        weights = call["params"] if node.target in _LAYERS else _weights_of_cell(call)
-        note(node).reason = _why_not(node, call["input"], states, weights)
+        weights = _weights_of_cell(call) if node.target in _CELLS else call["params"]
+        note(node).reason = _why_not(node, first_input(node), states, weights)
         if note(node).reason:
             continue
         if not note(node).name:  # Graphs that were traced before have lost their module paths.
             paths = [source.meta[SOURCE] for source in sources_of(weights)]
             note(node).name = paths[0].rpartition(".")[0] if paths else ""
-        results = (_split_layers if node.target in _LAYERS else _split_cell)(node, call, states)
+        results = (_split_cell if node.target in _CELLS else _split_layers)(node, call, states)
         if isinstance(value(node), Tensor):
             replace(node, results[0])
             continue
@@ -175,9 +200,9 @@ def _why_not(node: Node, input: Node, states: list[Node], weights: list[Node]) -
         return "its weight is empty or has no fixed shape"
     if is_random(node):
         return "it has dropout, and is in training mode"
-    rank = 3 if node.target in _LAYERS else 2
-    if any(value(tensor).dim() != rank for tensor in (input, *states)):
-        return f"its input or state does not have {rank} dimensions"
+    input_rank, state_rank = 3 if node.target in _LAYERS else 2, 2 if node.target in _CELLS else 3
+    if value(input).dim() != input_rank or any(value(state).dim() != state_rank for state in states):
+        return f"its input does not have {input_rank} dimensions, or its state {state_rank}"
     if not isinstance(value(node), Tensor) and not all(calls(user, operator.getitem) for user in node.users):
         return "its results are used as one tuple"
     result = value(node) if isinstance(value(node), Tensor) else value(node)[0]
@@ -191,15 +216,17 @@ def _unless_zeros(state: Node) -> Node | None:
 
 def _split_layers(node: Node, call: Arguments, states: list[Node]) -> list[Node]:
     steps, directions, layers = _Steps(node), 1 + call["bidirectional"], call["num_layers"]
-    sequence = steps.permuted(call["input"], 1, 0, 2) if call["batch_first"] else call["input"]
+    cell, batch_sizes, batch_first = (_LAYERS | _PACKED)[node.target], call.get("batch_sizes"), call.get("batch_first")
+    sequence = steps.permuted(first_input(node), 1, 0, 2) if batch_first else first_input(node)
+    given = states if batch_sizes else [*map(_unless_zeros, states)]  # Packed rows do not show the batch's size.
     finals = []
     for number, weights in enumerate(by_layer(list(call["params"]), layers, directions, call["has_biases"])):
         # The last slice runs to the end, so that the operator refuses a state with too many layers.
         first, end = number * directions, (number + 1) * directions if number + 1 < layers else None
-        own = [state and steps.sliced(state, 0, first, end, directions) for state in map(_unless_zeros, states)]
-        sequence, final = steps.layer(_LAYERS[node.target], sequence, weights, own)
+        own = [state and steps.sliced(state, 0, first, end, directions) for state in given]
+        sequence, final = steps.layer(cell, sequence, weights, own, batch_sizes)
         finals.append(final)
-    output = steps.permuted(sequence, 1, 0, 2) if call["batch_first"] else sequence
+    output = steps.permuted(sequence, 1, 0, 2) if batch_first else sequence
     return [output, *[steps.joined(list(parts)) for parts in zip(*finals, strict=True)]]
 
 
@@ -217,7 +244,7 @@ def lower_recurrences(graph: Graph) -> None:
     """Comes before the linear layers are lowered. The recurrent weights take 8 bits where the inputs' weights do."""
     for node in find(graph, recurrence):
         args: Any = node.args
-        gates, weight, cell, bias, hidden, memory, projection = args
+        gates, weight, cell, bias, hidden, memory, projection, batch_sizes = args
         steps, (directions, outputs, width) = _Steps(node), value(weight).shape
         lineage = node.meta[LINEAGE] = Lineage(note(node).kind, detached(weight), detached(bias), {})
         scales = None
@@ -234,7 +261,7 @@ def lower_recurrences(graph: Graph) -> None:
             own = Lineage("projection", detached(projection), None, {})
             projection = _prepared(node, steps.permuted(projection, 0, 2, 1), own)
         shape = [DTYPE_CODES[value(weight).dtype], directions, width, outputs]
-        operands = gates, prepared, shape, cell, bias, hidden, memory, projection, None, scales
+        operands = gates, prepared, shape, cell, bias, hidden, memory, projection, batch_sizes, scales
         become(node, arm._recurrence.default, *operands)
 
 
@@ -246,7 +273,8 @@ def _prepared(node: Node, matrices: Node, lineage: Lineage, form: int = 0) -> No
 
 def prepared_in_16_bits(node: Node, matrices: Node, target: Target) -> Node:
     """The form suits the rows of one step, and not those of the whole sequence."""
-    rows = target.example_shape(arguments(node)["gates"])[1], value(matrices).shape[1]
+    call = arguments(node)
+    rows = target.example_shape(call["hidden"] if call["batch_sizes"] else call["gates"])[1], value(matrices).shape[1]
     prepared = _prepared(node, matrices, node.meta[LINEAGE], matrix_form(value(matrices).dtype, rows, True))
     prepared.meta[TUNED_FOR] = rows
     return prepared

@@ -38,6 +38,7 @@ _ATEN = """
 
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution
     batch_norm group_norm instance_norm layer_norm native_layer_norm rms_norm gru gru_cell lstm_cell rnn_relu rnn_tanh
+    _pack_padded_sequence _pad_packed_sequence
 
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d adaptive_max_pool1d
     adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool1d_with_indices

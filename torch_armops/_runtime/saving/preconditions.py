@@ -184,6 +184,24 @@ def recurrent_layers(gates: int) -> Precondition:
     return check
 
 
+def _require_falling(name: str, counts: Tensor) -> None:
+    require(counts.dim() == 1 and counts.shape[0] > 0, f"a packed sequence's {name} must be a list, and not empty")
+    require((counts[1:] <= counts[:-1]).all() & (counts[-1] > 0), f"a packed sequence's {name} must fall, and exceed 0")
+
+
+def lengths_fall(call: Arguments) -> None:
+    """torch writes a batch size for each step before it sees that the first length is not the longest."""
+    _require_falling("lengths", call["lengths"])
+    require(call["input"].dim() >= 2, "the sequences to pack must have at least 2 dimensions")
+    steps = call["input"].shape[int(call["batch_first"])]
+    require(call["lengths"] <= steps, "a packed sequence's lengths must be within its steps")
+
+
+def batch_sizes_fall(call: Arguments) -> None:
+    """torch writes a length for each sequence that ends, without counting them."""
+    _require_falling("batch sizes", call["batch_sizes"])
+
+
 def recurrent_cell(gates: int) -> Precondition:
     def check(call: Arguments) -> None:
         input, states = call["input"], list(call["hx"]) if gates == 4 else [call["hx"]]

@@ -46,6 +46,8 @@ _CHECKED: list[tuple[str, needs.Precondition]] = [
     ("batch_norm instance_norm", needs.has_channels),
     ("rnn_relu rnn_tanh", needs.recurrent_layers(gates=1)),
     ("gru", needs.recurrent_layers(gates=3)),
+    ("_pack_padded_sequence", needs.lengths_fall),
+    ("_pad_packed_sequence", needs.batch_sizes_fall),
     ("gru_cell", needs.recurrent_cell(gates=3)),
     ("lstm_cell", needs.recurrent_cell(gates=4)),
 ]

@@ -34,7 +34,7 @@ _TRANSPOSED = "conv_transpose1d conv_transpose2d.input conv_transpose3d.input"
 _CONVOLUTIONS = f"conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding {_TRANSPOSED}"
 _PRODUCTS = "matmul mm bmm addmm baddbmm"
 _GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
-_RECURRENT = " ".join(f"{name}.input" for name in _GATES)
+_RECURRENT = " ".join(f"{name}.input {name}.data" for name in _GATES)
 _CELLS = " ".join(f"{name}_cell" for name in _GATES)
 
 
@@ -152,22 +152,25 @@ def _states(call: Arguments, gates: int) -> list[Tensor]:
 
 @listed(RULES, _RECURRENT, LAYERS, STARTS)
 def _recurrent(op: Operator, call: Arguments) -> tuple[Layout, ...]:
-    input, weights, gates = call["input"], call["params"], _GATES[_torch.name_of(op)]
+    batch_sizes = call.get("batch_sizes")
+    input, weights, gates = call["input" if batch_sizes is None else "data"], call["params"], _GATES[_torch.name_of(op)]
     states, directions, each = _states(call, gates), 1 + call["bidirectional"], 4 if call["has_biases"] else 2
     need_floats(input, *weights, *states)
-    need(input.dim() == 3 and not (call["train"] and call["dropout"]))
-    batch, units, cells = (
-        input.size(0 if call["batch_first"] else 1),
-        states[0].size(-1),
-        call["num_layers"] * directions,
-    )
+    need(not (call["train"] and call["dropout"]))
+    if batch_sizes is None:
+        need(input.dim() == 3)
+        batch = input.size(0 if call["batch_first"] else 1)
+    else:  # The step checks their values.
+        need(input.dim() == 2 and batch_sizes.dim() == 1 and batch_sizes.dtype == torch.int64)
+        batch = states[0].size(1)
+    units, cells = states[0].size(-1), call["num_layers"] * directions
     need(len(weights) == cells * each)
     need_shape(states[0], cells, batch, units)
     for cell in range(cells):
-        inputs = input.size(2) if cell < directions else directions * units
+        inputs = input.size(-1) if cell < directions else directions * units
         _need_cell(weights[cell * each : (cell + 1) * each], gates, inputs, units)
-    sizes = (*input.size()[:2], directions * units)
-    strides = strides_in_order(sizes, (1, 0, 2)) if call["batch_first"] else contiguous_strides(sizes)
+    sizes = (*input.size()[:-1], directions * units)
+    strides = strides_in_order(sizes, (1, 0, 2)) if call.get("batch_first") else contiguous_strides(sizes)
     return Layout(sizes, strides, 0, input.dtype), *[contiguous(state.size(), state.dtype) for state in states]
 
 
