@@ -31,6 +31,7 @@ CASES: dict[str, Sequence[str]] = {
     "family-growth": list(families.FAMILIES),
     "family-memory": list(families.FAMILIES) if sys.platform == "linux" else [],
     "streams": list(streams.MODELS),
+    "long-sequences": ["speakers", "text-lines"] if sys.platform == "linux" else [],
     "operators": list(awkward.OPERATORS),
     "accelerate": list(families.FAMILIES),
     "thankless": ["tiny", "never-repeats"],
@@ -92,13 +93,14 @@ def measure_model(suite: str, case: str, seconds: float, peers: Sequence[str]) -
     # These imports take longer than a few layers do.
     from . import accelerated, accuracy, capture, fixed_costs, many_threads, model_families, precision, whole_models
     from .awkward import time_operator
-    from .streams import time_stream
+    from .streams import time_long_sequence, time_stream
 
     suites: dict[str, Callable[[], Figures]] = {
         "families": lambda: model_families.time_family(case, seconds, peers),
         "family-growth": lambda: model_families.time_growth(case, seconds),
         "family-memory": lambda: model_families.peak_memory(case),
         "streams": lambda: time_stream(case, seconds, peers),
+        "long-sequences": lambda: time_long_sequence(case, seconds),
         "operators": lambda: time_operator(case, seconds / 3),
         "accelerate": lambda: accelerated.time_warm(case, seconds),
         "thankless": lambda: accelerated.time_thankless(case, seconds),

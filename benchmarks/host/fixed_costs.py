@@ -19,6 +19,7 @@ from torch_armops._runtime.tuning import tuned
 
 from ..results import Figures
 from . import footprint
+from .large_models import live_peaks, stack
 from .model_families import optimized, weight_bytes
 from .runtimes import Model
 from .shapes import LARGE_STACKS
@@ -27,18 +28,9 @@ from .whole_models import peer_models, time_contenders
 _NEW_SIZES = [(192, 256), (256, 192), (208, 240), (240, 208), (200, 200), (232, 232), (216, 248)]
 
 
-def _stack(layers: int, channels: int) -> nn.Module:
-    model = nn.Sequential()
-    for _ in range(layers):
-        conv = nn.Conv2d(channels, channels, 3, padding=1)
-        nn.init.kaiming_normal_(conv.weight)  # With the default's smaller weights, only the biases reach the output.
-        model.extend([conv, nn.ReLU()])
-    return model.eval()
-
-
 def time_small_model(name: str, seconds: float, peers: Sequence[str]) -> Figures:
     torch.manual_seed(0)
-    model, input = _stack(60, 16), torch.randn(1, 16, 4, 4)
+    model, input = stack(60, 16), torch.randn(1, 16, 4, 4)
     contenders: dict[str, Model] = {OURS: armops.optimize(model, (input,)), **peer_models(name, model, input, peers)}
     return time_contenders(contenders, input, seconds)
 
@@ -64,12 +56,14 @@ def time_loading(name: str) -> Figures:
 
 
 def large_model_memory(name: str) -> Figures:
-    if name not in LARGE_STACKS:
-        return time_loading(name)
-    torch.manual_seed(0)
-    layers, channels, side = LARGE_STACKS[name]
-    model, input = _stack(layers, channels), torch.randn(1, channels, side, side)
-    return _loading(model, armops.optimize(model, (input,)), input)
+    if name in LARGE_STACKS:
+        torch.manual_seed(0)
+        layers, channels, side = LARGE_STACKS[name]
+        model, input = stack(layers, channels), torch.randn(1, channels, side, side)
+        fast = armops.optimize(model, (input,))
+    else:
+        model, fast, input = optimized(name)
+    return _loading(model, fast, input) | {who: {"peak": peak} for who, peak in live_peaks(name, input).items()}
 
 
 def _loading(model: nn.Module, fast: nn.Module, input: Tensor) -> Figures:
@@ -78,7 +72,7 @@ def _loading(model: nn.Module, fast: nn.Module, input: Tensor) -> Figures:
         armops.save(fast, path)
         check_all({"the loaded model": partial(armops.load(path), input)}, reference(model, input), MODEL_TOLERANCE)
         size, used = path.stat().st_size, footprint.measure(partial(armops.load, path), input)
-    memory = {"loaded": used.loaded, "peak": max(used.load_peak, used.loaded + used.call_peak)}
+    memory = {"loaded": used.loaded, "peak": used.peak}
     return {OURS: {"weights": weight_bytes(model), "file": size, "seconds": used.seconds, **memory}}
 
 

@@ -30,16 +30,21 @@ class Footprint(NamedTuple):
     load_peak: int
     call_peak: int  # Beyond what is held after loading, so with whatever the calls take and keep.
 
+    @property
+    def peak(self) -> int:
+        return max(self.load_peak, self.loaded + self.call_peak)
+
 
 def family_model(name: str) -> nn.Module:
     return families.load(name)[0]
 
 
-def measure(load: Callable[[], nn.Module], input: Tensor) -> Footprint:
+def measure(load: Callable[[], nn.Module], input: Tensor, warm_up: Callable[[], object] | None = None) -> Footprint:
+    """What `warm_up` takes, such as the code that it imports, is not counted."""
     # glibc then returns large blocks as they are freed, so that the peak is of the memory in use.
     environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(64 * 1024), "OMP_NUM_THREADS": "1"}
     output = subprocess.check_output(
-        [sys.executable, "-m", __name__], input=pickle.dumps((load, input)), env=environment
+        [sys.executable, "-m", __name__], input=pickle.dumps((load, input, warm_up)), env=environment
     )
     return Footprint(*json.loads(output.splitlines()[-1]))
 
@@ -63,7 +68,9 @@ def _peak() -> int:
 
 
 @torch.no_grad()
-def _measure_here(load: Callable[[], nn.Module], input: Tensor) -> Footprint:
+def _measure_here(load: Callable[[], nn.Module], input: Tensor, warm_up: Callable[[], object] | None) -> Footprint:
+    if warm_up:
+        warm_up()
     empty = _reset_peak()
     start = time.perf_counter()
     model = load()

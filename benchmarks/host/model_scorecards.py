@@ -157,11 +157,23 @@ def saving(results: Results, setting: str) -> Scorecard:
 
 
 def large_models(results: Results, setting: str) -> Scorecard:
-    card = Scorecard(f"Memory to load and call a large model: {setting}", ["Model", "Weights, MB", "Peak, MB"])
+    ways = {OURS: "load", "accelerate": "accelerate", "convert": "convert", "compile": "torch.compile"}
+    header = ["Model", "Weights, MB", *[f"`{label}`" for label in ways.values()]]
+    card = Scorecard(f"A large model's peak memory, over its weights: {setting}", header)
     for name, figures in results.cases("large-models", setting).items():
-        ours = figures[OURS]
-        card.rows.append([name, _megabytes(ours["weights"]), _megabytes(ours["peak"])])
-        card.targets.append(Target(f"`{name}`, peak over weights", ours["peak"] / ours["weights"], 2.5, at_most=True))
+        weights = figures[OURS]["weights"]
+        ratios = [figures[who]["peak"] / weights for who in ways]
+        card.rows.append([name, _megabytes(weights), *[f"{ratio:.2f}x" for ratio in ratios]])
+        card.targets.append(Target(f"`{name}`, the highest", max(ratios), 2.5, at_most=True))
+    return card
+
+
+def long_sequences(results: Results, setting: str) -> Scorecard:
+    card = Scorecard(f"A sequence ten times as long: {setting}", ["Model", "Time", "A call's memory"])
+    for name, figures in results.cases("long-sequences", setting).items():
+        ratios = {quantity: figures["10x"][quantity] / figures["1x"][quantity] for quantity in ("seconds", "memory")}
+        card.rows.append([name, *[f"{ratio:.1f}x" for ratio in ratios.values()]])
+        card.targets += [Target(f"`{name}`, {each}", ratio, 10, at_most=True) for each, ratio in ratios.items()]
     return card
 
 
@@ -304,6 +316,7 @@ TABLES = {
     "many-threads": many_threads,
     "saving": saving,
     "large-models": large_models,
+    "long-sequences": long_sequences,
     "models": models,
     "convert": converted,
     "precision": precision,

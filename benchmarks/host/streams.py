@@ -3,6 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from torch import Tensor, nn
 import torch_armops as armops
 from torch_armops._cli.bench import MODEL_TOLERANCE
 from torch_armops._cli.contenders import OURS
-from torch_armops._cli.timing import race_runtimes
+from torch_armops._cli.timing import race, race_runtimes
 
 from .. import streams
 from ..results import Figures
-from . import runtimes
+from . import footprint, runtimes
 
 
 def _peers(model: nn.Module, inputs: tuple[Tensor, ...], peers: Sequence[str]) -> dict[str, Callable[[], Any]]:
@@ -48,3 +49,16 @@ def time_stream(name: str, seconds: float, peers: Sequence[str]) -> Figures:
             for result, reference in zip(call(), expected, strict=True):
                 streams.check(who, torch.as_tensor(result), reference, MODEL_TOLERANCE)
     return {who: {"seconds": time} for who, time in race_runtimes(calls, seconds).items()}
+
+
+def time_long_sequence(name: str, seconds: float) -> Figures:
+    """One saved model at its usual length and at ten times that. Both have their steps in dimension 1."""
+    model, (input,) = streams.load(name)
+    inputs = {"1x": input, "10x": torch.randn_like(input.repeat(1, 10, 1))}
+    with tempfile.TemporaryDirectory() as directory:
+        armops.save(armops.optimize(model, (input,)), path := Path(directory, "model.safetensors"))
+        loaded, load = armops.load(path), partial(armops.load, path)
+        memory = {length: footprint.measure(load, each).call_peak for length, each in inputs.items()}
+    streams.check(OURS, loaded(inputs["10x"])[0], streams.references(model, (inputs["10x"],))[0], MODEL_TOLERANCE)
+    times = race({length: partial(loaded, each) for length, each in inputs.items()}, seconds)
+    return {length: {"seconds": times[length], "memory": memory[length]} for length in inputs}

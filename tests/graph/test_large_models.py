@@ -1,11 +1,13 @@
 """A large model gives up some of its fastest forms, to stay within a small multiple of its weights."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
 
 import torch_armops as armops
-from torch_armops._ops import memory
+from torch_armops._ops import cache, memory
 from torch_armops._ops.convolution import Convolution
 from torch_armops._ops.planning import plan_convolution
 
@@ -39,6 +41,25 @@ def test_weights_that_are_transformed_on_each_call_give_the_same_bits(isa):
     transient, stored = [arm._prepare_convolution(weight, 1, form) for form in (lean, lean & ~(1 << 17))]
     assert transient.nbytes < 1.1 * weight.nbytes < stored.nbytes
     assert torch.equal(*[arm._convolution(input, each, None, None, *layer) for each in (transient, stored)])
+
+
+@pytest.mark.parametrize(
+    "make", [armops.convert, armops.accelerate, lambda model: torch.compile(model, backend="armops")]
+)
+def test_a_large_model_that_keeps_its_weights_stores_no_larger_ones(make, monkeypatch):
+    monkeypatch.setattr(memory, "_LARGE_MODEL_BYTES", 0)
+    model = nn.Sequential(*[nn.Conv2d(64, 64, 3, padding=1) for _ in range(3)]).eval()
+    stock, fast = copy.deepcopy(model), make(model)
+    with torch.no_grad():
+        for side in (40, 40, 9, 40):
+            input = torch.randn(1, 64, side, side)
+            torch.testing.assert_close(fast(input), stock(input), atol=1e-5, rtol=1e-4)
+            for layer in (*model, *stock) if side == 9 else ():
+                layer.weight.mul_(1.1)
+    for layer in model:
+        forms = cache.forms_of(layer.weight)
+        prepared = [*forms._prepared.values(), *[fold.value for fold in forms._folded.values()]]
+        assert layer.weight.nbytes < sum(each.nbytes for each in prepared) < 1.1 * layer.weight.nbytes
 
 
 def test_optimize_and_load_make_the_same_choice(monkeypatch, tmp_path):

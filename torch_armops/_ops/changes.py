@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from .. import _torch
 from .._native import extension
@@ -33,6 +34,7 @@ class State:
     def __init__(self, address: int) -> None:
         self.address = address
         self.has_ended = False
+        self.saves_memory = False  # Its prepared forms should be no larger than it is.
         self.forms: dict[Hashable, Any] = {}  # What has been prepared from it, by the place of each view.
         self.plans: dict[Hashable, Any] = {}  # The extension's, which hold some of those forms.
         self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
@@ -63,6 +65,7 @@ class _Watched:
 
 marked: dict[int, State] = {}  # By the address of the storage's memory. The recorder reads it.
 _watched: weakref.WeakKeyDictionary[UntypedStorage, _Watched] = weakref.WeakKeyDictionary()
+_saving_memory: WeakTensorKeyDictionary = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
 _lock = threading.RLock()  # Marking releases the GIL.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -73,7 +76,17 @@ def watch(weight: Tensor) -> tuple[Tensor, State]:
     if state is not None and _is_marked(weight):
         return weight, state
     with _lock, _torch.outside_tracing(), torch.inference_mode(False), torch.no_grad():
-        return _watch_anew(weight)
+        watched, state = _watch_anew(weight)
+        state.saves_memory |= weight in _saving_memory
+        return watched, state
+
+
+def save_memory(weight: Tensor) -> None:
+    """Sets `saves_memory` on the weight's state, and on all that follow it."""
+    with _lock:
+        _saving_memory[weight] = True
+        if state := marked.get(_storage_address(weight)):
+            state.saves_memory = True
 
 
 def forget(weight: Tensor) -> None:

@@ -16,6 +16,7 @@ from .cache import Forms, forms_of
 from .convolution import Convolution, outputs_first, weight_as_2d
 from .encoding import CHANNELS_LAST, CONTIGUOUS, LIKE_INPUT
 from .kept_plans import OPERAND, Call
+from .memory import transient
 from .planning import plan_convolution
 from .schema import arm, library
 from .strides import suggest_memory_format
@@ -64,7 +65,8 @@ def _form(input: Tensor, layer: Convolution) -> int:
 
 def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -> Tensor:
     """Weights take the input's type, for autocast."""
-    form = _form(input, layer)
+    saves_memory = forms.state.saves_memory
+    form = transient(_form(input, layer)) if saves_memory else _form(input, layer)
 
     def prepare() -> Tensor:
         flat = _as_2d(weight.detach().to(input.dtype), layer)
@@ -73,7 +75,9 @@ def _prepared(forms: Forms, input: Tensor, weight: Tensor, layer: Convolution) -
 
     # An autoencoder may tie one weight to an ordinary layer and a transposed one.
     order_of_taps = (layer.stride, layer.dilation) if layer.transposed else None
-    return forms.get((form, input.dtype, layer.groups, order_of_taps), prepare)
+    # Every form serves every size, so a weight that saves memory keeps the first one for its options.
+    choice = (layer.algorithm, layer.fast_math) if saves_memory else form
+    return forms.get((choice, input.dtype, layer.groups, order_of_taps), prepare)
 
 
 def _with_torchs_layout(layer: Convolution, input: Tensor, weight: Tensor) -> Convolution:

@@ -8,13 +8,14 @@ from torch.fx import Graph, Node
 
 from .. import _torch
 from .._ops import cache
+from .._ops.memory import transient
 from .._ops.schema import arm
 from .._program.steps import Buffer
 from .constants import Constants, evaluate, needed_constants, recipe
 from .context import Boundary, Context
 from .lineage import sources_of
 from .lowering.layers import CONVOLUTION
-from .nodes import SOURCE, calls, first_input
+from .nodes import SOURCE, arguments, calls, first_input, set_arguments
 from .passes.weight_math import UnfaithfulFoldError
 
 
@@ -35,6 +36,10 @@ class Constant:
             return copies[node]
 
         self._sources, self._node = [*map(copy, sources)], copy(node)
+        self._lean_node = self._node  # For a weight that saves memory.
+        if calls(node, arm._prepare_convolution.default):
+            self._lean_node = self._graph.node_copy(self._node)
+            set_arguments(self._lean_node, form=transient(arguments(node)["form"]))
 
     def current(self, args: Sequence[Any] | Mapping[int, Tensor], is_provisional: bool = False) -> Tensor:
         tensors = [args[position] for position in self.positions]
@@ -43,7 +48,8 @@ class Constant:
         def compute() -> Any:
             values = {node: tensor.detach() for node, tensor in zip(self._sources, tensors, strict=True)}
             try:
-                result = evaluate(self._node, values.get)
+                saves_memory = any(each.state.saves_memory for each in forms)
+                result = evaluate(self._lean_node if saves_memory else self._node, values.get)
             except UnfaithfulFoldError:
                 return None  # Remembered too, until the weights change.
             # A bias that needed no folding would alias its source, and keep it alive.

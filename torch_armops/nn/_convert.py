@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from .._ops import changes
+from .._ops import changes, memory
 from .._ops.encoding import require_model_algorithm
 from ._any_rank import Conv1d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._conv import Conv2d
@@ -46,6 +46,7 @@ def convert(model: Model, fast_math: bool = False, algorithm: str | None = None)
     """
     _require_module(model)
     require_model_algorithm(algorithm)
+    memory.limit_live_forms(model.parameters())
     for module in model.modules():
         for stock, ours in _OURS.items():
             if isinstance(module, stock) and not has_own_forward(module, stock):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ... import _torch
-from ..._ops import cache
+from ..._ops import cache, memory
 from ..._program.settings import Settings
 from ..._rewrite.live_constants import LiveContext
 from ..._rewrite.nodes import SOURCE, value
@@ -113,6 +113,7 @@ class Graph:
     def _bind(self, args: Sequence[Any], key: tuple[int, ...]) -> _Binding:
         if len(self._bindings) > _MAX_BINDINGS:  # A buffer may be another view of one storage on each call.
             self._bindings.clear()
+        memory.limit_live_forms(self._pick_weights(args))
         bindings = self._bindings
         binding = bindings[key] = _Binding(*self._faithful(args), lambda: bindings.pop(key, None))
         for weight in self._pick_weights(args):

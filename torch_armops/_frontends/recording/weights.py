@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._native import extension
-from ..._ops import changes
+from ..._ops import changes, memory
 
 # A buffer that changes in this many calls running is state, such as a cache, and is read as an input from then on.
 _CHANGES_OF_STATE = 3
@@ -41,6 +41,7 @@ class Weights:
         self._changes: dict[Place, _Change] = {}
 
     def learn(self, model: nn.Module) -> None:
+        memory.limit_live_forms(model.parameters())
         for module in model.modules():
             parameters = [(None, each) for each in module._parameters.values()]
             buffers = [((id(module), name), each) for name, each in module._buffers.items()]
