@@ -42,7 +42,10 @@ def evaluate(node: Node, look_up: Callable[[Node], Tensor | None]) -> Any:
         return values[node]
 
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        return visit(node)
+        try:
+            return visit(node)
+        finally:
+            values.clear()  # `visit` refers to itself, so they would wait for the garbage collector.
 
 
 def needed_constants(graph: Graph) -> list[Node]:

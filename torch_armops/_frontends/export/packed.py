@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
 from ... import _torch
-from ..._rewrite.nodes import aten
+from ..._rewrite.nodes import aten, example_size
 from ..._torch import workarounds
 from .recurrent import define_stand_in
 
@@ -48,6 +48,7 @@ class _Packings(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._batches: list[tuple[Tensor, Any]] = []  # Each packing's batch sizes, and the first of them.
+        self._selection: tuple[Tensor, Any] | None = None  # The last `index_select`, and the size that it chose from.
 
     def batch_of(self, batch_sizes: Tensor, indices: Tensor | None = None) -> Any:
         for known, batch in self._batches:
@@ -64,6 +65,13 @@ class _Packings(TorchFunctionMode):
             input, lengths, batch_first = args
             batch = input.shape[int(not batch_first)]
             _torch.assume(lengths.shape[0] == batch, lambda: "there must be a length for each sequence")
+            # Sorting by length selects the whole batch, which the trace cannot tell from a part of it.
+            if (
+                self._selection
+                and self._selection[0] is input
+                and example_size(self._selection[1]) == example_size(batch)
+            ):
+                _torch.assume(self._selection[1] == batch)
             data, batch_sizes = _pack(*args)
             # Python compares this with `total_length`, which is usually the input's own length.
             _torch.assume(batch_sizes.shape[0] <= input.shape[int(batch_first)])
@@ -71,7 +79,10 @@ class _Packings(TorchFunctionMode):
             return data, batch_sizes
         if function is _torch.pad_packed and not kwargs:
             return _pad(*args, self.batch_of(args[1]))
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        if function is Tensor.index_select and len(args) == 3 and args[0].dim():
+            self._selection = result, args[0].shape[args[1]]
+        return result
 
 
 def _with_states(stock: Callable[..., Any], packings: _Packings) -> Callable[..., Any]:
