@@ -65,7 +65,7 @@ class _Watched:
 
 marked: dict[int, State] = {}  # By the address of the storage's memory. The recorder reads it.
 _watched: weakref.WeakKeyDictionary[UntypedStorage, _Watched] = weakref.WeakKeyDictionary()
-_saving_memory: WeakTensorKeyDictionary = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+_saving_memory: WeakTensorKeyDictionary = WeakTensorKeyDictionary()
 _lock = threading.RLock()  # Marking releases the GIL.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 

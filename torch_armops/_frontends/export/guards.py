@@ -129,7 +129,7 @@ def size_guards(
     for symbol, free_size in sizes.items():
         bounds = shape_env.var_to_range[symbol]
         i, dim = places[symbol]
-        formula = _torch.expression_of(inputs[i].shape[dim])  # type: ignore[arg-type]  # It may equal another symbol.
+        formula = _torch.expression_of(inputs[i].shape[dim])  # It may equal another symbol.
         takes_one = (free_size in batches or formula in may_be_one) and bounds.lower == 2
         guards.insert(0, apply("ge", free_size, 1 if takes_one else expression_from(bounds.lower, places)))
         if bounds.upper.is_Integer:
