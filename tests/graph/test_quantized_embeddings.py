@@ -51,10 +51,11 @@ def test_a_table_stays_float(reason):
 
 
 def test_a_state_dict_with_the_float_table_loads():
-    """As 0.2.0 wrote it."""
+    """As 0.2.0 wrote it, when torch took the remainder and its 2 was no buffer."""
     model = Encoder().eval()
     older = armops.quantize(model, [(IDS,)], skip=["words"], dynamic=True).state_dict()
+    older = {name: x for name, x in older.items() if x.dim()}
     small = armops.quantize(model, [(IDS,)], dynamic=True)
     small.load_state_dict(older)
     with pytest.raises(RuntimeError, match="state_dict changes c_words_weight"):
-        small.load_state_dict({name: x + 1 if len(x) == 2048 else x for name, x in older.items()})
+        small.load_state_dict({name: x + 1 if x.shape == (2048, 64) else x for name, x in older.items()})

@@ -24,6 +24,10 @@ def upgrade_state_dict(state_dict: dict[str, Any], prefix: str, buffers: Mapping
     _adopt_folded_weights(state_dict, prefix, given, buffers, records)
     _adopt_recurrent_weights(state_dict, prefix, given, buffers, unprepared, records)
     _adopt_embeddings(state_dict, prefix, given, buffers, records)
+    # Today's steps may hold as a tensor what was a number in torch's. It comes from none of the model's weights.
+    for name in buffers if given else ():
+        if _VERSION_1_NAME.fullmatch(name) and _stem(name) == "constant":
+            state_dict.setdefault(prefix + name, buffers[name])
     if not given or not all(map(_VERSION_1_NAME.fullmatch, given)):
         return
     seen: set[str] = set()
