@@ -150,40 +150,36 @@ struct GemmTile {
     }
   }
 
+  template <int Lines, int Panels>
+  ARMOPS_INLINE static void make_tile(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+    V sums[Rows][Vectors];
+    start(sums, args, column);
+    if (args.c_is_cold) {
+      prefetch_tile(args.c, args.c_stride, row, column);
+      if (args.addend) prefetch_tile(args.addend, args.addend_stride, row, column);
+    }
+    const size_t place = column;
+    const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
+    accumulate<Lines, Panels>(sums, args, row, b, prefetch);
+    const Index last_lanes = args.columns - column - (kColumns - kWidth);
+    last_lanes >= kWidth ? write(sums, args, row, column, kWidth) : write(sums, args, row, column, last_lanes);
+  }
+
   // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.
   template <int Lines, int Panels>
   [[gnu::noinline]] static Index make_tiles(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
     do {
-      V sums[Rows][Vectors];
-      start(sums, args, column);
-      if (args.c_is_cold) {
-        prefetch_tile(args.c, args.c_stride, row, column);
-        if (args.addend) prefetch_tile(args.addend, args.addend_stride, row, column);
-      }
-      const size_t place = column;
-      const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
-      accumulate<Lines, Panels>(sums, args, row, b, prefetch);
-      const Index last_lanes = args.columns - column - (kColumns - kWidth);
-      last_lanes >= kWidth ? write(sums, args, row, column, kWidth) : write(sums, args, row, column, last_lanes);
+      make_tile<Lines, Panels>(args, row, column, prefetch);
       column += kColumns;
     } while (args.columns - column > kColumns - kWidth);
     return column;
   }
 
-  // For a c that is one tile wide. Makes as many whole tiles as there are rows for, and returns the row that it
-  // reached.
-  [[gnu::noinline]] static Index make_column(const GemmArgs& shared) {
-    const GemmArgs args = shared;  // Stores could change the original, for all the compiler knows.
-    const Index last_lanes = args.columns - (kColumns - kWidth);
-    Index row = 0;
-    for (; row + Rows <= args.rows; row += Rows) {
-      V sums[Rows][Vectors];
-      start(sums, args, 0);
-      if (args.c_is_cold) prefetch_tile(args.c, args.c_stride, row, 0);
-      accumulate<0, 0>(sums, args, row, static_cast<const T*>(args.b), {});
-      last_lanes >= kWidth ? write(sums, args, row, 0, kWidth) : write(sums, args, row, 0, last_lanes);
-    }
-    return row;
+  // For a c that is one tile wide. The rows are whole tiles, and each tile prefetches the next part of that size.
+  template <int Lines>
+  [[gnu::noinline]] static void make_column(const GemmArgs& args, Range rows, Prefetch prefetch, Index part_bytes) {
+    for (Index row = rows.begin; row < rows.end; row += Rows, prefetch.offset += part_bytes)
+      make_tile<Lines, kPanels>(args, row, 0, prefetch);
   }
 
   ARMOPS_INLINE static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
@@ -211,25 +207,46 @@ ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Prefetch prefetch)
   }
 }
 
-// A product one or two vectors wide, such as a network's first layer, has too little work in a tile to repay a call for
-// each. One vector takes twice the rows, or its multiplies would wait for their own sums. Returns the rows that it
-// made.
-template <class V>
-ARMOPS_INLINE Index gemm_of_few_columns(const GemmArgs& args) {
-  constexpr Index kMinRows = 8 * kTileRows;
-  if (args.columns > 2 * kLanesOf<V> || args.rows < kMinRows || args.next_b) return 0;
-  if (args.columns > kLanesOf<V>) return GemmTile<V, kTileRows, 2, true>::make_column(args);
-  return GemmTile<V, 2 * kTileRows, 1, true>::make_column(args);
+// A product that is one tile wide, such as a first layer's or a group's, has too little work in a tile to repay a call
+// for each.
+template <class V, int Vectors>
+ARMOPS_INLINE void gemm_of_one_column(const GemmArgs& args) {
+  // One vector takes more rows, or its multiplies would wait for their own sums.
+  constexpr int kMostRows = Vectors == 1 ? 8 : kTileRows, kFewestRows = kMostRows - 2;
+  const Index tiles = ceil_div(args.rows, kMostRows), fewest = args.rows / tiles, taller = args.rows % tiles;
+  Prefetch prefetch{};
+  Index part_bytes = 0;
+  if (args.next_b) {
+    prefetch = {intptr_t(args.next_b) - intptr_t(args.b), lesser(2 * kCacheLine, ceil_div(4 * kCacheLine, tiles)),
+                false};
+    part_bytes = args.segments * args.depth * kPanel * Index{sizeof(Scalar<V>)} / tiles;
+  }
+  const auto make = [&](Index height, Range rows) ARMOPS_LAMBDA {
+    with_constant<kMostRows - kFewestRows + 1>(height - kFewestRows + 1, [&](auto place) ARMOPS_LAMBDA {
+      using Tile = GemmTile<V, kFewestRows + decltype(place)::value - 1, Vectors, true>;
+      if constexpr (!kMultipliesByLane) {
+        if (!args.next_b) return Tile::template make_column<0>(args, rows, prefetch, 0);
+      }
+      Tile::template make_column<2>(args, rows, prefetch, part_bytes);
+    });
+  };
+  if (taller) make(fewest + 1, {0, taller * (fewest + 1)});
+  prefetch.offset += taller * part_bytes;
+  make(fewest, {taller * (fewest + 1), args.rows});
 }
 
 template <class V, bool Packed = true>
 void gemm(const GemmArgs& args) {
-  Index row = 0;
-  if constexpr (Packed && !kMultipliesByLane) row = gemm_of_few_columns<V>(args);
-  const Index rows_left = args.rows - row;
-  if (rows_left == 0) return;
+  // With NEON's full tile, the loop over rows would leave too few registers for addresses.
+  constexpr int kColumnVectors = kMultipliesByLane ? kTileVectors - 1 : 2;
+  constexpr Index kMinColumnRows = 3 * kTileRows;  // From here on, even tiles are never over two rows short.
+  if (Packed && args.columns > 0 && args.columns <= kColumnVectors * kLanesOf<V> && args.rows >= kMinColumnRows) {
+    return with_constant<kColumnVectors>(ceil_div(args.columns, kLanesOf<V>), [&](auto vectors) ARMOPS_LAMBDA {
+      gemm_of_one_column<V, decltype(vectors)::value>(args);
+    });
+  }
   // Even tiles, since a last one of a row or two would run at a fraction of the speed.
-  const Index tiles = ceil_div(rows_left, kTileRows), fewest = rows_left / tiles, taller = rows_left % tiles;
+  const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
   constexpr Index kSize = sizeof(Scalar<V>);
   const bool deals = kDealtPanels<V> > 1 && tiles >= kDealtPanels<V>;
   const Index hands = deals ? kDealtPanels<V> : 1;
@@ -241,7 +258,7 @@ void gemm(const GemmArgs& args) {
     part_bytes = args.segments * args.depth * kPanel * kSize / parts;
     panel_bytes = args.panel_stride * kSize;
   }
-  for (Index tile = 0; tile < tiles; ++tile) {
+  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
     Prefetch prefetch = first;
     prefetch.offset +=
         deals ? tile % kDealtPanels<V> * panel_bytes + tile / kDealtPanels<V> * part_bytes : tile * part_bytes;

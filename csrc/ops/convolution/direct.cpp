@@ -51,6 +51,24 @@ GemmArgs product_args(const ConvArgs& conv, Index pointer_stride) {
   return args;
 }
 
+void point_evenly(const void** pointers, Index count, const std::byte* first, Index step) {
+  using Pair [[gnu::vector_size(2 * sizeof(void*))]] = uintptr_t;
+  Pair pair{uintptr_t(first), uintptr_t(first) + step};
+  Index i = 0;
+  _Pragma("GCC unroll 2") for (; i + 2 <= count; i += 2, pair += uintptr_t(2 * step))
+      std::memcpy(pointers + i, &pair, sizeof(pair));
+  if (i < count) pointers[i] = first + i * step;
+}
+
+// Whether each output reads only the input with its own number, and those lie evenly apart.
+bool reads_own_pixel(const ConvArgs& conv) {
+  const Geometry& g = conv.geometry;
+  const auto is_plain = [](const Axis& axis) {
+    return axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
+  };
+  return g.taps() == 1 && g.is_2d() && is_plain(g.y) && is_plain(g.x) && conv.input.even_pixels(g) == g.pixels();
+}
+
 // Fills pointers[kernel row][segment of the row][z tap][pixel].
 void point_at_taps(const ConvArgs& conv, Range pixels, const void* padding, const void** pointers,
                    Index pointer_stride) {
@@ -58,6 +76,7 @@ void point_at_taps(const ConvArgs& conv, Range pixels, const void* padding, cons
   const Index row_taps = segments_in_row(conv);
   const Axis &y = g.y, &x = g.x;
   const Index size = size_of(conv.input.type), count = length(pixels), step = x.stride * conv.input.x * size;
+  if (reads_own_pixel(conv)) return point_evenly(pointers, count, conv.input.data + pixels.begin * step, step);
   Index column = pixels.begin % x.output, row = pixels.begin / x.output % y.output;
   Index plane = pixels.begin / x.output / y.output;
   for (Index done = 0, run; done < count; done += run, column = 0) {
@@ -77,8 +96,7 @@ void point_at_taps(const ConvArgs& conv, Range pixels, const void* padding, cons
           if (!length(inside)) continue;
           const std::byte* first =
               origin + (top * conv.input.y + (left + inside.begin * x.stride) * conv.input.x) * size;
-          _Pragma("GCC unroll 4") for (Index i = 0; i < length(inside); ++i) entries[inside.begin + i] =
-              first + i * step;
+          point_evenly(entries + inside.begin, length(inside), first, step);
         }
       }
     }

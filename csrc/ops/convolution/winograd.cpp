@@ -85,7 +85,7 @@ class Block {
     args.residual_row_stride = residual.y;
     args.residual_column_stride = is_vertical_ ? residual.y : residual.x;
     args.clamp = epilogue.kernel_clamp();
-    Repairs repairs(kernels_, conv_, group_, columns_);
+    bool is_finite[kMaxTiles];
     for (Index i = 0; i < tiles_.count(); ++i) {
       const Tile& tile = tiles_[i];
       const Index image = tile.image, top = tile.rows.begin, left = tile.columns.begin;
@@ -96,19 +96,18 @@ class Block {
           conv_.has_residual && epilogue.kernel_adds_residual() ? residual.at(image, top, left, channel) : nullptr;
       args.rows = is_vertical_ ? columns : rows;
       args.columns = is_vertical_ ? rows : columns;
-      const bool is_finite = transforms_.output(args);
-      if (!is_finite && conv_.use.half) return false;
-      for (Index y = top; y < top + rows && epilogue.needs_finish(); ++y) {
-        epilogue.finish(kernels_,
-                        {output.at(image, y, left, channel), output.type, output.x, columns, args.channels, channel,
-                         conv_.has_residual ? residual.at(image, y, left, channel) : nullptr, residual.x});
-      }
-      if (is_finite && is_surely_even(energies_[i])) continue;
+      is_finite[i] = transforms_.output(args);
+      if (!is_finite[i] && conv_.use.half) return false;
+    }
+    if (epilogue.needs_finish()) finish_outputs(channel);
+    Repairs repairs(kernels_, conv_, group_, columns_);
+    for (Index i = 0; i < tiles_.count(); ++i) {
+      if (is_finite[i] && is_surely_even(energies_[i])) continue;
       PixelEnergies pixels = {};
       for_each_plane(i, [&](const WinogradInputArgs& inputs) {
         arithmetic_.winograd.add_pixel_energies(inputs, measuring_scale(energies_[i]), pixels);
       });
-      repairs.inspect(tile, pixels, is_finite);
+      repairs.inspect(tiles_[i], pixels, is_finite[i]);
     }
     return repairs.finish(slots_, repair_scratch);
   }
@@ -164,6 +163,24 @@ class Block {
         multiply_point(rows, point, columns, offset(weights, point % column_points, 0).data,
                        prefetches ? offset(taps_of(columns.end), tap, 0).data : nullptr);
       }
+    }
+  }
+
+  // A tile's own rows are too short to repay a call for each.
+  void finish_outputs(Index channel) const {
+    const Index width = g_.x.output;
+    const auto finish = [&](Index first, Index end) {
+      conv_.for_each_output_run({first, end}, {channel, channel + length(columns_)},
+                                [&](Range, const OutputBlock& block) { conv_.epilogue.finish(kernels_, block); });
+    };
+    for (const Tile& strip : tiles_.strips()) {
+      const Index top = (strip.image * g_.y.output + strip.rows.begin) * width;
+      if (length(strip.columns) == width) {
+        finish(top, top + length(strip.rows) * width);
+        continue;
+      }
+      for (Index y = 0; y < length(strip.rows); ++y)
+        finish(top + y * width + strip.columns.begin, top + y * width + strip.columns.end);
     }
   }
 

@@ -33,10 +33,15 @@ class TileList {
     const Grid grid(g, shape);
     Tile tiles[kMaxTiles];
     Kind kinds[kMaxTiles];
-    for (Index i = 0; i < length(numbers); ++i) {
-      const Index row = (numbers.begin + i) / grid.columns, column = (numbers.begin + i) % grid.columns;
-      tiles[i] = {row / grid.rows, share(g.y.output, grid.rows, row % grid.rows),
-                  share(g.x.output, grid.columns, column)};
+    for (Index i = 0, row = numbers.begin / grid.columns, column = numbers.begin % grid.columns; i < length(numbers);
+         ++i, ++column) {
+      if (column == grid.columns) column = 0, ++row;
+      const Range columns = share(g.x.output, grid.columns, column);
+      if (i == 0 || column == 0)
+        strips_[strip_count_++] = {row / grid.rows, share(g.y.output, grid.rows, row % grid.rows), columns};
+      Tile& strip = strips_[strip_count_ - 1];
+      strip.columns.end = columns.end;
+      tiles[i] = {strip.image, strip.rows, columns};
       const bool low = length(tiles[i].rows) < grid.height, narrow = length(tiles[i].columns) < grid.width;
       kinds[i] = shape.axes == 1 ? (low || narrow ? kNarrow : kFull)
                  : narrow        ? (low ? kLowAndNarrow : kNarrow)
@@ -53,6 +58,9 @@ class TileList {
   Index count() const { return count_; }
   const Tile& operator[](Index i) const { return tiles_[i]; }
 
+  // The same outputs, with the tiles that lie side by side joined.
+  std::span<const Tile> strips() const { return {strips_, size_t(strip_count_)}; }
+
   Range needing(int point) const {
     const int side = side_of(shape_), point_rows = shape_.axes == 2 ? side : 1;
     const bool last_row = point % point_rows == side - 1, last_column = point / point_rows == side - 1;
@@ -63,8 +71,8 @@ class TileList {
   enum Kind { kLow, kFull, kNarrow, kLowAndNarrow, kKinds };
 
   const WinogradTile shape_;
-  Tile tiles_[kMaxTiles];
-  Index count_ = 0, ends_[kKinds];
+  Tile tiles_[kMaxTiles], strips_[kMaxTiles];
+  Index count_ = 0, strip_count_ = 0, ends_[kKinds];
 };
 
 }  // namespace armops

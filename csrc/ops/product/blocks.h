@@ -20,12 +20,26 @@ struct Blocks {
     // Tiles of a row or two are twice as wide.
     const Index fewest = (whole.rows <= 2 ? 2 : 1) * tuning::kMinBlockColumns;
     columns = within(round_down(fitting, tuning::kMinBlockColumns), fewest, tuning::kMaxBlockColumns);
+    // All of a's depth meets these columns before any row is read again. Half as many may leave a room to stay in L2.
+    const auto stays = [&](Index width) {
+      return (whole.rows + width * whole.segments) * whole.depth * size <= tuning::usable_l2(caches);
+    };
+    if (columns == tuning::kMinBlockColumns && 2 * kernel.tile_columns <= columns && !stays(columns) &&
+        stays(columns / 2) && whole.rows > 2 * kTileRows)
+      columns /= 2;
     // If a cannot stay in L2, each block of it serves several of b before the next is fetched.
     const Index kept = tuning::gemm_kept_bytes(caches);
     if (whole.rows * whole.depth * size <= kept || whole.columns <= columns) return;
     strip = columns;
     columns = even_block(ceil_div(whole.columns, strip), tuning::kMaxBlockColumns / strip) * strip;
     rows = even_block(whole.rows, greater(kept / (depth * size), tuning::kMinBlockRows));
+  }
+
+  // Whether a small product needs no cutting. Finding its blocks would take as long as several of its tiles.
+  static bool is_one(const GemmKernel& kernel, const Caches& caches, const GemmArgs& whole) {
+    const Index depth = whole.segments * whole.depth;
+    return whole.rows > 0 && whole.columns > 0 && whole.columns <= tuning::kMinBlockColumns &&
+           depth <= kernel.max_depth && depth * kTileRows * size_of(kernel.sums) <= tuning::gemm_rows_bytes(caches);
   }
 
   // For a caller that copies each block of b, and so wants to meet it only once.

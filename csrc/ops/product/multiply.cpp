@@ -5,20 +5,30 @@
 namespace armops {
 namespace {
 
+// With the part of the epilogue that the kernel applies.
+GemmArgs in_kernel(GemmArgs args, const Epilogue& epilogue) {
+  args.clamp = epilogue.kernel_clamp();
+  if (!epilogue.kernel_adds_residual()) args.addend = nullptr;
+  return args;
+}
+
+// Applies the rest to the block that starts at that row and column.
+void finish_block(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const GemmArgs& block,
+                  Index row, Index column, const Epilogue& epilogue, Index first_channel) {
+  if (!epilogue.needs_finish()) return;
+  const std::byte* residual = static_cast<const std::byte*>(whole.addend);
+  if (residual) residual += (row * whole.addend_stride + column) * size_of(kernel.sums);
+  epilogue.finish(kernels, {static_cast<std::byte*>(block.c), kernel.sums, block.c_stride, block.rows, block.columns,
+                            first_channel + column, residual, whole.addend_stride});
+}
+
 template <class Take>
 void multiply_and_finish(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Blocks& blocks,
                          const Epilogue& epilogue, Index first_channel, Take take) {
-  GemmArgs args = whole;
-  args.clamp = epilogue.kernel_clamp();
-  if (!epilogue.kernel_adds_residual()) args.addend = nullptr;
   const auto finish = [&](const GemmArgs& block, Index row, Index column) {
-    if (!epilogue.needs_finish()) return;
-    const std::byte* residual = static_cast<const std::byte*>(whole.addend);
-    if (residual) residual += (row * whole.addend_stride + column) * size_of(kernel.sums);
-    epilogue.finish(kernels, {static_cast<std::byte*>(block.c), kernel.sums, block.c_stride, block.rows, block.columns,
-                              first_channel + column, residual, whole.addend_stride});
+    finish_block(kernels, kernel, whole, block, row, column, epilogue, first_channel);
   };
-  multiply_in_blocks(kernel, args, blocks, [](GemmArgs&, Index, Index) {}, take, finish);
+  multiply_in_blocks(kernel, in_kernel(whole, epilogue), blocks, [](GemmArgs&, Index, Index) {}, take, finish);
 }
 
 // Points a block, which has those rows of b from that column on, at its own 16-bit panels and at the next block's.
@@ -47,6 +57,11 @@ const void* upcoming_weights(const Matrix& panels, const GemmArgs& whole, Index 
 void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& whole, const Epilogue& epilogue,
               Index first_channel) {
   const bool takes_blas = &kernel == &kernels.single->gemm && blas_takes(whole);
+  if (!takes_blas && Blocks::is_one(kernel, kernels.caches, whole)) {
+    const GemmArgs args = in_kernel(whole, epilogue);
+    kernel.multiply(args);
+    return finish_block(kernels, kernel, whole, args, 0, 0, epilogue, first_channel);
+  }
   const GemmKernel& chosen = takes_blas ? kBlasKernel : kernel;
   const Blocks blocks = takes_blas ? blas_blocks(whole) : Blocks(kernel, kernels.caches, whole);
   multiply_and_finish(kernels, chosen, whole, blocks, epilogue, first_channel,
