@@ -129,12 +129,13 @@ void Machine::check_storage(const Operator& op, const ArgumentList& arguments) c
 Array Machine::run_as(const Operator& op, const ArgumentList& arguments, std::optional<DType> output_type) const {
   describe(*this, arguments);
   Context context{.kernels = *kernels, .threads = threads, .thread_costs = thread_costs, .output_type = output_type};
+  context.is_kept = keeps_plans;
   ListReader reader(arguments);
   std::unique_ptr<Op> planned = op.make(reader, context);
   if (planned->sizes.size() && planned->pieces().empty() && one_in(2)) {
     const Dims wanted = with_gaps(*planned);
     context.wanted_strides = wanted;
-    context.is_kept = one_in(2);
+    context.is_kept = keeps_plans || one_in(2);
     ListReader again(arguments);
     planned = op.make(again, context);
   }

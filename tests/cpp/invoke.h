@@ -16,6 +16,7 @@ struct Machine {
   const Kernels* kernels;
   Index threads;
   tuning::ThreadCosts thread_costs = tuning::kPoolCosts;
+  bool keeps_plans = false;  // Otherwise only some are kept.
 
   Summary plan(const Operator& op, const ArgumentList& arguments) const;
   // The result is read-only, since it may be the next call's prepared weights.

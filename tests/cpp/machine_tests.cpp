@@ -7,6 +7,7 @@
 
 #include "cpu/caches.h"
 #include "cpu/cores.h"
+#include "cpu/memory.h"
 #include "cpu/quota.h"
 #include "harness.h"
 
@@ -65,6 +66,22 @@ const Suite kCaches(
                     {48 * kKiB, 1280 * kKiB});  // Two threads a core.
       expect_caches("0K", "65536K", "1", "1", {Caches{}.l1, 4096 * kKiB});
       expect_caches(Tree().root(), {});  // A system that does not say.
+    },
+    Suite::kOnce);
+
+const Suite kSharedMemory(
+    "shared_memory",
+    [] {
+      const Tree tree;
+      require(read_linux_last_level(tree.root() + "/cpu0") == 0, "a system that does not say has a last-level cache");
+      tree.list_caches("cpu0", "64K", "512K");
+      const Index large = read_linux_last_level(tree.root() + "/cpu0"), small = 2048 * kKiB;
+      require(large == 32768 * kKiB, "the last-level cache has ", large, " bytes");
+      const double alone = shared_bytes_per_cycle(1, large);
+      require(shared_bytes_per_cycle(1, small) == alone, "one thread's bandwidth depends on the cache");
+      require(shared_bytes_per_cycle(4, large) == 4 * alone, "four threads exhaust a server's memory");
+      require(shared_bytes_per_cycle(4, 0) == 4 * alone, "four threads exhaust an unknown memory");
+      require(shared_bytes_per_cycle(4, small) == shared_bytes_per_cycle(2, small), "a small board has no ceiling");
     },
     Suite::kOnce);
 

@@ -51,6 +51,7 @@ struct QuantizedCase {
   Encoding of_residual = random_encoding(input.type, 0.031f);
   Values weight_scales = Values(layer.outputs(), of_weight.scale);
   Array channel_scales = {};
+  bool keeps_plans = false;
 
   explicit QuantizedCase(const LayerCase& shape, DType input_type = one_of({DType::kUInt8, DType::kInt8}))
       : layer(shape), type(input_type) {
@@ -61,6 +62,12 @@ struct QuantizedCase {
     // A ratio above one shifts left.
     if (one_in(4)) weight_scales[between(0, layer.outputs() - 1)] = 5;
     channel_scales = Array::of(DType::kFloat32, {layer.outputs()}, weight_scales);
+  }
+
+  std::vector<Machine> machines() const {
+    std::vector<Machine> all = every_machine();
+    for (Machine& machine : all) machine.keeps_plans = keeps_plans;
+    return all;
   }
 
   Values sums() const {
@@ -112,7 +119,7 @@ struct QuantizedCase {
     const Values expected = fixed_point_result(clamp);
     const bool prepares = one_in(2);
     const ArgumentList arguments = prepares ? prepared_arguments(clamp, {}, false) : public_arguments(clamp);
-    for (const Machine& machine : every_machine()) {
+    for (const Machine& machine : machines()) {
       expect_equal(machine.run(prepares ? operators::conv2d_int8 : operators::conv2d, arguments), expected);
     }
   }
@@ -128,7 +135,7 @@ struct QuantizedCase {
     }
     const ArgumentList arguments = prepared_arguments(f, residual, float_output);
     Agreement agreement;
-    for (const Machine& machine : every_machine()) {
+    for (const Machine& machine : machines()) {
       agreement.check(*machine.kernels, machine.run(operators::conv2d_int8, arguments), f);
     }
     expect_encoded(agreement.result(), real, f, float_output ? Encoding{DType::kFloat32, 1, 0} : of_output);
@@ -160,8 +167,7 @@ struct QuantizedCase {
     arguments.insert(arguments.begin() + 2, {bias, residual});
     arguments.insert(arguments.end(), {Index(clamp.kind), double(clamp.a), double(clamp.b), Array{}, false, Array{},
                                        older[3], older[4], channel_scales, false, true, table, double(step)});
-    for (const Machine& machine : every_machine())
-      expect_equal(machine.run(operators::convolution, arguments), expected);
+    for (const Machine& machine : machines()) expect_equal(machine.run(operators::convolution, arguments), expected);
   }
 
   void make_weights_symmetric() { of_weight.zero_point = lowest_8bit(weight.type) + 128; }
@@ -180,6 +186,23 @@ const Suite kSliding("depthwise_sliding_8bit", [] {
   QuantizedCase test(layer, rounds_once || one_in(2) ? DType::kInt8 : DType::kUInt8);
   test.make_weights_symmetric();  // The sliding kernels take no others.
   rounds_once ? test.check_rounding_once() : test.check_fixed_point();
+});
+// Every plan is kept here. Values at the ends of their range make the largest sums, which the products wrap around.
+const Suite kWinograd("winograd_8bit", [] {
+  const bool is_extreme = one_in(8);
+  const Index inputs = is_extreme ? one_of({224, 240}) : 16 * between(1, 4);
+  const auto axis = [] { return Extent{between(6, 13), 3, 1, 1, between(0, 2), between(0, 2)}; };
+  const LayerCase layer{between(1, 2),        1, inputs, between(17, is_extreme ? 32 : 80), axis(), axis(),
+                        Algorithm::kAutomatic};
+  const bool rounds_once = one_in(2);
+  QuantizedCase test(layer, rounds_once || one_in(2) ? DType::kInt8 : DType::kUInt8);
+  test.make_weights_symmetric();
+  test.keeps_plans = true;
+  if (is_extreme) {
+    for (Array* array : {&test.input, &test.weight})
+      *array = Array::of(array->type, array->sizes, Values(array->values().size(), lowest_8bit(array->type)));
+  }
+  rounds_once ? test.check_rounding_once() : test.check();
 });
 const Suite kRoundingOnce("rounding_once_8bit", [] {
   QuantizedCase test(LayerCase::random(one_in(4) ? Algorithm::kDepthwise : Algorithm::kDirect), DType::kInt8);

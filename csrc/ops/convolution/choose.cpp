@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "cpu/memory.h"
 #include "ops/convolution/ranking.h"
 
 namespace armops {
@@ -11,6 +12,24 @@ namespace {
 bool has_unit_strides(const Geometry& g) { return g.y.stride == 1 && g.x.stride == 1; }
 
 bool needs_fast_math(WinogradTile tile) { return tile.axes == 2 && side_of(tile) > kMaxAccurateSide; }
+
+// The cycles of all the threads together. They wait longer for each byte of weights than one does by itself.
+double team_cycles(const Kernels& kernels, const Geometry& g, DType weights, Form form, Index threads) {
+  const Filter filter{g.groups, g.group_inputs, g.group_outputs, g.y.kernel, g.x.kernel, weights};
+  const bool reads_taps = form.kind == Form::kDirect || form.is_transient;
+  // As Winograd's weights pass through the caches, they also push its blocks out to memory.
+  constexpr double kWinogradTraffic = 1.4;
+  const double bytes = reads_taps ? double(panel_layout(filter, form).bytes())
+                                  : kWinogradTraffic * double(transformed_bytes(filter, form));
+  const double extra_wait =
+      double(threads) / shared_bytes_per_cycle(threads, last_level_cache_bytes()) - 1 / tuning::kBytesPerCycle;
+  // Cores with BFMMLA mostly have twice the multipliers that NEON's estimates count on, and no faster a memory.
+  // Weights that do not stay in L2 are read again for about every kMatrixRows pixels.
+  const bool is_streamed = bytes > double(tuning::usable_l2(kernels.caches));
+  const double passes = is_streamed ? std::max(1., double(g.pixels()) / tuning::kMatrixRows) : 1;
+  const double wide_core_wait = kernels.bfloat16 ? passes / tuning::kBytesPerCycle : 0;
+  return algorithm_of(form).cycles(kernels, g, weights, form) + (extra_wait + wide_core_wait) * bytes;
+}
 
 [[noreturn]] void refuse_winograd(const Geometry& g, const Filter& f, const Preferences& preferences) {
   require(is_float(f.type), "weight is ", f.type, "; for Winograd it must be float32, float16 or bfloat16");
@@ -49,7 +68,7 @@ Form choose_form(const Kernels& kernels, const Geometry& g, const Filter& f, con
   }
   Ranking ranking;
   const auto consider = [&](Form form) {
-    double cycles = algorithm_of(form).cycles(kernels, g, f.type, form);
+    double cycles = team_cycles(kernels, g, f.type, form, preferences.threads);
     if (single_use) cycles += tuning::kPrepareCycles * double(prepared_header(f, form).bytes) / 4;
     if (preferences.byte_price > 0) cycles += preferences.byte_price * double(prepared_header(f, form).bytes);
     ranking.add(form, cycles);
@@ -80,7 +99,7 @@ Form choose_use(const Kernels& kernels, const Geometry& g, DType weights, Form p
   const Form direct = direct_form(kernels, weights, prepared.packing, preferences.fast_math);
   if (prepared.kind == Form::kDirect || !has_unit_strides(g) || (prepared.half && !half_is_usable)) return direct;
   if (preferences.algorithm == Algorithm::kWinograd) return prepared;
-  const auto cycles = [&](Form form) { return algorithm_of(form).cycles(kernels, g, weights, form); };
+  const auto cycles = [&](Form form) { return team_cycles(kernels, g, weights, form, preferences.threads); };
   const double doubt = prepared.timed ? tuning::kEstimateError : 1;
   return preferences.algorithm != Algorithm::kDirect && cycles(prepared) < doubt * cycles(direct) ? prepared : direct;
 }

@@ -16,10 +16,11 @@ struct Preferences {
   Index runner_up = 0;
   // For a model that must save memory: the cycles of each call that one byte of prepared weights is worth.
   double byte_price = 0;
+  // Threads divide the arithmetic among them, but share the memory that the weights come from.
+  Index threads = 1;
 };
 
 // Refuses an algorithm or a tile that the layer cannot have. With `single_use`, preparing counts towards the cost.
-// The choice does not depend on the threads, so a prepared form stays good when they change.
 Form choose_form(const Kernels& kernels, const Geometry& geometry, const Filter& filter, const Preferences& preferences,
                  bool single_use);
 

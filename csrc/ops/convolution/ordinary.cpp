@@ -23,14 +23,14 @@ class ConvolutionOp final : public Op {
     channels_last_ = checked.channels_last;
     filter_ = checked.filter;
     ConvArgs& conv = checked.conv;
-    choose(request, checked);
+    choose(request, checked, context.threads);
     if (conv.geometry.batch == 0) return;
 
     conv.use = use_;
     if (request.gate.defined) gate_.emplace(context, request.gate, conv, filter_);
     needs = plan_
                 .emplace(context, gate_ ? gate_->layer() : conv, filter_, !gate_, Channels(request.bias),
-                         checked.quantization)
+                         checked.quantization, request.preferences().algorithm)
                 .needs();
     if (gate_) needs.shared_bytes = gate_->shared_bytes();
     if (request.weight.defined && !request.plans_only) {
@@ -46,7 +46,8 @@ class ConvolutionOp final : public Op {
   }
 
   Summary summary() const override {
-    return {.algorithm = algorithm_name(kernels_, filter_, use_),
+    const Index tile = plan_ ? plan_->integer_tile() : 0;
+    return {.algorithm = tile ? "winograd F(" + std::to_string(tile) + ",3)" : algorithm_name(kernels_, filter_, use_),
             .isa = isa(),
             .form = form_.code(),
             .prepared_bytes = prepared_header(filter_, form_).bytes,
@@ -80,9 +81,10 @@ class ConvolutionOp final : public Op {
  private:
   const GemmKernel& gemm() const { return gemm_of(kernels_, filter_.type, use_); }
 
-  void choose(const ConvRequest& request, const CheckedRequest& checked) {
+  void choose(const ConvRequest& request, const CheckedRequest& checked, Index threads) {
     const Geometry& g = checked.conv.geometry;
     Preferences preferences = request.preferences();
+    preferences.threads = threads;
     const auto choose_with = [&] {
       const bool single_use = request.weight.defined && !request.plans_only;
       form_ =
@@ -119,6 +121,9 @@ class ConvolutionOp final : public Op {
       const WinogradTile tile = kWinogradTiles[use_.tile];
       if (from_width < 2) locality.row_step = tile_extent(tile, axis) * axis.phases();
       pixels = greater(pixels, 2 * kTileRows * tile_extent(tile, g.y) * tile_extent(tile, g.x));
+    } else if (const Index tile = plan_->integer_tile()) {
+      if (from_width < 2) locality.row_step = tile;
+      pixels = greater(pixels, 2 * kTileRows * tile * tile);
     } else if (use_.kind == Form::kDepthwise && from_width == 1) {
       locality.row_step = arithmetic_of(kernels_, use_).depthwise.tile_rows * axis.phases();
     }

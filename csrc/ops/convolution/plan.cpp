@@ -16,12 +16,21 @@ const ConvAlgorithm& algorithm_for(const Kernels& kernels, const ConvArgs& conv)
   return is_thin(kernels, conv) ? kThinAlgorithm : algorithm_of(conv.use);
 }
 
+const IntegerWinograd* integer_winograd_for(const Context& context, const ConvArgs& conv, const Filter& filter,
+                                            const Quantization& quantization) {
+  if (!context.is_kept || !is_8bit(filter.type) || conv.use.kind != Form::kDirect) return nullptr;
+  const bool is_symmetric = quantization.weight.zero_point == lowest_8bit(filter.type) + 128;
+  return is_symmetric ? choose_integer_winograd(context.kernels, conv.geometry) : nullptr;
+}
+
 }  // namespace
 
 ConvPlan::ConvPlan(const Context& context, const ConvArgs& conv, const Filter& filter, bool has_fixed_weights,
-                   const Channels& bias, const Quantization& quantization)
+                   const Channels& bias, const Quantization& quantization, Algorithm wanted)
     : kernels_(context.kernels),
-      algorithm_(algorithm_for(kernels_, conv)),
+      integer_winograd_(wanted == Algorithm::kAutomatic ? integer_winograd_for(context, conv, filter, quantization)
+                                                        : nullptr),
+      algorithm_(integer_winograd_ ? integer_winograd_->algorithm : algorithm_for(kernels_, conv)),
       conv_(conv),
       filter_(filter),
       is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect && conv.use.packing == Packing::kFloat32 &&
@@ -31,7 +40,7 @@ ConvPlan::ConvPlan(const Context& context, const ConvArgs& conv, const Filter& f
   conv_.layout = panel_layout(filter, conv.use);
   cycles_ = algorithm_.cycles(kernels_, g, filter.type, conv.use);
   needs_.threads = context.useful_threads(cycles_);
-  if (const Staging wanted = staging(); needs_patches(wanted)) patches_.emplace(kernels_.caches, conv_, wanted);
+  if (const Staging staged = staging(); needs_patches(staged)) patches_.emplace(kernels_.caches, conv_, staged);
   ConvArgs first = patches_ ? patches_->describe(conv_, 0, nullptr) : conv_;
   product_ = make_product(first, quantization);
   conv_.product = first.product = product_.get();
@@ -46,11 +55,13 @@ ConvPlan::ConvPlan(const Context& context, const ConvArgs& conv, const Filter& f
     ConvArgs direct = conv;
     direct.use = {.packing = conv.use.packing};
     in_float32_ = std::make_unique<ConvPlan>(Context{kernels_, needs_.threads, context.thread_costs}, direct, filter,
-                                             has_fixed_weights, bias, quantization);
+                                             has_fixed_weights, bias, quantization, Algorithm::kDirect);
     needs_.thread_bytes = greater(needs_.thread_bytes, in_float32_->needs_.thread_bytes);
   }
   Offsets precomputed;
-  precomputed.take(product_bytes_ = product_->precomputed_bytes(g.pixels(), context.is_kept && is_direct));
+  const bool keeps_panels = context.is_kept && is_direct && !integer_winograd_;
+  precomputed.take(product_bytes_ = product_->precomputed_bytes(g.pixels(), keeps_panels));
+  integer_weights_ = precomputed.take(integer_winograd_ ? integer_winograd_->weight_bytes(conv_.layout) : 0);
   padded_bias_ = precomputed.take(product_->holds_bias() ? 0 : conv_.layout.padded_outputs() * sizeof(float));
   float32_precomputed_ = precomputed.take(in_float32_ ? in_float32_->needs_.precomputed_bytes : 0);
   needs_.precomputed_bytes = precomputed.total();
@@ -73,6 +84,7 @@ Staging ConvPlan::staging() const {
     if (use.kind != Form::kDirect || !reduced_arithmetic(kernel))
       staging.output_type = staging.residual_type = kernel.sums;
   }
+  if (integer_winograd_) staging.tile_height = staging.tile_width = integer_tile();
   if (use.kind == Form::kDepthwise) staging.repeats = g.group_outputs;
   if (use.kind == Form::kWinograd) {
     const WinogradTile tile = kWinogradTiles[use.tile];
@@ -120,6 +132,8 @@ void ConvPlan::precompute(const Operands& operands, const std::byte* panels, std
   product_->precompute(operands, panels, {precomputed, size_t(product_bytes_)});
   if (!product_->holds_bias())
     pad_bias(kernels_, operands, bias_, conv_.layout, precomputed + padded_bias_, bias_type_);
+  if (integer_winograd_)
+    integer_winograd_->make_weights(kernels_, conv_.layout, panels, precomputed + integer_weights_);
   if (in_float32_) in_float32_->precompute(operands, panels, precomputed + float32_precomputed_);
 }
 
@@ -131,6 +145,7 @@ void ConvPlan::run(const ConvAddresses& addresses, const Team& team) const {
   conv.epilogue.slopes = addresses.slopes;
   conv.panels = addresses.panels;
   conv.transformed = conv.use.is_transient ? nullptr : conv.panels + conv.layout.bytes();
+  if (integer_winograd_) conv.transformed = addresses.precomputed + integer_weights_;
   conv.bias = addresses.precomputed + padded_bias_;
   conv.precomputed = addresses.precomputed;
   const Team workers = team.at_most(needs_.threads);

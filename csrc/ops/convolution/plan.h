@@ -6,6 +6,7 @@
 
 #include "ops/convolution/choose.h"
 #include "ops/convolution/patches.h"
+#include "ops/convolution/winograd_int8.h"
 #include "ops/product/quantization.h"
 
 namespace armops {
@@ -24,10 +25,12 @@ class ConvPlan {
   // Takes the geometry, use, images and epilogue of `conv`, whose output is not empty. Unless the weights are
   // fixed, a run may be given other panels than the precomputed data came from. `quantization` is for 8-bit inputs.
   ConvPlan(const Context& context, const ConvArgs& conv, const Filter& filter, bool has_fixed_weights,
-           const Channels& bias, const Quantization& quantization);
+           const Channels& bias, const Quantization& quantization, Algorithm wanted);
 
   const Needs& needs() const { return needs_; }
   double cycles() const { return cycles_; }
+  // The outputs along each axis of an 8-bit layer's Winograd tile, or zero.
+  Index integer_tile() const { return integer_winograd_ ? integer_winograd_->tile : 0; }
   // How the threads divide the layer, or its first patch.
   const Split& split() const { return split_; }
 
@@ -41,6 +44,7 @@ class ConvPlan {
   bool run_patches(const ConvArgs& whole, const Team& team) const;
 
   const Kernels& kernels_;
+  const IntegerWinograd* integer_winograd_;  // Takes the place of an 8-bit direct convolution, unless it is null.
   const ConvAlgorithm& algorithm_;
   ConvArgs conv_;
   Filter filter_;
@@ -53,7 +57,8 @@ class ConvPlan {
   Needs needs_;
   Split split_;
   double cycles_;
-  Index product_bytes_, padded_bias_, float32_precomputed_;  // The precomputed data is the product's, and then these.
+  // The precomputed data is the product's, and then the others.
+  Index product_bytes_, padded_bias_, float32_precomputed_, integer_weights_;
 };
 
 std::string algorithm_name(const Kernels& kernels, const Filter& filter, Form use);

@@ -91,7 +91,7 @@ class TransposedInt8Op final : public Op {
     Filter filter = checked.filter;
     filter.height = y.axis.kernel;
     filter.width = x.axis.kernel;
-    Part part{std::make_unique<ConvPlan>(context, conv, filter, true, bias_, checked.quantization),
+    Part part{std::make_unique<ConvPlan>(context, conv, filter, true, bias_, checked.quantization, Algorithm::kDirect),
               panel_layout(filter, {}),
               (y.earlier_taps * whole.x.kernel + y.taps * x.earlier_taps) * whole.group_inputs,
               y.taps * x.taps * whole.group_inputs,
