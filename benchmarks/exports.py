@@ -5,6 +5,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -19,6 +20,8 @@ from . import families
 
 DIRECTORY = Path(__file__).resolve().parents[1] / "build" / "onnx"
 INPUT = "image"
+# ONNX writes a global average pool as a mean over both axes, which ncnn runs unpacked and in float32.
+_MEAN_OF_IMAGE = re.compile(r"^Reduction( .*) 0=3 1=0 -23303=2,(?:1,2|2,1) 4=[01] 5=1$", re.MULTILINE)
 
 
 def onnx(name: str, model: nn.Module, input: Tensor) -> Path:
@@ -49,6 +52,7 @@ def ncnn(source: Path) -> tuple[Path, Path]:
         (folder / "model.onnx").write_bytes(source.read_bytes())
         pnnx = Path(sys.executable).with_name("pnnx")
         subprocess.run([pnnx, "model.onnx", "fp16=0"], cwd=folder, check=True, capture_output=True)
+        graph.write_text(_MEAN_OF_IMAGE.sub(r"Pooling\1 0=1 4=1", graph.read_text()))
     return graph, weights
 
 

@@ -34,6 +34,7 @@ def _ratio_table(first_title: str, costs: Mapping[str, str], columns: Mapping[st
 
 def _arm_columns(arm: Results, peers: Results) -> dict[str, dict[str, float]]:
     cards = {
+        "Pi 5, 4 threads, float16": arm_cards.four_threads(arm, peers),
         "N1, float32": arm_cards.families(arm, peers, N1),
         "N1, float16": arm_cards.families_in_16_bits(arm, peers, N1),
         "N1, 8 bits": arm_cards.int8_families(arm, peers),
