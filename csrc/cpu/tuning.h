@@ -97,9 +97,6 @@ constexpr double kWinogradCallCycles = 60;
 constexpr double kEstimateError = 3;
 // To prepare one weight.
 constexpr double kPrepareCycles = 1;
-// A layer whose Winograd weights are made again on each call holds them in scratch, so they must be no larger than
-// this.
-constexpr Index kMaxTransientBytes = 16 * kKiB * kKiB;
 // Starting and storing one output costs as much as this many multiply-adds.
 constexpr double kOutputMacs = 8;
 // Summing its four lanes costs the narrow kernel this many more.

@@ -24,7 +24,8 @@ void Lane::announce(std::unique_lock<std::mutex>& lock) {
   lock.lock();
 }
 
-// It spins, unless the lane is closed and its core may be wanted, and then sleeps. False if nothing came of that for the idle time.
+// It spins, unless the lane is closed and its core may be wanted, and then sleeps. False if nothing came of that for
+// the idle time.
 template <class Condition>
 bool Lane::await(std::unique_lock<std::mutex>& lock, const Condition& holds) {
   for (bool has_changed = true; has_changed && is_open_ && !holds();) {

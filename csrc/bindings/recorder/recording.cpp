@@ -259,7 +259,8 @@ std::shared_ptr<Translation> Recording::translation_of(PyObject* function, PyObj
     return Object::from(Py_BuildValue("OiO", operand.object, int(operand.kind), range));
   });
   const Object given = keywords ? Object::borrow(keywords) : Object::from(PyDict_New());
-  return last_ = memo_->add(signature_.bytes, call_method(owner_, kTranslate, function, arguments, given, operands).get());
+  return last_ =
+             memo_->add(signature_.bytes, call_method(owner_, kTranslate, function, arguments, given, operands).get());
 }
 
 // What a signature cannot say.
