@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._api.optimize import optimize
     from ._api.quantize import quantize
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Quantization",
