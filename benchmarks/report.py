@@ -46,6 +46,7 @@ def summarised(page: str, host: Results, arm: Results, peers: Results) -> str:
     sections = {
         "arm": summary.arm_families(arm, peers),
         "host": summary.host_families(host),
+        "decoding": summary.decoding([host, *results.other_hosts()]),
         "losses": summary.losses(host, arm, peers),
     }
     for name, section in sections.items():

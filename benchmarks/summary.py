@@ -1,13 +1,14 @@
 """The few figures that docs/performance.md shows. Their length is bounded, however many cases are lost."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from torch_armops._cli.contenders import OURS
 from torch_armops._cli.markdown import markdown
 
 from .arm import scorecards as arm_cards
 from .arm.cases import N1, V1
+from .decoding.scorecard import LANGUAGE, PEERS
 from .host import model_scorecards
 from .host import scorecards as host_cards
 from .results import Results
@@ -15,6 +16,7 @@ from .scorecard import Scorecard
 
 Series = Mapping[str, Mapping[str, float]]  # Speed-ups by the series' label, then by case.
 _NAMED_LOSSES = 3
+_DECODING_CELLS = (("prompt", ".0f"), ("decoding", ".0f"), ("kl", ".2g"))
 
 
 def _mean(ratios: Mapping[str, float]) -> str:
@@ -79,6 +81,21 @@ def host_families(host: Results) -> str:
     versions = ", ".join(f"{name} {host.machine[name]}" for name in ("torch", "onnxruntime", "openvino"))
     table = _ratio_table(f"Ours on {threads}, ms", costs, columns)
     return f"{host.machine['CPU']}, {kernels} kernels; {versions}.\n\n{table}"
+
+
+def decoding(hosts: Sequence[Results]) -> str:
+    """Of the first CPU that has figures."""
+    for host in hosts:
+        for setting in host.settings(LANGUAGE):
+            rows = []
+            for size, figures in host.cases(LANGUAGE, setting).items():
+                for precision, kind in PEERS.items():
+                    ours, peer = figures[precision], figures[kind]
+                    cells = [f"{ours[name]:{digits}} / {peer[name]:{digits}}" for name, digits in _DECODING_CELLS]
+                    rows.append([size, f"{precision} / {kind}", *cells])
+            header = ["Model", "Ours / llama.cpp", "Prompt, tokens/s", "Decoding", "KL from float32"]
+            return f"{host.machine['CPU']}; {setting}; from `make bench-decoding`.\n\n{markdown(header, rows)}"
+    return "No figures are stored: run `make bench-decoding`."
 
 
 def _loss_row(card: Scorecard) -> list[str]:
