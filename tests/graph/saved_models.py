@@ -103,3 +103,23 @@ class Assorted(nn.Module):
     def forward(self, x):
         y = self.head(self.forward_features(x))
         return y if len(x) > 2 else y[:1]
+
+
+class Listener(nn.Module):
+    """Operators that version 3 was the first to have. A small batch needs another graph."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.rnn = nn.Embedding(20, 32), nn.LSTM(32, 16, batch_first=True, bidirectional=True)
+        self.gate, self.up, self.head = nn.Linear(32, 32), nn.Linear(32, 32), nn.Linear(32, 5)
+        self.grow = nn.ConvTranspose2d(4, 4, 4, 2, 1, groups=4)
+        self.grid = nn.Parameter(torch.rand(1, 3, 32, 2) * 2 - 1)
+        self.eval()
+
+    def forward(self, tokens):
+        x = self.rnn(self.table(tokens))[0]
+        x = (F.silu(self.gate(x)) * self.up(x)).roll(1, 1).sin()
+        image = self.grow(x.unflatten(2, (4, 8)).transpose(1, 2))
+        y = F.grid_sample(image, self.grid.expand(tokens.shape[0], -1, -1, -1), align_corners=False)
+        y = self.head(y.mean((1, 2))) + tokens.float().argmax(1, keepdim=True) / 64
+        return y if len(tokens) > 2 else y[:1]
