@@ -78,6 +78,13 @@ inline Object bytes_object(const void* data, size_t size) {
   return Object::from(PyBytes_FromStringAndSize(static_cast<const char*>(data), Py_ssize_t(size)));
 }
 
+template <class Items, class Make>
+Object list_of(const Items& items, Make make) {
+  Object list = Object::from(PyList_New(Py_ssize_t(items.size())));
+  for (size_t i = 0; i < items.size(); ++i) PyList_SetItem(list.get(), Py_ssize_t(i), make(items[i]).release());
+  return list;
+}
+
 // Calls a tuple's functions until one returns something true.
 inline bool any_says_yes(PyObject* functions) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(functions); ++i) {

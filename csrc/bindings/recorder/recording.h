@@ -77,6 +77,9 @@ class Recording final : Known {
   };
   class Lock;
 
+  // Whether the model holds it, beside the recording.
+  static bool is_held(const Object& tensor) { return tensor && Py_REFCNT(tensor.get()) > 1; }
+
   const std::string* find_pending(PyObject* tensor, Index& value) const override;
   bool is_nested(PyObject* tensor) const override;
   Kind kind_of_plain(PyObject* tensor, const Placed& place) const override;
@@ -122,6 +125,28 @@ class Recording final : Known {
   std::string numbers_, weight_addresses_;
   double seconds_ = 0;
   Index input_bytes_ = 0;
+};
+
+class Recording::Lock {
+ public:
+  explicit Lock(Recording& recording) : recording_(recording) {
+    if (!recording.mutex_.try_lock()) {
+      PyThreadState* state = PyEval_SaveThread();
+      recording.mutex_.lock();
+      PyEval_RestoreThread(state);
+    }
+    is_nested = std::exchange(recording.is_busy_, true);
+  }
+  Lock(const Lock&) = delete;
+  ~Lock() {
+    recording_.is_busy_ = is_nested;
+    recording_.mutex_.unlock();
+  }
+
+  bool is_nested;
+
+ private:
+  Recording& recording_;
 };
 
 }  // namespace armops::recorder

@@ -226,12 +226,11 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
         try:
             if bound is None:
                 recorded, results = structures.run_call_by_call(work, rooms)
+            elif finished:
+                recorded, results = bound.recorded, finished[0]
             else:
                 run_stage = self._observing(bound, cause) if self._observe else run_now
-                recorded, results = (
-                    bound.recorded,
-                    finished[0] if finished else Run(bound, rooms).finish(work, run_stage),
-                )
+                recorded, results = bound.recorded, Run(bound, rooms).finish(work, run_stage)
             deliver(results, wanted, recorded, work.inputs, rooms, self)
         finally:
             rooms.release()
