@@ -257,7 +257,7 @@ BAD_ARGUMENTS = {
     },
     "transposed": {
         "input": [random(6, 8, 8), random(1, 5, 8, 8), random(1, 6, 8, 8).double()],
-        "padding": [[5, 5, 0, 0]],
+        "padding": [[6, 5, 0, 0]],  # Cropping all ten rows leaves an empty output, as in torch.
         "output_padding": [[-1]],
         "residual": [random(1, 20, 10, 10)],
     },
@@ -521,11 +521,9 @@ class TestPreparedWeights:
 
     def test_another_layers_are_refused(self, call):
         op, good = CALLS[call]()
-        others = [
-            CALLS[other]()[1]["prepared"]
-            for other in WITH_PREPARED
-            if {call, other} - {"direct", "winograd"} and other != call
-        ]
+        # These hold the same layer in another form.
+        same = {"direct": ["winograd"], "winograd": ["direct"], "gemm": ["joined"]}.get(call, [])
+        others = [CALLS[other]()[1]["prepared"] for other in WITH_PREPARED if other not in (call, *same)]
         others += [
             convolution((6, 6, 3, 3))["prepared"],
             arm._prepare_gemm(random(20, 6)),
