@@ -288,7 +288,11 @@ def test_a_bias_that_could_overflow_the_sum_is_refused(sign):
         conv2d(input, weight, bias + sign, quantization=q)
 
 
-@pytest.mark.parametrize("activation", ["swish", torch.nn.Mish(), torch.relu, (), ("elu", float("nan"))], ids=repr)
+@pytest.mark.parametrize(
+    "activation",
+    ["swish", torch.nn.Mish(), torch.relu, (), ("elu", float("nan"))],
+    ids=lambda each: getattr(each, "__name__", repr(each)),
+)
 def test_an_unknown_activation(activation):
     with pytest.raises(ValueError, match=r"^activation is "):
         gemm(zeros(1, 1), zeros(1, 1), activation=activation)
