@@ -62,7 +62,8 @@ FOLD = "col2im", [torch.ones(1, 4, 1), [2, 2], [2, 2], [1, 1], [0, 0], [1, 1]]
 SAMPLE = "grid_sampler", [IMAGE, torch.zeros(1, 2, 2, 2), 0, 0, False]
 POOL = "max_pool2d", [IMAGE, [2, 2], [1, 1], [0, 0], [1, 1]]
 NORM = "_native_batch_norm_legit_no_training", [ROWS, None, None, ROWS[0], ROWS[1], 0.1, 1e-5]
-UNPOOL = "max_unpool3d", [IMAGE, IMAGE.long() % 8, [2, 2, 2], [1, 1, 1], [0, 0, 0]]
+# Threads race for an index that repeats, so each always has the same value.
+UNPOOL = "max_unpool3d", [IMAGE % 8, IMAGE.long() % 8, [2, 2, 2], [1, 1, 1], [0, 0, 0]]
 
 # A valid call, the position of one argument, a bad value for it, and the complaint.
 CALLS = [
