@@ -84,7 +84,7 @@ def _adopt_recurrent_weights(
     records: Sequence[Any],
 ) -> None:
     """Up to 0.2.0 torch ran recurrent layers, on weights as they were. Takes those out of `given`, once checked."""
-    names = {_stem(name): name for name in given.keys() - buffers.keys() if _VERSION_1_NAME.fullmatch(name)}
+    names = _old_names(given, buffers)
     adopted = set()
     for record in records:
         own = {path: names.get(_as_stem(path), "") for path in record["sources"]}
@@ -112,7 +112,7 @@ def _adopt_embeddings(
     records: Sequence[Any],
 ) -> None:
     """Up to 0.2.0 `quantize` left embeddings in float. Takes those out of `given`, once checked."""
-    names = {_stem(name): name for name in given.keys() - buffers.keys() if _VERSION_1_NAME.fullmatch(name)}
+    names = _old_names(given, buffers)
     for record in records:
         name = names.get(_as_stem(record["layer"]["weight"]), "")
         if name in given and record["layer"]["kind"] == "embedding" and record["arithmetic"] == "int8 blocks":
@@ -120,6 +120,11 @@ def _adopt_embeddings(
                 raise refusal(prefix + name)
             del state_dict[prefix + name], given[name]
             state_dict[prefix + record["buffers"]["weight"]] = buffers[record["buffers"]["weight"]]
+
+
+def _old_names(given: Mapping[str, Tensor], buffers: Mapping[str, Tensor]) -> dict[str, str]:
+    """By their stems, the keys with a digest that today's module lacks."""
+    return {_stem(name): name for name in given.keys() - buffers.keys() if _VERSION_1_NAME.fullmatch(name)}
 
 
 def _holds_rows(record: Any, matrix: Tensor, buffers: Mapping[str, Tensor]) -> bool:

@@ -22,8 +22,6 @@ from .operations import Work
 from .stages import BoundStages, Run
 from .structures import Expected
 
-_READ_NO_VALUES = (operator.getitem, torch.ops.aten.sym_size.int)
-
 
 class _StretchFailedError(Exception):
     """Running it again by itself either succeeds, with a step moved to float32, or raises the real error."""
@@ -46,14 +44,16 @@ class Ahead:
         if self._run is None and bound is not None and extension.threads() > 1 and extension.open_lane():
             self._run = Run(bound, Rooms())
         run = self._run
-        try:
-            if run is None or run.bound is not bound:
-                raise _StretchFailedError
-            run.step(work, _start)
-        except BaseException as error:
+        if run is None or run.bound is not bound:
             self.drop()
-            if isinstance(error, Exception):
-                return 0
+            return 0
+        try:
+            run.step(work, _start)
+        except Exception:  # The flush meets it again, if it is the user's to see.
+            self.drop()
+            return 0
+        except BaseException:
+            self.drop()
             raise
         return bound.stages[run.done].calls if run.done < len(bound.stages) else 0
 
@@ -89,8 +89,9 @@ def _compile_deferring(runner: Runner) -> Callable[..., Any]:
         quick = quickest(function, place)
         if place in runner.stretches:
             return functools.partial(_defer, quick)
-        is_arithmetic = not isinstance(function, _torch.Operator) and function.__module__ == operator.add.__module__
-        return quick if function in _READ_NO_VALUES or is_arithmetic else functools.partial(_after_waiting, quick)
+        is_pythons = not isinstance(function, _torch.Operator) and function.__module__ == operator.add.__module__
+        reads_no_values = is_pythons or function is torch.ops.aten.sym_size.int
+        return quick if reads_no_values else functools.partial(_after_waiting, quick)
 
     return compile_body(runner.body, wrap)
 

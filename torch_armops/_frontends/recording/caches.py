@@ -32,12 +32,10 @@ class Rooms:
     def make(self, growth: Growth, past: Tensor, length: int) -> Tensor:
         """A tensor with the values of `past`, after which its dimension has room up to `length`."""
         address = extension.storage_with_room(past, growth.dim, length)
-        is_free = address and _torch.tensors_on_storage(past) == 1 and _claims.setdefault(address, self) is self
-        if is_free:
+        is_usable = address and past.is_inference() == torch.is_inference_mode_enabled()
+        if is_usable and _torch.tensors_on_storage(past) == 1 and _claims.setdefault(address, self) is self:
             self._claimed[growth.input] = address
-            if past.is_inference() == torch.is_inference_mode_enabled():
-                return past
-            del _claims[self._claimed.pop(growth.input)]
+            return past
         sizes = list(past.shape)
         grows = _feeds.get(past.untyped_storage(), 0) >= _FEEDS_BEFORE_GROWING
         sizes[growth.dim] = length + (max(_LEAST_ROOM, length // _ROOM_SHARE) if grows else 0)

@@ -35,7 +35,7 @@ class CallByCall:
 
     def run(self, schedule: "Schedule", work: Work, rooms: Rooms) -> list[Tensor]:
         recorded, numbers = schedule.recorded, array.array("q", work.numbers)
-        values: dict[int, Any] = {value: work.inputs[place] for place, value in recorded.inputs.items()}
+        values: dict[int, Any] = recorded.given(work)
         make_room(values, recorded.growths, rooms, work.numbers)
         for task, dying in zip(schedule.tasks, schedule.dying, strict=True):
             if isinstance(task, Piece):

@@ -138,7 +138,7 @@ class Recorded:
 
     def __init__(self, work: Work) -> None:
         self.values: list[Value] = []
-        self.inputs: dict[int, int] = {}  # Their values, by their places.
+        inputs: dict[int, int] = {}
         operations: list[Operation] = []
         numbered: list[int] = []  # Our values, by the recording's own numbers.
         codes, number = iter(array.array("i", work.structure)), 0
@@ -148,11 +148,11 @@ class Recorded:
             for sketch in form.operands:
                 code = next(codes)
                 if sketch is not None:
-                    if ~code not in self.inputs:
-                        self.inputs[~code] = len(self.values)
+                    if ~code not in inputs:
+                        inputs[~code] = len(self.values)
                         self.values.append(Value(sketch, number, ~code))
                     number += len(sketch.order)
-                own.append(numbered[code] if sketch is None else self.inputs[~code])
+                own.append(numbered[code] if sketch is None else inputs[~code])
             for template, operands in form.operations:
                 results = range(len(self.values), len(self.values) + len(template.results))
                 operations.append(Operation(template, tuple([own[each] for each in operands]), results, number, call))
@@ -162,14 +162,14 @@ class Recorded:
                     number += len(sketch.order)
                 own += results
             numbered += [own[each] for each in form.results]
+        self.inputs = [inputs[place] for place in range(len(inputs))]  # Their values, by their places.
         self.outputs = [numbered[code] for code in codes]
         self.operations = needed_for(self.outputs, operations)
         # The values that follow from weights alone.
-        self.constants = {value for value in self.inputs.values() if self.values[value].sketch.weight}
+        self.constants = {value for value in self.inputs if self.values[value].sketch.weight}
         for operation in self.operations:
             if self.constants.issuperset(operation.operands):
                 self.constants.update(operation.results)
-        self.input_values = [self.inputs[place] for place in range(len(self.inputs))]
         # For each output that is an input after a write, by its place: the input's.
         self.written: dict[int, Any] = {
             self.outputs.index(each.results[0]): self.values[each.operands[0]].input
@@ -177,6 +177,10 @@ class Recorded:
             if each.template.operator is put and each.results[0] in self.outputs
         }
         self.growths = self._make_caches_grow()
+
+    def given(self, work: Work) -> dict[int, torch.Tensor]:
+        """Its inputs, by their values."""
+        return dict(zip(self.inputs, work.inputs, strict=True))
 
     def _make_caches_grow(self) -> list[Growth]:
         outputs = {value: place for place, value in enumerate(self.outputs)}

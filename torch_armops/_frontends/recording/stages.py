@@ -49,7 +49,7 @@ class BoundStages:
 
     def __init__(self, recorded: Recorded, stages: list[Stage], work: Work, drop: Callable[[], object]) -> None:
         self.recorded, self.stages = recorded, stages
-        given: dict[int, Any] = {value: work.inputs[place] for place, value in recorded.inputs.items()}
+        given: dict[int, Any] = recorded.given(work)
         self.bindings = [Binding(each.linked, [*map(given.get, each.arguments)], drop) for each in stages]  # type: ignore[list-item]
         self.has_expired = any(binding.has_expired for binding in self.bindings)
 
@@ -73,7 +73,7 @@ class Run:
 
     def step(self, work: Work, run_stage: RunStage) -> None:
         values, first = self._values, self._inputs_taken
-        values.update(zip(self.bound.recorded.input_values[first:], work.inputs[first:], strict=False))
+        values.update(zip(self.bound.recorded.inputs[first:], work.inputs[first:], strict=False))
         self._inputs_taken = len(work.inputs)
         stage = self.bound.stages[self.done]
         make_room(values, stage.growths, self.rooms, work.numbers)

@@ -199,7 +199,7 @@ class Structures:
         return binding
 
     def _bind(self, structure: _Structure, program: _Program, work: Work) -> BoundStages:
-        given = {value: work.inputs[place] for place, value in structure.recorded.inputs.items()}
+        given = structure.recorded.given(work)
         parts = [self._rewriter.for_weights(part, given) for part in program.parts]
         is_usual = all(part is usual for part, usual in zip(parts, program.parts, strict=True))
         bindings, key = program.bindings, work.weight_addresses
