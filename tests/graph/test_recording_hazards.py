@@ -114,9 +114,23 @@ def test_an_older_array_writes_in_mid_call(target):
 
 @torch.no_grad()
 def test_an_unseen_write_is_noticed_in_a_warm_up_on_zeros():
-    fast, stock = accelerated_pair(net(lambda m, x: (m.layer(x), in_a_script(x))[0]))
+    fast, stock = accelerated_pair(net(lambda m, x: (m.layer(x), with_overrides_off(x))[0]))
     for x in (torch.zeros(4, 6), torch.randn(4, 6)):
         torch.testing.assert_close(fast(x.clone()), stock(x.clone()))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("is_method", [False, True])
+def test_a_script_that_first_writes_in_a_later_call(mode, is_method):
+    write = in_a_script
+    if is_method and hasattr(torch.jit, "script"):
+        write = torch.jit.script(nn.ReLU(inplace=True))
+    fast, stock = accelerated_pair(net(lambda m, x, writes: (m.layer(x), writes and write(x))[0]))
+    x = torch.randn(4, 6)
+    with mode():
+        for writes in (False, False, False, True, True):
+            torch.testing.assert_close(fast(x.clone(), writes), stock(x.clone(), writes))
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")

@@ -1,21 +1,36 @@
 """Notices calls of code that could use a pending tensor without telling torch, as a pybind extension does.
 
 Only Python's profiling hook sees those, and that slows Python down. So it is on for a method's first call, and after
-any operation that the model has not made before.
+any operation that the model has not made before. TorchScript has just two ways in, and those are always watched.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import nn
 
+from ..._native import extension
 from ...nn._encoders import would_nest
 
 _ENCODER = nn.TransformerEncoder.forward.__code__
 _HARMLESS = {*sys.stdlib_module_names, "numpy", "optree", "torch", "torch_armops"}
 _PASS_OVERRIDES_BY = ("_to_dlpack", "_to_dlpack_versioned", "_make_subclass")
+
+
+class TorchScript(functools.partial[Any]):
+    """The recorder knows nothing of a function of this type, so it flushes before one is called, and names it so."""
+
+
+@functools.cache
+def watch_torchscript() -> None:
+    """A script's writes to a plain tensor pass every mode by. Outside a recording, this changes nothing."""
+    for kind in (getattr(torch, name, None) for name in ("ScriptFunction", "ScriptMethod")):
+        if kind is not None:  # torch means to drop it.
+            kind.__call__ = extension.Shortcut(TorchScript(kind.__call__))
 
 
 def _is_foreign(function: Any) -> bool:

@@ -34,6 +34,7 @@ class Recorder:
     """All that the recordings of one model share."""
 
     def __init__(self, settings: Settings) -> None:
+        foreign.watch_torchscript()
         self.settings = settings
         self.memo = extension.Memo()
         self.translator, self.weights, self.structures = Translator(), Weights(), Structures(settings)
@@ -238,7 +239,9 @@ class Recording(extension.Recording):  # type: ignore[name-defined,misc]
             self._expect()
         if self._copies:
             if any(_was_written(*each) for each in self._copies):
-                self._refuse("something that torch does not see, such as TorchScript, writes to a tensor that it reads")
+                self._refuse(
+                    "something that torch does not see, such as another thread, writes to a tensor that it reads"
+                )
             self._copies.clear()
 
 
