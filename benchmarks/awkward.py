@@ -11,6 +11,7 @@ Shape = tuple[int, ...]
 
 # Each has about half a million values, so that the fixed cost of a call does not hide the operator's own.
 _IMAGES = [(1, 1, 701, 733), (1, 3, 401, 417), (1, 21, 151, 157), (320, 250, 3, 2), (2, 4, 30_001, 2)]
+_FEW_IMAGES = [_IMAGES[2], _IMAGES[3]]
 _ROWS = [(250_001, 2), (166_667, 3), (2, 250_001), (24_001, 21), (80_001, 3, 2)]
 _SIGNALS = [(1, 2, 250_001), (1, 67, 7501), (2000, 64, 4)]
 _VOLUMES = [(1, 2, 61, 63, 65), (10, 18, 50, 17, 3)]
@@ -36,7 +37,7 @@ class _Call(nn.Module):
 class _WithWeight(nn.Module):
     def __init__(self, function: Callable[[Tensor, Tensor], Any], weight: Tensor) -> None:
         super().__init__()
-        self.function, self.weight = function, nn.Parameter(weight)
+        self.function, self.weight = function, nn.Parameter(weight, weight.is_floating_point())
 
     def forward(self, x: Tensor) -> Any:
         return self.function(x, self.weight)
@@ -48,14 +49,27 @@ class _First(_Call):
         return result[0] if isinstance(result, tuple) else result
 
 
+def _values(shape: Shape, dtype: torch.dtype) -> Tensor:
+    if dtype.is_floating_point:
+        return torch.randn(shape, dtype=dtype)
+    return torch.randint(2 if dtype == torch.bool else 256, shape).to(dtype)
+
+
 def _plain(function: Callable[[Tensor], Any], shapes: Sequence[Shape]) -> Operator:
     return Operator(lambda _: function, shapes)
 
 
 def _weighted(
-    function: Callable[[Tensor, Tensor], Any], weight_shape: Callable[[Shape], Shape], shapes: Sequence[Shape]
+    function: Callable[[Tensor, Tensor], Any],
+    weight_shape: Callable[[Shape], Shape],
+    shapes: Sequence[Shape],
+    dtype: torch.dtype = torch.float32,
 ) -> Operator:
-    return Operator(lambda shape: _WithWeight(function, torch.rand(weight_shape(shape)) + 0.5), shapes)
+    def make(shape: Shape) -> nn.Module:
+        sizes = weight_shape(shape)
+        return _WithWeight(function, torch.rand(sizes) + 0.5 if dtype.is_floating_point else _values(sizes, dtype))
+
+    return Operator(make, shapes, dtype)
 
 
 def _by_channel(shape: Shape) -> Shape:
@@ -76,6 +90,37 @@ def _filled(x: Tensor) -> Tensor:
     result = x.new_empty(2, *x.shape)
     result[0], result[1] = x, -x
     return result
+
+
+def _rotated(x: Tensor, angles: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * angles.cos() + torch.cat([-second, first], -1) * angles.sin()
+
+
+def _picked(dim: int) -> Operator:
+    """Half of that dimension, in any order."""
+
+    def make(shape: Shape) -> nn.Module:
+        places = torch.randperm(shape[dim])[: (shape[dim] + 1) // 2]
+        return _WithWeight(lambda x, chosen: x[(*[slice(None)] * (dim % len(shape)), chosen)], places)
+
+    return Operator(make, _IMAGES[1:4] + _ROWS[:1])
+
+
+def _unsorted(x: Tensor, order: Tensor) -> Tensor:
+    result = torch.empty_like(x)
+    result[order] = x
+    return result
+
+
+def _experts(shape: Shape) -> nn.Module:
+    stack = torch.randn(5, shape[-1], 67)
+    chosen = torch.randint(5, shape[:1])
+    return _WithWeight(lambda x, weights: torch.bmm(x, weights[(x[:, 0, 0] > 0) + chosen % 4]), stack)
+
+
+def _whole(function: Callable[[Tensor], Any], shapes: Sequence[Shape]) -> Operator:
+    return Operator(lambda _: function, shapes, torch.int64)
 
 
 def _recurrent(kind: type[nn.Module], **options: Any) -> Operator:
@@ -156,6 +201,29 @@ OPERATORS: dict[str, Operator] = {
     "attention": _plain(_attention, [(1, 2, 301, 3), (300, 4, 3, 21), (2, 3, 67, 67)]),
     "einsum": _plain(lambda x: torch.einsum("bic,bid->bcd", x, x), [(80, 3001, 2), (1400, 21, 17)]),
     "embedding": Operator(lambda shape: nn.Embedding(256, 500_000 // shape[0] // shape[1]), _INDICES, torch.int64),
+    "rotate": _weighted(_rotated, lambda shape: shape[-2:], [(1, 3, 20_001, 8), (2, 61, 67, 62)]),
+    "experts": Operator(_experts, [(2, 1, 1501), (201, 1, 21)]),
+    "compare": _weighted(torch.lt, _by_channel, _FEW_IMAGES + _ROWS[:1]),
+    "masked-fill": _plain(lambda x: x.masked_fill(x.isnan(), 0), _FEW_IMAGES),
+    "any-last": _plain(lambda x: (x > 2).any(-1), _FEW_IMAGES),
+    "flags": _weighted(torch.logical_and, lambda shape: shape, _FEW_IMAGES, torch.bool),
+    "to-int64": _plain(lambda x: x.long(), _FEW_IMAGES),
+    "to-bytes": _plain(lambda x: (x.abs() * 9).to(torch.uint8), _FEW_IMAGES),
+    "from-int64": _whole(lambda x: x.float(), _FEW_IMAGES),
+    "whole-add": _whole(lambda x: x + 3, _FEW_IMAGES),
+    "whole-multiply": _whole(lambda x: x * x, _FEW_IMAGES[:1]),
+    "whole-compare": _whole(lambda x: x != 3, _FEW_IMAGES[:1]),
+    "whole-divide": _whole(lambda x: x // 7, _FEW_IMAGES[:1]),
+    "int32-add": Operator(lambda _: lambda x: x + x, _FEW_IMAGES[:1], torch.int32),
+    "bytes-maximum": _weighted(torch.maximum, lambda shape: shape, _FEW_IMAGES[:1], torch.uint8),
+    "cumsum": _whole(lambda x: x.cumsum(-1), _ROWS[:1] + _ROWS[2:4]),
+    "histogram": _whole(lambda x: torch.histc(x.float(), 256, 0, 255), _ROWS[3:4]),
+    "sort": _plain(lambda x: x.sort()[0], [(25_001, 2), (2401, 21), (2, 25_001)]),
+    "topk": _plain(lambda x: x.topk(2)[0], _ROWS[1:4]),
+    "index-first": _picked(0)._replace(shapes=_ROWS[:1] + _ROWS[3:4]),
+    "index-channels": _picked(1),
+    "index-last": _picked(-1)._replace(shapes=_FEW_IMAGES),
+    "unsort": Operator(lambda shape: _WithWeight(_unsorted, torch.randperm(shape[0])), _ROWS[:1] + _ROWS[3:4]),
     "lstm": _recurrent(nn.LSTM, bidirectional=True),
     "gru": _recurrent(nn.GRU),
     "rnn": _recurrent(nn.RNN),
@@ -180,6 +248,5 @@ def variants(name: str) -> Iterator[tuple[str, nn.Module, Tensor]]:
     torch.manual_seed(0)
     for shape in operator.shapes:
         model = _Call(operator.make(shape)).eval()
-        values = torch.randn(shape) if operator.dtype.is_floating_point else torch.randint(256, shape)
-        for layout, input in _in_each_layout(values.to(operator.dtype)):
+        for layout, input in _in_each_layout(_values(shape, operator.dtype)):
             yield f"{'x'.join(map(str, shape))} {layout}", model, input

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "bindings/threads.h"
+#include "core/pages.h"
 #include "core/tensor.h"
 
 namespace armops {
@@ -48,18 +49,21 @@ inline std::vector<OwnedTensor> take_tensors(StableIValue list) {
   return tensors;
 }
 
+inline std::byte* writable_data_of(const OwnedTensor& tensor) {
+  void* data;
+  check(torch_get_mutable_data_ptr(tensor.get(), &data));
+  return static_cast<std::byte*>(data);
+}
+
 inline OwnedTensor allocate(DType type, Integers sizes, Integers strides) {
   AtenTensorHandle handle;
   const AOTITorchError error = aoti_torch_empty_strided(Index(sizes.size()), sizes.data(), strides.data(),
                                                         int32_t(type), aoti_torch_device_type_cpu(), 0, &handle);
   require(error == 0, "could not allocate memory for an output of shape ", sizes);
-  return OwnedTensor(handle);
-}
-
-inline std::byte* writable_data_of(const OwnedTensor& tensor) {
-  void* data;
-  check(torch_get_mutable_data_ptr(tensor.get(), &data));
-  return static_cast<std::byte*>(data);
+  OwnedTensor tensor(handle);
+  const Index bytes = element_count(sizes) * stored_size_of(type);
+  if (bytes >= 2 * kLargePage) prefer_large_pages(writable_data_of(tensor), bytes);
+  return tensor;
 }
 
 }  // namespace armops

@@ -72,6 +72,7 @@ class Walk {
   // Whether equal steps in the index are equal steps in memory.
   bool is_linear() const { return sizes_.size() <= 1; }
   Index inner_stride() const { return sizes_.size() ? strides_[sizes_.size() - 1] : 0; }
+  Index row_stride() const { return is_linear() ? 0 : strides_[sizes_.size() - 2]; }
 
   // Calls visit(indices, offset of the first) for each run in which inner_stride() holds.
   template <class Visit>
@@ -80,6 +81,19 @@ class Walk {
     for (Index begin = indices.begin, end; begin < indices.end; begin = end) {
       end = lesser(indices.end, round_down(begin, inner) + inner);
       visit(Range{begin, end}, offset(begin));
+    }
+  }
+
+  // Calls visit(rows, columns, offset of the first) for each matrix in which that and row_stride() hold.
+  template <class Visit>
+  void for_each_block(Range indices, Visit visit) const {
+    if (is_linear()) return visit(Index{1}, length(indices), indices.begin * inner_stride());
+    const Index height = sizes_[sizes_.size() - 2], width = sizes_[sizes_.size() - 1];
+    for (Index begin = indices.begin; begin < indices.end;) {
+      const Index left = indices.end - begin, columns = lesser(width - begin % width, left);
+      const Index rows = columns < width ? 1 : lesser(left / width, height - begin / width % height);
+      visit(rows, columns, offset(begin));
+      begin += rows * columns;
     }
   }
 

@@ -73,7 +73,10 @@ constexpr Index kWidenedColumns = 128, kWidenedDepth = 256;
 // Sums that are not yet of the output's type take this many columns at a time.
 constexpr Index kStagedSumColumns = 128;
 // Rows that are rounded or rearranged for the kernel stay in L2 while every column passes, but are no fewer than this.
-inline Index staged_rows_bytes(const Caches& caches) { return caches.l2 / 2; }
+// Where the weights stay there too, more rows would save nothing and push them out.
+inline Index staged_rows_bytes(const Caches& caches, Index weight_bytes) {
+  return caches.l2 / (weight_bytes <= caches.l2 / 2 ? 8 : 2);
+}
 constexpr Index kMinStagedRows = 24;
 // Pairing one input for BFMMLA costs as much as this many multiply-adds.
 constexpr double kPairingMacs = 6;

@@ -2,6 +2,7 @@
 // inputs.
 #pragma once
 
+#include "kernels/depthwise/channels.h"
 #include "kernels/depthwise/contract.h"
 #include "kernels/elementwise/clamp.h"
 
@@ -15,11 +16,14 @@ template <class V, int Stride, int Rows, int Columns>
 struct Depthwise3x3Tile {
   using T = Scalar<V>;
   static constexpr int kBottom = (Rows - 1) * Stride + 2, kRight = (Columns - 1) * Stride + 2;
+  ChannelVector<V> channels;
   V taps[9], sums[Rows][Columns];
+
+  ARMOPS_INLINE explicit Depthwise3x3Tile(Index channels_left) : channels(channels_left) {}
 
   template <int Y, int X>
   ARMOPS_INLINE void add_input(const T*& pixel, Index to_next) {
-    const V value = load_and_advance<V>(pixel, to_next);
+    const V value = channels.read(pixel, to_next);
     unroll<9>([&](auto tap) ARMOPS_LAMBDA {
       constexpr int kTap = decltype(tap)::value, kTop = Y - kTap / 3, kLeft = X - kTap % 3;
       if constexpr (kTop >= 0 && kTop <= kBottom - 2 && kTop % Stride == 0 && kLeft >= 0 && kLeft <= kRight - 2 &&
@@ -52,7 +56,7 @@ struct Depthwise3x3Tile {
       T* output = static_cast<T*>(args.output) + i * Columns * args.output_stride;
       const T* weights = static_cast<const T*>(args.weights);
       for (size_t channel = 0; channel < size_t(args.channels);) {
-        Depthwise3x3Tile tile;
+        Depthwise3x3Tile tile(args.channels - channel);
         ARMOPS_UNROLL for (int t = 0; t < 9; ++t) tile.taps[t] = load<V>(weights + t * kPanel);
         const T* bias = static_cast<const T*>(args.bias) + channel;
         unroll<Rows * Columns>([&](auto t)
@@ -70,7 +74,8 @@ struct Depthwise3x3Tile {
         T* output_row = output + channel;
         unroll<Rows>([&](auto y) ARMOPS_LAMBDA {
           T* pixel = output_row;
-          unroll<Columns>([&](auto x) ARMOPS_LAMBDA { store_and_advance(pixel, args.output_stride, tile.sums[y][x]); });
+          unroll<Columns>([&](auto x)
+                              ARMOPS_LAMBDA { tile.channels.write(pixel, args.output_stride, tile.sums[y][x]); });
           advance(output_row, args.output_row_stride);
         });
         channel += kLanesOf<V>;

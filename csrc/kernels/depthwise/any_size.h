@@ -1,6 +1,7 @@
 // Depthwise convolution: a few neighbouring outputs of a few channels stay in registers while the kernel rows pass.
 #pragma once
 
+#include "kernels/depthwise/channels.h"
 #include "kernels/depthwise/contract.h"
 #include "kernels/elementwise/clamp.h"
 
@@ -41,6 +42,7 @@ struct Depthwise {
       const T* first_input = static_cast<const T*>(row.input) + args.first_column * args.pixel_stride + kEdge * step;
       T* first_output = static_cast<T*>(row.output) + args.output_offset;
       for (size_t channel = 0; channel < size_t(channels);) {
+        const ChannelVector<V> own(channels - channel);
         V sums[Outputs][kVectors];
         start(sums, static_cast<const T*>(args.bias) + channel);
         const T *weights = first_weights, *input = first_input + channel;
@@ -51,8 +53,12 @@ struct Depthwise {
           }
           const auto add_column = [&](int x, const T*& pixel, Index to_next) ARMOPS_LAMBDA {
             V values[kVectors];
-            Moves<V>::template load_adjacent<kVectors>(pixel, values);
-            advance(pixel, to_next);
+            if constexpr (kVectors == 1) {
+              values[0] = own.read(pixel, to_next);
+            } else {
+              Moves<V>::template load_adjacent<kVectors>(pixel, values);
+              advance(pixel, to_next);
+            }
             ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) ARMOPS_UNROLL for (int t = 0; t < Taps; ++t) {
               const int i = (x - t) / Stride;
               if (x < t || (x - t) % Stride || i >= Outputs) continue;
@@ -71,8 +77,9 @@ struct Depthwise {
         }
         clamp_tile(sums, args.clamp);
         T* output = first_output + channel;
-        ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i, advance(output, args.output_stride)) {
-          ARMOPS_UNROLL for (int v = 0; v < kVectors; ++v) store(output + v * kWidth, sums[i][v]);
+        ARMOPS_UNROLL for (int i = 0; i < Outputs; ++i) {
+          ARMOPS_UNROLL for (int v = 1; v < kVectors; ++v) store(output + v * kWidth, sums[i][v]);
+          own.write(output, args.output_stride, sums[i][0]);
         }
         channel += kChannels;
         first_weights += channel % kPanel ? kChannels : panel_step;
@@ -137,8 +144,10 @@ struct Depthwise {
 
   static void run(const DepthwiseArgs& args) {
     const Range whole{args.channels.begin, args.channels.begin + round_down(length(args.channels), kChannels)};
-    const bool slid = whole.begin == 0 && (try_sliding<5, 1>(args, whole.end) || try_sliding<5, 2>(args, whole.end) ||
-                                           try_sliding<7, 1>(args, whole.end));
+    const Index tiled = kMasksChannels<V> ? args.channels.end : whole.end;
+    const bool slid = whole.begin == 0 && (try_sliding<1, 1>(args, tiled) || try_sliding<5, 1>(args, tiled) ||
+                                           try_sliding<5, 2>(args, tiled) || try_sliding<7, 1>(args, tiled));
+    if (slid && tiled == args.channels.end) return;
     if (!slid) general<true>(args, whole);
     if (whole.end < args.channels.end) general<false>(args, {whole.end, args.channels.end});
   }

@@ -6,6 +6,7 @@
 namespace armops {
 
 ARMOPS_EXPORT(DepthwiseKernels,
-              (DepthwiseKernels{Depthwise<Real>::run, depthwise_3x3<Real>, kDepthwise3x3Rows, kDepthwise3x3Columns}))
+              (DepthwiseKernels{Depthwise<Real>::run, depthwise_3x3<Real>, kMasksChannels<Real> ? 1 : kLanesOf<Real>,
+                                kDepthwise3x3Rows, kDepthwise3x3Columns}))
 
 }  // namespace armops

@@ -45,9 +45,9 @@ struct Depthwise3x3Args {
 
 struct DepthwiseKernels {
   void (*any_size)(const DepthwiseArgs&);
-  // It takes whole vectors of channels, in tiles of up to that size.
+  // It takes multiples of that many channels, in tiles of up to that size.
   void (*tiles_3x3)(const Depthwise3x3Args&);
-  Index tile_rows, tile_columns;
+  Index tile_channels, tile_rows, tile_columns;
 };
 
 }  // namespace armops

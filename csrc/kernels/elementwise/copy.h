@@ -48,12 +48,18 @@ struct Copy {
   static void row(const Source* from, Target* to, Index count) {
     Index i = 0;
     // A long row's stores are aligned, since one that spans two cache lines costs as much as two.
-    if (count >= 16 * kWidth) {
+    if (count >= 6 * kWidth) {
       To::write(to, From::read(from, kWidth), kWidth);
       i = kWidth - Index(uintptr_t(to) / sizeof(Target) % kWidth);
     }
-    _Pragma("GCC unroll 4") for (; i + kWidth <= count; i += kWidth)
-        To::write(to + i, From::read(from + i, kWidth), kWidth);
+    const Source* source = from + i;
+    for (Target* target = to + i; i + 4 * kWidth <= count; i += 4 * kWidth) {
+      V values[4];
+      ARMOPS_UNROLL for (int v = 0; v < 4; ++v) values[v] = From::read(source + v * kWidth, kWidth);
+      ARMOPS_UNROLL for (int v = 0; v < 4; ++v) To::write(target + v * kWidth, values[v], kWidth);
+      advance(source, 4 * kWidth), advance(target, 4 * kWidth);
+    }
+    for (; i + kWidth <= count; i += kWidth) To::write(to + i, From::read(from + i, kWidth), kWidth);
     if (i == count) return;
     // The last vector overlaps the one before, which costs less than a partial one.
     if (count > kWidth) return To::write(to + count - kWidth, From::read(from + count - kWidth, kWidth), kWidth);

@@ -10,10 +10,7 @@ constexpr bool kIsHalf = kRealType == DType::kFloat16;
 constexpr Index kMaxDepth = kIsHalf ? 128 : 576;
 
 void multiply(const GemmArgs& args) {
-  if constexpr (!kIsHalf) {
-    if (args.b_row_stride != kPanel) return gemm<F32, false>(args);
-  }
-  gemm<Real>(args);
+  args.b_row_stride == kPanel&& args.depth >= kUnrolledSteps<Real> ? gemm<Real>(args) : gemm<Real, false>(args);
 }
 
 constexpr GemmKernel kKernel{.isa = kIsHalf ? "neon_dotprod" : kIsaName,

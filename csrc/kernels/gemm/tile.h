@@ -22,13 +22,17 @@ struct Prefetch {
 template <class V>
 constexpr int kDealtPanels = kMultipliesByLane ? 1 : ceil_div(kTileVectors * kLanesOf<V>, kPanel);
 
+template <class V>
+constexpr int kUnrolledSteps = kMultipliesByLane ? kLanesOf<V> : 4;
+
+// A Packed tile reads panels, and has at least that depth.
 template <class V, int Rows, int Vectors, bool Packed>
 struct GemmTile {
   using T = Scalar<V>;
   static constexpr int kWidth = kLanesOf<V>;
   static constexpr int kColumns = Vectors * kWidth;
   static constexpr int kPanels = ceil_div(kColumns, kPanel);
-  static constexpr int kUnroll = kMultipliesByLane ? kWidth : 4;
+  static constexpr int kUnroll = kUnrolledSteps<V>;
 
   // Of b's vectors: as many as lie side by side, if there are registers for them.
   static constexpr int kAdjacent = lesser(Vectors, kPanel / kWidth);
@@ -37,6 +41,15 @@ struct GemmTile {
 
   ARMOPS_INLINE static void start(V (&sums)[Rows][Vectors], const GemmArgs& args, Index column) {
     const T* bias = static_cast<const T*>(args.bias);
+    if constexpr (kMultipliesByLane && Rows > 1) {
+      static constexpr T kZeros[kColumns] = {};
+      const T* first = bias ? bias + column : kZeros;
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) {
+        ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = load<V>(first + v * kWidth);
+        asm volatile("" : "+r"(first));  // Each row loads its own, since a copy would take a multiply's turn.
+      }
+      return;
+    }
     ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
       const V first = bias ? load<V>(bias + column + v * kWidth) : V{};
       ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = first;
@@ -100,15 +113,18 @@ struct GemmTile {
   template <int Lines, int Panels>
   ARMOPS_INLINE static void accumulate(V (&sums)[Rows][Vectors], const GemmArgs& args, Index row, const T* b,
                                        Prefetch prefetch) {
-    const Index depth = args.depth, panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
+    const Index panel_stride = args.panel_stride, b_step = Packed ? kPanel : args.b_row_stride;
+    const Index first = args.a_offset, unrolled = first + (args.depth & -kUnroll), end = first + args.depth;
     const char* ahead = reinterpret_cast<const char*>(intptr_t(b) + prefetch.offset);
     const void* const* pointers = args.a + row;
-    for (Index segment = args.segments; segment > 0; --segment, pointers += args.pointer_stride) {
+    Index segments = args.segments;
+    do {
       const T* a[Rows];
-      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(pointers[r]) + args.a_offset;
-      Index k = 0;
+      ARMOPS_UNROLL for (int r = 0; r < Rows; ++r) a[r] = static_cast<const T*>(pointers[r]);
+      pointers += args.pointer_stride;
+      Index k = first;
       if constexpr (Packed) {
-        for (; k != (depth & -kUnroll); k += kUnroll, advance(ahead, prefetch.step)) {
+        do {
           if constexpr (Rows > 2 && Lines > 0) {
             ARMOPS_UNROLL for (int line = 0; line < Lines * Panels; ++line) {
               __builtin_prefetch(ahead + line / Lines * panel_stride * Index{sizeof(T)} + line % Lines * kCacheLine, 0,
@@ -116,10 +132,11 @@ struct GemmTile {
             }
           }
           add_steps(sums, a, k, b, panel_stride);
-        }
+          advance(ahead, prefetch.step);
+        } while ((k += kUnroll) != unrolled);
       }
-      _Pragma("GCC unroll 1") for (; k < depth; ++k, advance(b, b_step)) add_repeated<1>(sums, a, k, b, panel_stride);
-    }
+      _Pragma("GCC unroll 1") for (; k < end; ++k, advance(b, b_step)) add_repeated<1>(sums, a, k, b, panel_stride);
+    } while (--segments);
   }
 
   // Only the last vector may be partial, with `last_lanes` lanes.
@@ -152,27 +169,27 @@ struct GemmTile {
 
   template <int Lines, int Panels>
   ARMOPS_INLINE static void make_tile(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
-    V sums[Rows][Vectors];
-    start(sums, args, column);
     if (args.c_is_cold) {
       prefetch_tile(args.c, args.c_stride, row, column);
       if (args.addend) prefetch_tile(args.addend, args.addend_stride, row, column);
     }
     const size_t place = column;
     const T* b = static_cast<const T*>(args.b) + place / kPanel * args.panel_stride + place % kPanel;
+    V sums[Rows][Vectors];
+    start(sums, args, column);
     accumulate<Lines, Panels>(sums, args, row, b, prefetch);
     const Index last_lanes = args.columns - column - (kColumns - kWidth);
     last_lanes >= kWidth ? write(sums, args, row, column, kWidth) : write(sums, args, row, column, last_lanes);
   }
 
-  // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.
+  // Makes each tile of those columns that needs all of the vectors, and returns the column that it reached.
   template <int Lines, int Panels>
-  [[gnu::noinline]] static Index make_tiles(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+  [[gnu::noinline]] static Index make_tiles(const GemmArgs& args, Index row, Range columns, Prefetch prefetch) {
     do {
-      make_tile<Lines, Panels>(args, row, column, prefetch);
-      column += kColumns;
-    } while (args.columns - column > kColumns - kWidth);
-    return column;
+      make_tile<Lines, Panels>(args, row, columns.begin, prefetch);
+      columns.begin += kColumns;
+    } while (length(columns) > kColumns - kWidth);
+    return columns.begin;
   }
 
   // For a c that is one tile wide. The rows are whole tiles, and each tile prefetches the next part of that size.
@@ -182,27 +199,38 @@ struct GemmTile {
       make_tile<Lines, kPanels>(args, row, 0, prefetch);
   }
 
-  ARMOPS_INLINE static Index run(const GemmArgs& args, Index row, Index column, Prefetch prefetch) {
+  ARMOPS_INLINE static Index run(const GemmArgs& args, Index row, Range columns, Prefetch prefetch) {
     if constexpr (Packed && kDealtPanels<V> > 1 && Rows > 3 && Vectors > 1) {
-      if (prefetch.has_one_panel && prefetch.step <= kCacheLine) return make_tiles<1, 1>(args, row, column, prefetch);
-      if (prefetch.has_one_panel) return make_tiles<4, 1>(args, row, column, prefetch);
+      if (prefetch.has_one_panel && prefetch.step <= kCacheLine) return make_tiles<1, 1>(args, row, columns, prefetch);
+      if (prefetch.has_one_panel) return make_tiles<4, 1>(args, row, columns, prefetch);
     }
-    return make_tiles<2, kPanels>(args, row, column, prefetch);
+    return make_tiles<2, kPanels>(args, row, columns, prefetch);
   }
 };
 
+// A last tile of one vector would wait for its own sums. So where the last five can be two and three, this is the
+// column between those, and otherwise the end.
+template <class V>
+ARMOPS_INLINE Index early_end(Index columns) {
+  const Index vectors = ceil_div(columns, kLanesOf<V>);
+  const bool can_split = kTileVectors == 4 && 2 * kLanesOf<V> >= kPanel;
+  return can_split && vectors > 1 && vectors % kTileVectors == 1 ? (vectors - 3) * kLanesOf<V> : columns;
+}
+
 template <class V, int Rows, bool Packed>
-ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Prefetch prefetch) {
+ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Index first_end, Prefetch prefetch) {
   constexpr int kWidth = kLanesOf<V>, kVectors = kTileVectors;
   Index column = 0;
   if constexpr (Rows <= 2) {
     // Few rows need more columns to hide the latency of their multiplies.
     constexpr int kWide = Rows == 1 ? 8 : 2 * kVectors;
-    if (args.columns > (kWide - 1) * kWidth) column = GemmTile<V, Rows, kWide, Packed>::run(args, row, 0, prefetch);
+    if (args.columns > (kWide - 1) * kWidth)
+      column = GemmTile<V, Rows, kWide, Packed>::run(args, row, {0, args.columns}, prefetch);
   }
   while (column < args.columns) {
-    with_constant<kVectors>(lesser(kVectors, ceil_div(args.columns - column, kWidth)), [&](auto vectors) ARMOPS_LAMBDA {
-      column = GemmTile<V, Rows, decltype(vectors)::value, Packed>::run(args, row, column, prefetch);
+    const Range columns{column, column < first_end ? first_end : args.columns};
+    with_constant<kVectors>(lesser(kVectors, ceil_div(length(columns), kWidth)), [&](auto vectors) ARMOPS_LAMBDA {
+      column = GemmTile<V, Rows, decltype(vectors)::value, Packed>::run(args, row, columns, prefetch);
     });
   }
 }
@@ -252,19 +280,21 @@ void gemm(const GemmArgs& args) {
   const Index hands = deals ? kDealtPanels<V> : 1;
   Prefetch first{.offset = 0, .step = 0, .has_one_panel = true};
   Index part_bytes = 0, panel_bytes = 0;
-  if (args.next_b) {
+  if (args.next_b && args.rows > 2) {
     const Index parts = tiles / hands, step = ceil_div(4 * kCacheLine, parts);
     first = {intptr_t(args.next_b) - intptr_t(args.b), deals ? step : lesser(2 * kCacheLine, step), deals};
     part_bytes = args.segments * args.depth * kPanel * kSize / parts;
     panel_bytes = args.panel_stride * kSize;
   }
+  const Index first_end = early_end<V>(args.columns);
   for (Index tile = 0, row = 0; tile < tiles; ++tile) {
     Prefetch prefetch = first;
     prefetch.offset +=
         deals ? tile % kDealtPanels<V> * panel_bytes + tile / kDealtPanels<V> * part_bytes : tile * part_bytes;
     const Index rows = fewest + (tile < taller);
-    with_constant<kTileRows>(
-        rows, [&](auto count) ARMOPS_LAMBDA { gemm_rows<V, decltype(count)::value, Packed>(args, row, prefetch); });
+    with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
+      gemm_rows<V, decltype(count)::value, Packed>(args, row, first_end, prefetch);
+    });
     row += rows;
   }
 }

@@ -20,17 +20,28 @@ struct PairedTile {
     ARMOPS_UNROLL for (int p = 0; p < kPairs; ++p) a[p] =
         static_cast<const float*>(args.a[row + 2 * p]) + 2 * args.a_offset;
     const char* ahead = reinterpret_cast<const char*>(intptr_t(b) + prefetch.offset);
-    for (Index k = 0, end = 2 * args.depth; k != end;
-         k += kLanes, advance(b, 2 * kPanel), advance(ahead, prefetch.step)) {
-      if constexpr (Rows > 2) __builtin_prefetch(ahead, 0, 2);
+    const auto add_four = [&](int step) ARMOPS_LAMBDA {
+      if constexpr (Rows > 2) __builtin_prefetch(ahead + step * prefetch.step, 0, 2);
       F32 values[kPairs];
-      ARMOPS_UNROLL for (int p = 0; p < kPairs; ++p) values[p] = load<F32>(a[p] + k);
-      ARMOPS_UNROLL for (int v = 0; v < 2 * Vectors; ++v) {
-        const F32 weights = load<F32>(b + v * kLanes);
-        ARMOPS_UNROLL for (int p = 0; p < kPairs;
-                           ++p) asm("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sums[p][v]) : "w"(values[p]), "w"(weights));
+      ARMOPS_UNROLL for (int p = 0; p < kPairs; ++p) values[p] = load<F32>(a[p] + step * kLanes);
+      ARMOPS_UNROLL for (int v = 0; v < 2 * Vectors; v += 2) {
+        const float* place = b + step * 2 * kPanel + v * kLanes;
+        const F32 weights[] = {load<F32>(place), load<F32>(place + kLanes)};
+        ARMOPS_UNROLL for (int i = 0; i < 2; ++i) ARMOPS_UNROLL for (int p = 0; p < kPairs; ++p) {
+          asm("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sums[p][v + i]) : "w"(values[p]), "w"(weights[i]));
+        }
       }
-    }
+    };
+    const auto add_fours = [&]<int Count>() ARMOPS_LAMBDA {
+      ARMOPS_UNROLL for (int step = 0; step < Count; ++step) add_four(step);
+      ARMOPS_UNROLL for (const float*& pair : a) advance(pair, Count * kLanes);
+      advance(b, Count * 2 * kPanel), advance(ahead, Count * prefetch.step);
+    };
+    // With four multipliers, the core can barely issue a turn's other instructions beside them.
+    constexpr int kUnroll = Rows > 2 && Vectors == kPanelVectors ? 4 : 1;
+    Index fours = args.depth / 2;
+    for (; fours >= kUnroll; fours -= kUnroll) add_fours.template operator()<kUnroll>();
+    _Pragma("GCC unroll 1") for (; fours > 0; --fours) add_fours.template operator()<1>();
   }
 
   // Makes each tile from `column` on that needs all of the vectors, and returns the column that it reached.

@@ -18,6 +18,20 @@ constexpr bool kMultipliesByLane = false;
 namespace armops {
 namespace {
 
+// These kernels are the last resort, and inlining their partial moves would double their size.
+template <class V>
+  requires(sizeof(V) <= sizeof(F32))
+struct Partial<V> {
+  [[gnu::noinline]] static V load(const void* address, Index lanes) {
+    V value{};
+    copy_short<sizeof(V), sizeof(Scalar<V>)>(&value, address, lanes * sizeof(Scalar<V>));
+    return value;
+  }
+  [[gnu::noinline]] static void store(void* address, V value, Index lanes) {
+    copy_short<sizeof(V), sizeof(Scalar<V>)>(address, &value, lanes * sizeof(Scalar<V>));
+  }
+};
+
 ARMOPS_INLINE F32 multiply_add(F32 a, F32 b, F32 sum) { return a * b + sum; }
 
 // Both keep a NaN in x.

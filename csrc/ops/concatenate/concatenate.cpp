@@ -1,7 +1,7 @@
 // In a stretch this usually costs nothing, since the operands are written straight into their pieces.
 #include "ops/checks.h"
 #include "ops/copy/boxes.h"
-#include "ops/exact.h"
+#include "ops/exact/exact.h"
 #include "ops/list.h"
 
 namespace armops {

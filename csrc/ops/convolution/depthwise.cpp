@@ -22,7 +22,7 @@ class Task {
 
   void run() const {
     const bool is_3x3 = suits_3x3(g_.y) && suits_3x3(g_.x) && g_.y.lattice_stride() == g_.x.lattice_stride();
-    const Index tiled = is_3x3 ? round_down(channels_, arithmetic_.gemm.lanes) : 0;
+    const Index tiled = is_3x3 ? round_down(channels_, arithmetic_.depthwise.tile_channels) : 0;
     if (tiled) run_3x3(tiled);
     for (Index row = rows_.begin; row < rows_.end && tiled < channels_; row += kMaxRows) {
       run_rows({row, lesser(rows_.end, row + kMaxRows)}, {tiled, channels_});

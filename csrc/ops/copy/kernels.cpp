@@ -118,8 +118,52 @@ void gather(const StreamArgs& args) {
   with_streams(args, [&]<class V>(V, auto streams) { gather_of<Scalar<V>, streams>(args); });
 }
 
+// Covers each row with the widest pieces that fit, of which the last overlaps the one before. With `Fills`, all of a
+// row is its first value.
+template <class Word, bool Fills, int Width = sizeof(U32) / sizeof(Word)>
+void rows_in_pieces(const RowsArgs& shared) {
+  if constexpr (Width > 2) {
+    if (shared.columns < Width) return rows_in_pieces<Word, Fills, Width / 2>(shared);
+  }
+  typedef Word Piece __attribute__((vector_size(Width * sizeof(Word))));
+  const RowsArgs a = shared;
+  const Word* from = reinterpret_cast<const Word*>(a.from);
+  Word* to = reinterpret_cast<Word*>(a.to);
+  for (Index left = a.rows, last = a.columns - Width; left > 0; --left, from += a.row_stride, to += a.to_stride) {
+    const Piece end = Fills ? splat<Piece>(*from) : load<Piece>(from + last);
+    for (Index i = 0; i < last; i += Width) store(to + i, Fills ? end : load<Piece>(from + i));
+    store(to + last, end);
+  }
+}
+
+template <class Word>
+void rows_of(const RowsArgs& shared) {
+  const RowsArgs a = shared;
+  if (a.columns > 1 && a.column_stride == 1) return rows_in_pieces<Word, false>(a);
+  if (a.columns > 1 && a.column_stride == 0) return rows_in_pieces<Word, true>(a);
+  const auto move = [&](Index row, Index column) ARMOPS_LAMBDA {
+    const Word* from = reinterpret_cast<const Word*>(a.from) + row * a.row_stride + column * a.column_stride;
+    store(reinterpret_cast<Word*>(a.to) + row * a.to_stride + column, load<Word>(from));
+  };
+  constexpr Index kShortRow = 8;
+  if (a.columns < lesser(a.rows, kShortRow)) {
+    for (Index column = 0; column < a.columns; ++column) {
+      _Pragma("GCC unroll 4") for (Index row = 0; row < a.rows; ++row) move(row, column);
+    }
+    return;
+  }
+  for (Index row = 0; row < a.rows; ++row) {
+    _Pragma("GCC unroll 4") for (Index column = 0; column < a.columns; ++column) move(row, column);
+  }
+}
+
+void rows(const RowsArgs& args) {
+  if (args.element_size <= 2) return args.element_size == 1 ? rows_of<uint8_t>(args) : rows_of<uint16_t>(args);
+  args.element_size == 4 ? rows_of<uint32_t>(args) : rows_of<uint64_t>(args);
+}
+
 }  // namespace
 
-ARMOPS_EXPORT(StreamKernels, (StreamKernels{interleave, deinterleave, gather}))
+ARMOPS_EXPORT(StreamKernels, (StreamKernels{interleave, deinterleave, gather, rows}))
 
 }  // namespace armops

@@ -43,7 +43,11 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
       choose_stream_kernel(kernels_for<StreamKernels>(context.kernels.vectors));
     }
     const bool has_long_streams = stream_kernel_ && rows_.size >= 2 * lanes;
-    if (count > 1 && columns_.size < lanes && !has_long_streams) {
+    const bool has_short_rows = count > 1 && columns_.size < lanes && !has_long_streams;
+    constexpr Index kMinRows = 8, kMinColumns = 3;
+    if (has_short_rows && has_plain_rows() && columns_.size >= kMinColumns && rows_.size >= kMinRows) {
+      rows_kernel_ = kernels_for<StreamKernels>(context.kernels.vectors).rows;
+    } else if (has_short_rows) {
       outer_count = list_places(std::span(dims, count));
       std::copy_n(dims, outer_count, outer);
     }
@@ -59,6 +63,10 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
   cycles_ = double(matrices_ * rows_.size * columns_.size) / kElementsPerCycle;
   threads_ = context.useful_threads(cycles_);
   tasks_ = threads_ == 1 ? 1 : 4 * threads_;
+}
+
+bool StridedCopy::has_plain_rows() const {
+  return !stream_kernel_ && columns_.to == 1 && (columns_.from == 1 || columns_.from == 0);
 }
 
 // These three return how many dimensions they leave, which are then the first.
@@ -150,6 +158,8 @@ void StridedCopy::run_matrix(const Matrix& from, const Matrix& to, Index rows, I
     if (size == 4) return run_places<uint32_t>(from, to, rows);
     return size == 2 ? run_places<uint16_t>(from, to, rows) : run_places<uint8_t>(from, to, rows);
   }
+  if (rows_kernel_)
+    return rows_kernel_({from.data, from.row_stride, from.column_stride, to.data, to.row_stride, rows, columns, size});
   // The C library writes long rows without first reading the lines that they replace.
   constexpr Index kLongRowBytes = 16 * kKiB;
   if (from_type_ != to_type_ || from.column_stride != 1 || to.column_stride != 1 || columns * size < kLongRowBytes)
@@ -161,8 +171,7 @@ void StridedCopy::run_matrix(const Matrix& from, const Matrix& to, Index rows, I
 void StridedCopy::run_share(const std::byte* from, std::byte* to, Index parts, Index part) const {
   // Rows that are only copied or filled may be cut apart anywhere. Anything else keeps its vectors whole.
   constexpr Index kVector = 16;
-  const bool has_plain_rows = !stream_kernel_ && columns_.to == 1 && (columns_.from == 1 || columns_.from == 0);
-  const bool takes_any_rows = has_plain_rows && matrices_ * rows_.size >= parts;
+  const bool takes_any_rows = has_plain_rows() && matrices_ * rows_.size >= parts;
   const bool cuts_columns = splits_columns_ && !takes_any_rows;
   const Index along = cuts_columns ? columns_.size : rows_.size, grain = takes_any_rows ? 1 : kVector;
   const Index grains = ceil_div(along, grain);

@@ -28,6 +28,7 @@ class StridedCopy {
     Index from, to;
   };
 
+  bool has_plain_rows() const;  // They are only copied or filled.
   Index choose_matrix(std::span<Dimension> dims);
   Index list_places(std::span<const Dimension> dims);
   template <class Word>
@@ -44,7 +45,8 @@ class StridedCopy {
   bool splits_columns_;
   // For matrices with a very short side. It takes a run of them at a time.
   void (*stream_kernel_)(const StreamArgs&) = nullptr;
-  Index pair_stride_ = 0;  // In the target, if the streams are two pairs.
+  void (*rows_kernel_)(const RowsArgs&) = nullptr;  // For rows that are copied or filled, and shorter than a vector.
+  Index pair_stride_ = 0;                           // In the target, if the streams are two pairs.
   // If no matrix would fill vectors, a row is instead all of a few inner dimensions, and is copied element by element.
   std::vector<Place> places_;
   Walk from_matrices_, to_matrices_;

@@ -1,7 +1,7 @@
 // Running sums of whole numbers, and how often each occurs.
 #include "core/scratch.h"
 #include "ops/checks.h"
-#include "ops/exact.h"
+#include "ops/exact/exact.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -26,19 +26,35 @@ class RunningSumOp final : public ExactOp {
 
  private:
   void run_units(Range rows, const Operands& operands, std::byte*) const override {
-    uint64_t sum = 0;
-    Index place = 0;
-    for_each_tile({rows.begin * length_, rows.end * length_}, [&](Range tile) {
-      int64_t values[kExactTile];
-      input_.read(kernels_, operands, tile, values);
-      for (int64_t& value : std::span(values, length(tile))) {
-        const uint64_t before = sum;
-        sum += uint64_t(value);
-        value = int64_t(starts_at_zero_ ? before : sum);
-        if (++place == length_) place = 0, sum = 0;
-      }
-      write_elements(kernels_, values, tile, operands.output, type);
+    Progress progress{0, length_};
+    for_each_tile({rows.begin * length_, rows.end * length_}, kExactTile, [&](Range tile) {
+      int64_t values[kExactTile], narrowed[kExactTile];
+      int64_t* sums = type == DType::kInt64 ? buffer_at<int64_t>(operands.output, 0) + tile.begin : narrowed;
+      progress = add_up(input_.fetch(kernels_, operands, tile, values), length(tile), progress, sums);
+      if (sums == narrowed) write_elements(kernels_, sums, DType::kInt64, tile, operands.output, type);
     });
+  }
+
+  // Through a row.
+  struct Progress {
+    uint64_t sum;
+    Index left;
+  };
+
+  Progress add_up(const int64_t* values, Index count, Progress progress, int64_t* sums) const {
+    const uint64_t own_share = starts_at_zero_ ? 0 : ~uint64_t{0};
+    const Index row_length = length_;
+    for (Index i = 0; i < count;) {
+      const Index end = lesser(count, i + progress.left);
+      progress.left -= end - i;
+      for (; i < end; ++i) {
+        const uint64_t value = values[i];
+        sums[i] = int64_t(progress.sum + (value & own_share));
+        progress.sum += value;
+      }
+      if (progress.left == 0) progress = {0, row_length};
+    }
+    return progress;
   }
 
   bool starts_at_zero_;
@@ -65,14 +81,13 @@ class HistogramOp final : public ExactOp {
     const Index bins = sizes[0];
     int64_t* counts = buffer_at<int64_t>(scratch, 0);
     std::fill_n(counts, bins, 0);
-    for_each_tile({0, count_}, [&](Range tile) {
-      int64_t values[kExactTile];
-      input_.read(kernels_, operands, tile, values);
-      for (const int64_t value : std::span(values, length(tile))) {
+    for_each_tile({0, count_}, kExactTile, [&](Range tile) {
+      int64_t buffer[kExactTile];
+      for (const int64_t value : std::span(input_.fetch(kernels_, operands, tile, buffer), length(tile))) {
         if (value >= 0 && value < bins) ++counts[value];
       }
     });
-    write_elements(kernels_, counts, {0, bins}, operands.output, type);
+    write_elements(kernels_, counts, DType::kInt64, {0, bins}, operands.output, type);
   }
 
   Elements input_;

@@ -2,7 +2,7 @@
 #include "core/prepared.h"
 #include "core/scratch.h"
 #include "ops/checks.h"
-#include "ops/exact.h"
+#include "ops/exact/exact.h"
 #include "ops/float_types.h"
 #include "ops/list.h"
 #include "ops/matmul/plan.h"
@@ -114,9 +114,9 @@ class ExpertsOp final : public Op {
         done = end[-1].rows.end = lesser(last, end[-1].rows.begin + most_rows);
       }
     };
-    for_each_tile({0, are_ends_ ? experts_ : rows}, [&](Range tile) {
+    for_each_tile({0, are_ends_ ? experts_ : rows}, kExactTile, [&](Range tile) {
       int64_t choices[kExactTile];
-      choices_.read(kernels_, operands, tile, choices);
+      choices_.read(kernels_, operands, tile, DType::kInt64, choices);
       for (Index i = tile.begin; i < tile.end; ++i) {
         const Index choice = choices[i - tile.begin];
         const bool is_valid = are_ends_ || (choice >= -experts_ && choice < experts_);

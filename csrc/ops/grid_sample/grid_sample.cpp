@@ -12,10 +12,8 @@
 namespace armops {
 namespace {
 
-// With fewer channels, vectors run along the outputs, and gather one value at a time.
-constexpr Index kMinVectorChannels = 4;
 // Transposing an NCHW image repays from this many channels, unless it has more than this many pixels for each output.
-constexpr Index kMinTransposedChannels = 4, kMaxTransposedPixels = 4;
+constexpr Index kMinTransposedChannels = kMinPixelChannels, kMaxTransposedPixels = 4;
 
 struct Request {
   Tensor input, grid;
@@ -33,7 +31,7 @@ class GridSampleOp final : public Op {
     sizes = {input.sizes[0], channels, grid.sizes[1], grid.sizes[2]};
     checked_product("the output", sizes);
     const Index outputs = checked_product("the grid", {sizes[2], sizes[3]});
-    reads_pixels_ = input.strides[1] == 1 ? channels >= kMinVectorChannels
+    reads_pixels_ = input.strides[1] == 1 ? channels >= kMinPixelChannels
                                           : channels >= kMinTransposedChannels &&
                                                 ceil_div(height * width, kMaxTransposedPixels) <= outputs;
     strides =

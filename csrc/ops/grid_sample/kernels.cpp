@@ -83,31 +83,56 @@ void locate(const SampleGeometry& shared, Index count, Samples& samples) {
 
 // A nearest pixel is copied as it is.
 template <int Corners, class Read, class Weight>
-ARMOPS_INLINE F32 blend(Read read, Weight weight) {
-  if constexpr (Corners == 1) return read(0);
-  F32 sum = read(0) * weight(0);
-  ARMOPS_UNROLL for (int corner = 1; corner < Corners; ++corner) sum = multiply_add(read(corner), weight(corner), sum);
+ARMOPS_INLINE auto blend(Read read, Weight weight) {
+  auto sum = Corners == 1 ? read(0) : read(0) * weight(0);
+  ARMOPS_UNROLL for (int corner = 1; corner < Corners; ++corner) {
+    if constexpr (sizeof(sum) == sizeof(F32)) {
+      sum = multiply_add(read(corner), weight(corner), sum);
+    } else {
+      sum += read(corner) * weight(corner);
+    }
+  }
   return sum;
 }
 
-template <int Corners>
-void blend_pixels_of(const BlendArgs a) {
+// A pixel has at least one V of channels.
+template <int Corners, class V>
+void blend_pixels_in(const BlendArgs a) {
+  constexpr Index kWidth = kLanesOf<V>;
   for (Index i = 0; i < a.count; ++i) {
     const float* pixels[Corners];
-    F32 weights[Corners] = {};
+    V weights[Corners] = {};
     ARMOPS_UNROLL for (int corner = 0; corner < Corners; ++corner) {
       const int32_t offset = a.samples->offsets[corner][i];
       pixels[corner] = offset == kOutside ? a.zeros : a.from + offset * a.from_stride;
-      if (Corners > 1) weights[corner] = splat<F32>(a.samples->weights[corner][i]);
+      if (Corners > 1) weights[corner] = splat<V>(a.samples->weights[corner][i]);
     }
-    const auto write = [&](Index channel, Index lanes) ARMOPS_LAMBDA {
-      const auto read = [&](int corner) ARMOPS_LAMBDA { return load_first<F32>(pixels[corner] + channel, lanes); };
-      const F32 blended = blend<Corners>(read, [&](int corner) ARMOPS_LAMBDA { return weights[corner]; });
-      store_first(a.to + i * a.to_stride + channel, blended, lanes);
+    const auto write = [&](Index channel) ARMOPS_LAMBDA {
+      const auto read = [&](int corner) ARMOPS_LAMBDA { return load<V>(pixels[corner] + channel); };
+      const auto weight = [&](int corner) ARMOPS_LAMBDA { return weights[corner]; };
+      store(a.to + i * a.to_stride + channel, blend<Corners>(read, weight));
     };
-    for (Index channel = 0; channel + kLanes < a.channels; channel += kLanes) write(channel, kLanes);
+    for (Index channel = 0; channel + kWidth < a.channels; channel += kWidth) write(channel);
     // The last vector overlaps the one before, which costs less than a partial one.
-    a.channels >= kLanes ? write(a.channels - kLanes, kLanes) : write(0, a.channels);
+    write(a.channels - kWidth);
+  }
+}
+
+template <int Corners>
+void blend_pixels_of(const BlendArgs& args) {
+  using Few = float __attribute__((vector_size(kMinPixelChannels * sizeof(float))));
+  args.channels < kLanes ? blend_pixels_in<Corners, Few>(args) : blend_pixels_in<Corners, F32>(args);
+}
+
+// Single loads are faster than a gather is, where nothing is computed.
+void pick_from_planes(const BlendArgs a) {
+  for (Index channel = 0; channel < a.channels; ++channel) {
+    const uint32_t* plane = reinterpret_cast<const uint32_t*>(a.from + channel * a.from_stride);
+    float* to = a.to + channel * a.to_stride;
+    _Pragma("GCC unroll 4") for (Index i = 0; i < a.count; ++i) {
+      const int32_t offset = a.samples->offsets[0][i], is_inside = ~(offset >> 31);
+      store(to + i, load<uint32_t>(plane + (offset & is_inside)) & is_inside);
+    }
   }
 }
 
@@ -119,11 +144,10 @@ ARMOPS_INLINE bool has_pairs(const Samples& samples, Index i) {
   return sum_lanes(are_pairs) == -kLanes;
 }
 
-template <int Corners>
-void blend_planes_of(const BlendArgs a) {
+void blend_from_planes(const BlendArgs a) {
   for (Index i = 0; i < a.count; i += kLanes) {
     const auto weight = [&](int corner) ARMOPS_LAMBDA { return load<F32>(a.samples->weights[corner] + i); };
-    const bool reads_pairs = Corners > 1 && has_pairs(*a.samples, i);
+    const bool reads_pairs = has_pairs(*a.samples, i);
     for (Index channel = 0; channel < a.channels; ++channel) {
       const float* plane = a.from + channel * a.from_stride;
       F32 values[kSampleCorners];
@@ -131,11 +155,11 @@ void blend_planes_of(const BlendArgs a) {
         gather_pairs(plane, a.samples->offsets[0] + i, values[0], values[1]);
         gather_pairs(plane, a.samples->offsets[2] + i, values[2], values[3]);
       } else {
-        ARMOPS_UNROLL for (int corner = 0; corner < Corners; ++corner) values[corner] =
+        ARMOPS_UNROLL for (int corner = 0; corner < kSampleCorners; ++corner) values[corner] =
             gather(plane, load<I32>(a.samples->offsets[corner] + i));
       }
       const auto read = [&](int corner) ARMOPS_LAMBDA { return values[corner]; };
-      store_first(a.to + channel * a.to_stride + i, blend<Corners>(read, weight), a.count - i);
+      store_first(a.to + channel * a.to_stride + i, blend<kSampleCorners>(read, weight), a.count - i);
     }
   }
 }
@@ -145,7 +169,7 @@ void blend_pixels(const BlendArgs& args) {
 }
 
 void blend_planes(const BlendArgs& args) {
-  args.mode == SampleMode::kNearest ? blend_planes_of<1>(args) : blend_planes_of<kSampleCorners>(args);
+  args.mode == SampleMode::kNearest ? pick_from_planes(args) : blend_from_planes(args);
 }
 
 }  // namespace

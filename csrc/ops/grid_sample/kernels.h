@@ -10,6 +10,8 @@ enum class SamplePadding { kZeros, kBorder, kReflection, kCount };
 
 constexpr Index kSampleBlock = 256, kSampleCorners = 4;
 constexpr int32_t kOutside = -1;
+// With fewer channels, vectors run along the outputs, and gather one value at a time.
+constexpr Index kMinPixelChannels = 4;
 
 // The pixels that a block of outputs read: four corners, or only the first for kNearest.
 struct alignas(kCacheLine) Samples {

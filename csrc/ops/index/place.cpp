@@ -1,7 +1,8 @@
 // Moving rows to the places that a tensor names, which undoes a sort.
 #include "ops/checks.h"
 #include "ops/copy/staged.h"
-#include "ops/exact.h"
+#include "ops/exact/exact.h"
+#include "ops/index/pieces.h"
 #include "ops/list.h"
 
 namespace armops {
@@ -32,14 +33,16 @@ class PlaceOp final : public ExactOp {
     const std::byte* input = input_.fetch(operands, Team::solo(scratch));
     const Index rows = sizes[0];
     std::memset(operands.output, 0, rows * row_bytes_);
-    for_each_tile({0, rows}, [&](Range tile) {
-      int64_t places[kExactTile];
-      places_.read(kernels_, operands, tile, places);
-      for (Index i = 0; i < length(tile); ++i) {
-        const Index place = wraps_ && places[i] < 0 ? places[i] + rows : places[i];
-        if (place < 0 || place >= rows) return operands.refusal->report_index(places[i], rows);
-        std::memcpy(operands.output + place * row_bytes_, input + (tile.begin + i) * row_bytes_, row_bytes_);
-      }
+    with_piece_size(row_bytes_, [&](auto row_bytes) {
+      for_each_tile({0, rows}, kExactTile, [&](Range tile) {
+        int64_t buffer[kExactTile];
+        const int64_t* places = places_.fetch(kernels_, operands, tile, buffer);
+        for (Index i = 0; i < length(tile); ++i) {
+          const Index place = wraps_ && places[i] < 0 ? places[i] + rows : places[i];
+          if (place < 0 || place >= rows) return operands.refusal->report_index(places[i], rows);
+          std::memcpy(operands.output + place * row_bytes, input + (tile.begin + i) * row_bytes, row_bytes);
+        }
+      });
     });
   }
 

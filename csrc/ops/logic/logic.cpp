@@ -1,83 +1,16 @@
 // What masks and indices are made with: comparisons, selection, casts and the arithmetic of whole numbers.
-#include <cmath>
-
 #include "core/scratch.h"
 #include "ops/checks.h"
-#include "ops/exact.h"
+#include "ops/exact/exact.h"
 #include "ops/list.h"
-#include "ops/logic/operations.h"
+#include "ops/logic/kernels.h"
 
 namespace armops {
 namespace {
 
-constexpr Index kMaxOperands = 3;
-
 Index operands_of(Logic operation) { return operation < Logic::kWhere ? 1 : operation == Logic::kWhere ? 3 : 2; }
 
 bool compares(Logic operation) { return operation >= Logic::kEqual && operation <= Logic::kAtMost; }
-
-int64_t floor_quotient(int64_t x, int64_t y) {
-  if (y == 0 || y == -1) return int64_t(uint64_t(x) * uint64_t(y));
-  return x / y - (x % y != 0 && (x < 0) != (y < 0));
-}
-
-template <class T>
-void combine_whole(Logic operation, const T* xs, const T* ys, T* results, Index count) {
-  using Bits = std::make_unsigned_t<T>;
-  const auto map = [&](auto function) { map_values(results, count, function, xs, ys); };
-  switch (operation) {
-    using enum Logic;
-    case kAnd:
-      return map([](T x, T y) { return T(x & y); });
-    case kOr:
-      return map([](T x, T y) { return T(x | y); });
-    case kXor:
-      return map([](T x, T y) { return T(x ^ y); });
-    case kAdd:
-      return map([](Bits x, Bits y) { return T(x + y); });
-    case kSubtract:
-      return map([](Bits x, Bits y) { return T(x - y); });
-    case kMultiply:
-      return map([](Bits x, Bits y) { return T(x * y); });
-    case kMinimum:
-      return map([](T x, T y) { return x < y ? x : y; });
-    case kMaximum:
-      return map([](T x, T y) { return x < y ? y : x; });
-    case kFloorDivide:
-      return map([](T x, T y) { return T(floor_quotient(x, y)); });
-    default:
-      return map([](T x, T y) { return y ? T(Bits(x) - Bits(floor_quotient(x, y)) * Bits(y)) : T{}; });
-  }
-}
-
-template <class T>
-T magnitude_of(T value) {
-  if constexpr (std::is_same_v<T, float>) return std::abs(value);
-  return std::is_signed_v<T> && int64_t(value) < 0 ? T(0 - uint64_t(value)) : value;
-}
-
-template <class T>
-void compare(Logic operation, const T* xs, const T* ys, uint8_t* flags, Index count) {
-  const auto map = [&](auto test) { map_values(flags, count, test, xs, ys); };
-  if (operation == Logic::kEqual) return map(std::equal_to<T>());
-  if (operation == Logic::kUnequal) return map(std::not_equal_to<T>());
-  operation == Logic::kLess ? map(std::less<T>()) : map(std::less_equal<T>());
-}
-
-template <class T>
-void combine(Logic operation, const T* xs, const T* ys, const T* zs, T* results, Index count) {
-  switch (operation) {
-    using enum Logic;
-    case kIsInfinite:
-      return map_values(results, count, [](T x) { return std::abs(float(x)) == kInfinity ? T{1} : T{0}; }, xs);
-    case kMagnitude:
-      return map_values(results, count, [](T x) { return magnitude_of(x); }, xs);
-    case kWhere:
-      return map_values(results, count, [](T x, T y, T z) { return x != 0 ? y : z; }, xs, ys, zs);
-    default:
-      if constexpr (!std::is_same_v<T, float>) combine_whole(operation, xs, ys, results, count);
-  }
-}
 
 class LogicOp final : public ExactOp {
  public:
@@ -89,16 +22,16 @@ class LogicOp final : public ExactOp {
     type = type_with_code(dtype);
     require(!compares(operation_) || type == DType::kBool, "dtype is ", dtype,
             "; for a comparison it must be the code of bool");
-    has_floats_ = is_float(type), has_only_flags_ = type == DType::kBool;
+    bool has_floats = is_float(type);
     for (const Tensor& tensor : tensors) {
       check_exact_type("one of tensors", tensor.type);
-      has_floats_ |= is_float(tensor.type), has_only_flags_ &= tensor.type == DType::kBool;
+      has_floats |= is_float(tensor.type);
     }
-    require(!has_floats_ || operation_ < Logic::kAnd, "operation is ", operation,
+    require(!has_floats || operation_ < Logic::kAnd, "operation is ", operation,
             "; with a float among tensors or as dtype it must be below ", Index(Logic::kAnd));
+    work_type_ = has_floats ? DType::kFloat32 : whole_work_type(tensors);
     sizes = broadcast_sizes("one of tensors", tensors);
-    const Dims order = order_of_whole_operand(tensors);
-    strides = strides_in_order(sizes, order);
+    const Dims order = lay_out(order_of_whole_operand(tensors), context);
     if (is_empty()) return;
     for (size_t i = 0; i < tensors.size(); ++i) {
       const Dims own = broadcast_strides(tensors[i], sizes.size());
@@ -110,10 +43,18 @@ class LogicOp final : public ExactOp {
   }
 
  private:
+  bool is_condition(Index operand) const { return operation_ == Logic::kWhere && operand == 0; }
+
+  // Values of one type need no widening, if the results are flags or wrap around in that type too.
+  DType whole_work_type(const std::vector<Tensor>& tensors) const {
+    const DType last = tensors.back().type;
+    const bool are_alike = tensors[is_condition(0)].type == last && (type == last || compares(operation_));
+    return are_alike ? last : DType::kInt64;
+  }
+
   // That of the last operand that is not broadcast, which for `where` is not the mask.
   Dims order_of_whole_operand(const std::vector<Tensor>& tensors) const {
-    Dims order;
-    for (Index dim = 0; dim < sizes.size(); ++dim) order.push_back(dim);
+    Dims order = plain_order(sizes.size());
     for (const Tensor& tensor : tensors) {
       const Dims own = broadcast_strides(tensor, sizes.size());
       if (std::ranges::equal(tensor.sizes, sizes) && std::ranges::count(own, 0) == std::ranges::count(sizes, 1))
@@ -123,33 +64,32 @@ class LogicOp final : public ExactOp {
   }
 
   void run_units(Range elements, const Operands& operands, std::byte*) const override {
-    if (has_floats_) return run_as<float>(elements, operands);
-    has_only_flags_ ? run_as<uint8_t>(elements, operands) : run_as<int64_t>(elements, operands);
-  }
-
-  template <class T>
-  void run_as(Range elements, const Operands& operands) const {
-    T buffers[kMaxOperands][kExactTile], results[kExactTile];
-    const T* given[kMaxOperands] = {};
+    const auto output_at = [&](Index element) { return operands.output + element * stored_size_of(type); };
+    if (operation_ == Logic::kCast && !is_16bit_float(type))
+      return operands_[0].read(kernels_, operands, elements, type, output_at(elements.begin));
+    alignas(kCacheLine) std::byte buffers[kMaxLogicOperands][kTileBytes], results[kTileBytes];
     // A sum of two flags is not yet one.
-    const bool writes_in_place = type == kTypeOf<T> && (type != DType::kBool || operation_ < Logic::kAdd);
-    for_each_tile(elements, [&](Range tile) {
+    const bool writes_in_place =
+        compares(operation_) || (type == work_type_ && (type != DType::kBool || operation_ < Logic::kAdd));
+    LogicArgs args{operation_, work_type_, {}, results, 0};
+    for_each_tile(elements, kTileBytes / stored_size_of(work_type_), [&](Range tile) {
       for (Index i = 0; i < operands_of(operation_); ++i) {
-        const bool is_one_value = operands_[i].walk.is_linear() && operands_[i].walk.inner_stride() == 0;
-        if (!is_one_value || !given[i]) given[i] = operands_[i].fetch(kernels_, operands, tile, buffers[i]);
+        if (args.operands[i] && operands_[i].is_one_value()) continue;
+        const DType as = is_condition(i) ? DType::kBool : work_type_;
+        args.operands[i] = operands_[i].fetch(kernels_, operands, tile, as, buffers[i]);
       }
-      if (operation_ == Logic::kCast) return write_elements(kernels_, given[0], tile, operands.output, type);
-      if (compares(operation_))
-        return compare(operation_, given[0], given[1], buffer_at<uint8_t>(operands.output, tile.begin), length(tile));
-      T* to = writes_in_place ? buffer_at<T>(operands.output, 0) + tile.begin : results;
-      combine(operation_, given[0], given[1], given[2], to, length(tile));
-      if (!writes_in_place) write_elements(kernels_, results, tile, operands.output, type);
+      if (operation_ == Logic::kCast)
+        return write_elements(kernels_, args.operands[0], work_type_, tile, operands.output, type);
+      args.count = length(tile);
+      if (writes_in_place) args.results = output_at(tile.begin);
+      kernels_for<LogicKernels>(kernels_.vectors).apply(args);
+      if (!writes_in_place) write_elements(kernels_, results, work_type_, tile, operands.output, type);
     });
   }
 
   Logic operation_;
-  bool has_floats_, has_only_flags_;
-  Elements operands_[kMaxOperands];
+  DType work_type_;
+  Elements operands_[kMaxLogicOperands];
 };
 
 std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {

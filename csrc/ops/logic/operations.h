@@ -25,4 +25,6 @@ enum class Logic {
   kCount,
 };
 
+constexpr int kMaxLogicOperands = 3;
+
 }  // namespace armops

@@ -63,8 +63,8 @@ MixedGemm::MixedGemm(const Kernels& kernels, const GemmKernel& kernel, const Pan
 
 Index MixedGemm::max_rows(Index limit, bool caller_copies) const {
   if (!pairs_rows() && !caller_copies) return limit;
-  const Index fitting =
-      tuning::staged_rows_bytes(kernels_.caches) / (greater(weights_.depth, 1) * size_of(kernel_.operands));
+  const Index fitting = tuning::staged_rows_bytes(kernels_.caches, weights_.bytes()) /
+                        (greater(weights_.depth, 1) * size_of(kernel_.operands));
   return lesser(limit, greater(round_down(fitting, kTileRows), tuning::kMinStagedRows));
 }
 

@@ -8,7 +8,8 @@ namespace armops {
 enum class Reduction { kSum, kMean, kMaximum, kMinimum, kCount };
 
 struct ReduceArgs {
-  const float* from;
+  const void* from;
+  DType type;  // float32, or for a sum down the rows, any float type.
   Index stride, rows, columns;
   float* to;
   Index to_stride;

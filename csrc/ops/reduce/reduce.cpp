@@ -250,8 +250,9 @@ class ReduceOp final : public Op {
 
   void reduce(void (*kernel)(const ReduceArgs&), const Matrix& given, Index rows, Index columns, float* to,
               Index to_stride, float divisor, std::byte* scratch) const {
-    const Matrix values = as_float32(*all_kernels_.movement, given, rows, columns, scratch);
-    kernel({buffer_at<float>(values.data, 0), values.row_stride, rows, columns, to, to_stride, reduction_, divisor});
+    const bool reads_any_type = kernel == kernels_.down && reduction_ <= Reduction::kMean;
+    const Matrix values = reads_any_type ? given : as_float32(*all_kernels_.movement, given, rows, columns, scratch);
+    kernel({values.data, values.type, values.row_stride, rows, columns, to, to_stride, reduction_, divisor});
   }
 
   // Across some chunks of one row, each to a total of its own.
@@ -279,7 +280,7 @@ class ReduceOp final : public Op {
     for (Index i = 0; i < inner; ++i, from.data += size_of(from.type)) {
       copy_block(all_kernels_, from, columns, rows, count);
       float* place = inner == 1 ? to : buffer_at<float>(offset(totals, 0, i).data, 0);
-      kernels_.down({buffer_at<float>(scratch, 0), kTransposedRows, count, rows, place, 1, reduction_, divisor});
+      kernels_.down({scratch, DType::kFloat32, kTransposedRows, count, rows, place, 1, reduction_, divisor});
     }
     if (inner > 1)
       copy_block(all_kernels_, totals, {reinterpret_cast<std::byte*>(to), DType::kFloat32, inner, 1}, rows, inner);

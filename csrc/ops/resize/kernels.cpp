@@ -32,9 +32,11 @@ void nearest_of(ResizeRowArgs a) {
   const T* from = reinterpret_cast<const T*>(a.from);
   T* to = reinterpret_cast<T*>(a.to);
   if (a.channels == 1) {
-    _Pragma("GCC unroll 4") for (Index x = 0; x < a.outputs; ++x) to[x * a.to_stride] =
-        from[a.taps[x].first * a.from_stride];
-    return;
+    const auto with_strides = [&](Index from_stride, Index to_stride) ARMOPS_LAMBDA {
+      _Pragma("GCC unroll 4") for (Index x = 0; x < a.outputs; ++x) to[x * to_stride] =
+          from[a.taps[x].first * from_stride];
+    };
+    return a.from_stride == 1 && a.to_stride == 1 ? with_strides(1, 1) : with_strides(a.from_stride, a.to_stride);
   }
   Index x = 0;
   for (const Index end = pixels_with_room<V>(a); x < end; ++x, to += a.to_stride)

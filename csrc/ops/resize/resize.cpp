@@ -18,7 +18,7 @@ constexpr Index kMaxBlockColumns = 1024;
 constexpr Index kLines = 4;              // The most that one output row reads.
 constexpr Index kMinVectorChannels = 4;  // Fewer are gathered one value at a time.
 constexpr Index kMinPlanarColumns = 16;  // Shorter rows of one channel would not repay their start.
-constexpr Index kMaxTurnedValues = 32;
+constexpr Index kMaxTurnedValues = 64;
 
 struct Request {
   Tensor input;
@@ -132,6 +132,11 @@ class ResizeOp final : public Op {
       channel_block_ = sizes[1];
       column_block_ = even_block(x.output, within(kLineElements / sizes[1], 1, kMaxBlockColumns));
     }
+    // A step of a half or a quarter is exact, in a row that is short enough for float32's positions to be.
+    for (const Index times : {2, 4}) {
+      if (x.output == times * x.input && x.step * float(times) == 1 && x.output < 1 << 22) column_repeats_ = times;
+    }
+    if (column_repeats_) column_block_ = round_up(column_block_, column_repeats_);
     channel_blocks_ = ceil_div(sizes[1], channel_block_);
     column_blocks_ = ceil_div(x.output, column_block_);
     const Index blocks = sizes[0] * channel_blocks_ * column_blocks_;
@@ -155,7 +160,11 @@ class ResizeOp final : public Op {
   }
 
   void resize_row(const ResizeRowArgs& args) const {
-    is_linear() ? own_.linear(args) : own_.nearest(args, size_of(work_type_));
+    if (is_linear()) return own_.linear(args);
+    const Index size = size_of(work_type_), times = column_repeats_;
+    const bool is_plain = args.channels == 1 && args.from_stride == 1 && args.to_stride == 1;
+    if (!is_plain || !times) return own_.nearest(args, size);
+    kernels_.movement->repeat(args.from + args.taps->first * size, args.to, size, args.outputs / times, times);
   }
 
   const std::byte* row_of(const Block& block, Index z, Index y) const {
@@ -180,8 +189,9 @@ class ResizeOp final : public Op {
   // `step` is from one channel to the next if the output is planar, and otherwise from one pixel to the next.
   void write_row(Block& block, Tap deep, Tap down, std::byte* to, Index step) const {
     if (rank_ == 1 || !is_linear()) {
-      // Whole pixels are copied no faster from a line.
-      if (!is_planar_ || (rank_ == 1 && !reads_pixels_)) {
+      // Whole pixels are copied no faster from a line, and nor is a row that no other repeats.
+      const bool repeats_rows = axes_[1].output > axes_[1].input;
+      if (!is_planar_ || (!repeats_rows && !reads_pixels_)) {
         return resize_row({row_of(block, deep.first, down.first), from_.x, block.taps, block.columns, block.channels,
                            to, is_planar_ ? 1 : step});
       }
@@ -238,6 +248,7 @@ class ResizeOp final : public Op {
   VolumeStrides from_, to_;
   Index channel_block_, channel_blocks_, column_block_, column_blocks_, row_parts_, tasks_ = 0;
   Index line_bytes_;
+  Index column_repeats_ = 0;  // Unless it is zero, each input of a row is the nearest to that many outputs in turn.
   double cycles_ = 0;
 };
 

@@ -1,15 +1,18 @@
 // The order of each row's values, or of its few largest or smallest.
+#include <bit>
 #include <cmath>
 
 #include "core/scratch.h"
 #include "ops/checks.h"
-#include "ops/exact.h"
+#include "ops/exact/exact.h"
 #include "ops/list.h"
 
 namespace armops {
 namespace {
 
 constexpr Index kWholeRow = -1;
+// torch.topk keeps a heap if a row is this many times as long as what it takes.
+constexpr Index kHeapRatio = 64;
 
 struct Request {
   Tensor input;
@@ -17,16 +20,30 @@ struct Request {
   bool descending, sorted;
 };
 
-template <class T>
 struct Entry {
-  T value;
+  uint64_t key;
   Index place;
 };
 
-// A NaN is above every number.
-template <class T>
-bool is_below(T a, T b) {
-  return a < b || (a == a && b != b);
+constexpr auto precedes = [](const Entry& a, const Entry& b) { return a.key < b.key; };
+
+// Keys are in the order of their values, with a NaN above every number.
+uint64_t key_of(int64_t value) {
+  return uint64_t(value) ^ uint64_t { 1 } << 63;
+}
+uint64_t key_of(float value) {
+  const int32_t bits = std::bit_cast<int32_t>(value + 0.f);  // The two zeros are equal.
+  return value != value ? UINT32_MAX : uint32_t(bits ^ (bits >> 31 | INT32_MIN));
+}
+
+// A key that at least `count` of the entries do not exceed.
+uint64_t bound_on_first(std::span<const Entry> entries, Index count) {
+  uint64_t bound = 0;
+  for (Index i = 0; i < count; ++i) {
+    const Range part = share(Index(entries.size()), count, i);
+    bound = std::max(bound, std::ranges::min(entries.subspan(part.begin, length(part)), precedes).key);
+  }
+  return bound;
 }
 
 class SortOp final : public ExactOp {
@@ -47,44 +64,89 @@ class SortOp final : public ExactOp {
     constexpr double kComparingCycles = 6;
     const double passes = 1 + std::log2(double(sizes[sizes.size() - 1]));
     divide(element_count(r.input.sizes) / length_, double(length_) * passes * kComparingCycles, context);
-    needs.thread_bytes = length_ * sizeof(Entry<int64_t>);
+    needs.thread_bytes = length_ * sizeof(Entry);
   }
 
  private:
   void run_units(Range rows, const Operands& operands, std::byte* scratch) const override {
-    for (Index row = rows.begin; row < rows.end; ++row)
-      is_float(input_.type) ? run_row<float>(row, operands, scratch) : run_row<int64_t>(row, operands, scratch);
-  }
-
-  template <class T>
-  void run_row(Index row, const Operands& operands, std::byte* scratch) const {
-    Entry<T>* entries = buffer_at<Entry<T>>(scratch, 0);
-    for_each_tile({0, length_}, [&](Range tile) {
-      T values[kExactTile];
-      input_.read(kernels_, operands, {row * length_ + tile.begin, row * length_ + tile.end}, values);
-      for (Index i = tile.begin; i < tile.end; ++i) entries[i] = {values[i - tile.begin], i};
-    });
-    descending_ ? order(entries, [](const Entry<T>& a, const Entry<T>& b) { return is_below(b.value, a.value); })
-                : order(entries, [](const Entry<T>& a, const Entry<T>& b) { return is_below(a.value, b.value); });
-    const Index kept = sizes[sizes.size() - 1];
-    for (Index i = 0; i < kept; ++i) buffer_at<int64_t>(operands.output, 0)[row * kept + i] = entries[i].place;
+    Entry* entries = buffer_at<Entry>(scratch, 0);
+    is_float(input_.type) ? run_rows<float>(rows, operands, entries) : run_rows<int64_t>(rows, operands, entries);
   }
 
   // A router's 16-bit scores are often equal. Which of them are chosen follows from the algorithm, so a few are
   // selected by the one that torch.topk takes for those sizes.
-  template <class T, class Precedes>
-  void order(Entry<T>* entries, Precedes precedes) const {
-    constexpr Index kHeapRatio = 64;
-    Entry<T>* const end = entries + length_;
-    if (count_ == kWholeRow) {
-      std::sort(entries, end, [&](const Entry<T>& a, const Entry<T>& b) {
-        return precedes(a, b) || (!precedes(b, a) && a.place < b.place);
+  bool takes_heap() const { return count_ != kWholeRow && count_ * kHeapRatio <= length_; }
+
+  template <class T>
+  void run_rows(Range rows, const Operands& operands, Entry* entries) const {
+    const Index kept = sizes[sizes.size() - 1];
+    int64_t* places = buffer_at<int64_t>(operands.output, 0) + rows.begin * kept;
+    T buffer[kExactTile];
+    if (length_ > kExactTile) {
+      for (Index row = rows.begin; row < rows.end; ++row, places += kept)
+        write_order({entries, list_long_row(row, operands, buffer, entries)}, places);
+      return;
+    }
+    for_each_tile(rows, kExactTile / length_, [&](Range some) {
+      const T* values = input_.fetch(kernels_, operands, {some.begin * length_, some.end * length_}, buffer);
+      for (Index row = some.begin; row < some.end; ++row, values += length_, places += kept)
+        write_order({entries, list(values, {0, length_}, entries, [](uint64_t) { return true; })}, places);
+    });
+  }
+
+  // Returns the end of the entries.
+  template <class T, class IsWanted>
+  Entry* list(const T* values, Range places, Entry* entries, IsWanted is_wanted) const {
+    const uint64_t flip = descending_ ? ~uint64_t{0} : 0;
+    for (Index place = places.begin; place < places.end; ++place) {
+      const uint64_t key = key_of(*values++) ^ flip;
+      if (is_wanted(key)) *entries++ = {key, place};
+    }
+    return entries;
+  }
+
+  // The start of a row shows which later values could never enter the heap. Leaving those out changes nothing.
+  template <class T>
+  Entry* list_long_row(Index row, const Operands& operands, T* buffer, Entry* entries) const {
+    constexpr Index kStartShare = 16;
+    static_assert(kStartShare <= kHeapRatio, "the start must have enough entries");
+    Entry* end = entries;
+    const auto take = [&](Range places, auto is_wanted) {
+      for_each_tile(places, kExactTile, [&](Range tile) {
+        const Range elements{row * length_ + tile.begin, row * length_ + tile.end};
+        end = list(input_.fetch(kernels_, operands, elements, buffer), tile, end, is_wanted);
       });
-    } else if (count_ * kHeapRatio <= length_) {
-      std::partial_sort(entries, entries + count_, end, precedes);
+    };
+    const Index start = takes_heap() ? length_ / kStartShare : length_;
+    take({0, start}, [](uint64_t) { return true; });
+    if (start < length_)
+      take({start, length_}, [bound = bound_on_first({entries, end}, count_)](uint64_t key) { return key < bound; });
+    return end;
+  }
+
+  void write_order(std::span<Entry> entries, int64_t* places) const {
+    constexpr Index kMaxRankedLength = 32;
+    const auto first = entries.begin(), end = entries.end();
+    if (count_ == kWholeRow && length_ <= kMaxRankedLength) return write_by_rank(entries, places);
+    if (count_ == kWholeRow) {
+      std::sort(first, end,
+                [](const Entry& a, const Entry& b) { return a.key != b.key ? a.key < b.key : a.place < b.place; });
+    } else if (takes_heap()) {
+      std::partial_sort(first, first + count_, end, precedes);
     } else {
-      std::nth_element(entries, entries + count_ - 1, end, precedes);
-      if (sorted_) std::sort(entries, entries + count_ - 1, precedes);
+      std::nth_element(first, first + count_ - 1, end, precedes);
+      if (sorted_) std::sort(first, first + count_ - 1, precedes);
+    }
+    for (const Entry& entry : entries.first(sizes[sizes.size() - 1])) *places++ = entry.place;
+  }
+
+  // It compares every pair, but mispredicts no branch.
+  static void write_by_rank(std::span<const Entry> entries, int64_t* places) {
+    for (const Entry& own : entries) {
+      Index rank = 0;
+      for (const Entry& other : entries)
+        rank += (other.key < own.key) | ((other.key == own.key) & (other.place < own.place));
+      places[rank] = own.place;
     }
   }
 

@@ -11,7 +11,7 @@ from ..nodes import value
 
 MOVED_TYPES = (*FLOAT_TYPES, torch.int8, torch.uint8)
 INDEX_TYPES = (torch.int64, torch.int32)
-EXACT_TYPES = (*MOVED_TYPES, *INDEX_TYPES, torch.bool)  # Those of csrc/ops/exact.h.
+EXACT_TYPES = (*MOVED_TYPES, *INDEX_TYPES, torch.bool)  # Those of csrc/ops/exact/exact.h.
 _MAX_RANK = 16
 
 

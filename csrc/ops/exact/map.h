@@ -1,0 +1,31 @@
+// Plain loops over values of any type, for the kernels of masks and indices.
+#pragma once
+
+#include "kernels/simd/vector.h"
+
+namespace armops {
+namespace {
+
+// Calls visit(a zero of the C++ type in which that one is stored), for any but the 16-bit floats.
+template <class Visit>
+ARMOPS_INLINE void with_stored_type(DType type, Visit visit) {
+  if (type == DType::kFloat32) return visit(float{});
+  if (type == DType::kInt64) return visit(int64_t{});
+  if (type == DType::kInt32) return visit(int32_t{});
+  type == DType::kInt8 ? visit(int8_t{}) : visit(uint8_t{});
+}
+
+// to[i] = function(from[i]...), in groups that a compiler makes vectors of. `to` overlaps none of them, which GCC
+// forgets if this is inlined.
+template <class To, class Function, class... From>
+[[gnu::noinline]] void map_values(To* __restrict to, Index count, Function function, const From*... from) {
+  constexpr Index kGroup = sizeof(To) == 1 || (... || (sizeof(From) == 1)) ? 4 * kLanes : 16;
+  Index i = 0;
+  for (; i + kGroup <= count; i += kGroup) {
+    for (Index j = 0; j < kGroup; ++j) to[i + j] = function(from[i + j]...);
+  }
+  for (; i < count; ++i) to[i] = function(from[i]...);
+}
+
+}  // namespace
+}  // namespace armops
