@@ -104,6 +104,8 @@ constexpr double kPrepareCycles = 1;
 constexpr double kOutputMacs = 8;
 // Summing its four lanes costs the narrow kernel this many more.
 constexpr double kNarrowOutputMacs = 12;
+// The deep kernel sums a whole vector, and finishes each output by itself.
+constexpr double kDeepOutputCycles = 6;
 // A tile one vector wide waits for loads and for its own sums, unless its multiplies take a lane, as NEON's do.
 inline double one_vector_slowdown(Index vector_bytes) { return vector_bytes > 16 ? 1.6 : 1; }
 // Bounds a thread's scratch, however large the weights.

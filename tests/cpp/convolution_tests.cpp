@@ -119,6 +119,19 @@ const Suite kHeads("heads", [] {
   one_in(2) ? test.check_conv2d() : test.check_prepared({});
 });
 
+// Few outputs with enough depth to give each a whole vector, which may be cut into parts.
+const Suite kDeepHeads("deep_heads", [] {
+  const auto extent = [] {
+    return Extent{between(5, 9), one_of({1, 3, 5}), between(1, 2), 1, between(0, 2), between(0, 2)};
+  };
+  const Index inputs = one_in(10) ? between(44, 70) * 16 : between(1, 8) * 8;
+  const LayerCase layer{between(1, 2), one_of({1, 1, 2}), inputs, between(1, 4), extent(),
+                        extent(),      Algorithm::kDirect};
+  FloatCase test(layer, one_of({DType::kFloat32, DType::kFloat16}));
+  test.layer.fast_math = test.input.type == DType::kFloat16;
+  test.check_prepared({.packing = test.layer.fast_math ? Packing::kOwnType : Packing::kFloat32});
+});
+
 // Few channels on images large enough to take vectors along their pixels, which may be long and only a few wide.
 const Suite kThin("thin", [] {
   const auto extent = [](Index outputs) {

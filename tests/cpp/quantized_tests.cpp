@@ -204,6 +204,20 @@ const Suite kWinograd("winograd_8bit", [] {
   }
   rounds_once ? test.check_rounding_once() : test.check();
 });
+
+// Kernels that multiply bytes skip the padding of these.
+const Suite kBorders("borders_8bit", [] {
+  const Index stride = one_of({1, 1, 2});
+  const auto axis = [&](Index least) { return Extent{between(least, 19), 3, stride, 1, between(0, 1), between(0, 1)}; };
+  const Index outputs = one_in(8) ? between(257, 290) : between(1, 80);
+  const LayerCase layer{between(1, 3), 1, 16 * between(1, 3), outputs, axis(3), axis(6 * stride), Algorithm::kDirect};
+  const bool rounds_once = one_in(2);
+  QuantizedCase test(layer, rounds_once || one_in(2) ? DType::kInt8 : DType::kUInt8);
+  test.make_weights_symmetric();
+  test.keeps_plans = true;
+  rounds_once ? test.check_rounding_once() : test.check();
+});
+
 const Suite kRoundingOnce("rounding_once_8bit", [] {
   QuantizedCase test(LayerCase::random(one_in(4) ? Algorithm::kDepthwise : Algorithm::kDirect), DType::kInt8);
   if (!one_in(4)) test.make_weights_symmetric();

@@ -130,6 +130,37 @@ struct Depthwise {
     }
   }
 
+  // One tap and no padding, as in a batch norm that no layer has taken in. It only waits for memory, so it reads in
+  // order.
+  [[gnu::noinline]] static void scale_pixels(const DepthwiseArgs& shared) {
+    const DepthwiseArgs args = shared;
+    const T *weights = static_cast<const T*>(args.weights), *bias = static_cast<const T*>(args.bias);
+    const V low = splat<V>(T(args.clamp.low)), high = splat<V>(T(args.clamp.high));
+    for (Index r = 0; r < args.row_count; ++r) {
+      const T* input = static_cast<const T*>(args.rows[r].input) + args.first_column * args.pixel_stride;
+      T* output = static_cast<T*>(args.rows[r].output) + args.output_offset;
+      for (Index i = 0; i < args.outputs; ++i, input += args.stride * args.pixel_stride, output += args.output_stride) {
+        const auto scale = [&](Index channel, Index lanes) ARMOPS_LAMBDA {
+          const V value =
+              multiply_add(load_first<V>(input + channel, lanes), load<V>(weights + channel), load<V>(bias + channel));
+          store_first(output + channel, at_most(at_least(value, low), high), lanes);
+        };
+        Index channel = args.channels.begin;
+        _Pragma("GCC unroll 2") for (; channel + kWidth <= args.channels.end; channel += kWidth) scale(channel, kWidth);
+        if (channel < args.channels.end) scale(channel, args.channels.end - channel);
+      }
+    }
+  }
+
+  static bool has_one_tap_inside(const DepthwiseArgs& args) {
+    if (args.taps > 1 || args.first_column < 0 || args.first_column + (args.outputs - 1) * args.stride >= args.width)
+      return false;
+    for (Index r = 0; r < args.row_count; ++r) {
+      if (!args.rows[r].tap_rows) return false;
+    }
+    return true;
+  }
+
   template <int Taps, int Stride>
   static bool try_sliding(const DepthwiseArgs& args, Index channels) {
     if (args.kernel_width != Taps || args.stride != Stride * args.dilation) return false;
@@ -143,10 +174,11 @@ struct Depthwise {
   }
 
   static void run(const DepthwiseArgs& args) {
+    if (has_one_tap_inside(args)) return scale_pixels(args);
     const Range whole{args.channels.begin, args.channels.begin + round_down(length(args.channels), kChannels)};
     const Index tiled = kMasksChannels<V> ? args.channels.end : whole.end;
-    const bool slid = whole.begin == 0 && (try_sliding<1, 1>(args, tiled) || try_sliding<5, 1>(args, tiled) ||
-                                           try_sliding<5, 2>(args, tiled) || try_sliding<7, 1>(args, tiled));
+    const bool slid = whole.begin == 0 && (try_sliding<5, 1>(args, tiled) || try_sliding<5, 2>(args, tiled) ||
+                                           try_sliding<7, 1>(args, tiled));
     if (slid && tiled == args.channels.end) return;
     if (!slid) general<true>(args, whole);
     if (whole.end < args.channels.end) general<false>(args, {whole.end, args.channels.end});

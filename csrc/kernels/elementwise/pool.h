@@ -10,9 +10,15 @@ class ByteSums {
  public:
   static constexpr Index kMaxCount = 256;
 
-  ARMOPS_INLINE void add(Bytes bytes) {
-    pairs_ += Shorts(bytes);
-    odd_ += Shorts(bytes) >> 8;
+  // Several are summed among themselves first, or each would wait for the one before.
+  template <class... Each>
+  ARMOPS_INLINE void add(Each... bytes) {
+    Shorts odd = (... + (Shorts(bytes) >> 8));
+#ifdef __aarch64__
+    asm("" : "+w"(odd));  // GCC would chain them again.
+#endif
+    pairs_ += (... + Shorts(bytes));
+    odd_ += odd;
   }
 
   ARMOPS_INLINE void move_to(IntPanel& sums) {
@@ -40,9 +46,12 @@ inline void sum_pool(const Window& shared, int32_t offset, float scale, void* ou
     for (Index y = 0; y < window.rows; ++y) {
       const int8_t* pixel = static_cast<const int8_t*>(window.input) + y * window.row_stride + channel;
       for (Index x = 0; x < window.columns; x += ByteSums::kMaxCount) {
-        _Pragma("GCC unroll 4") for (Index left = lesser(ByteSums::kMaxCount, window.columns - x); left > 0; --left) {
-          recent.add(load_and_advance<Bytes>(pixel, window.column_stride, count) ^ flip);
-        }
+        const auto next = [&]() ARMOPS_LAMBDA {
+          return load_and_advance<Bytes>(pixel, window.column_stride, count) ^ flip;
+        };
+        Index left = lesser(ByteSums::kMaxCount, window.columns - x);
+        for (; left >= 4; left -= 4) recent.add(next(), next(), next(), next());
+        for (; left > 0; --left) recent.add(next());
         recent.move_to(sums);
       }
     }

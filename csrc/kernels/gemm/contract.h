@@ -26,6 +26,11 @@ struct GemmArgs {
   bool c_is_cold;      // Then it and the addend are prefetched.
 };
 
+// Products of one shape with no bias and no addend: how many, and the elements from one's operands to the next one's.
+struct GemmSeries {
+  Index count, a_step, b_step, c_step;
+};
+
 struct GemmKernel {
   const char* isa;
   // The elements that GemmArgs counts have the sums' type: two bfloat16 operands make one 32-bit word.
@@ -34,6 +39,8 @@ struct GemmKernel {
   double macs_per_cycle;      // Of a typical core, for choosing algorithms.
   Index max_depth;            // Sums restart this often, which keeps their rounding error within our bounds.
   void (*multiply)(const GemmArgs&);
+  // It divides them into tiles only once. May be null.
+  void (*multiply_series)(GemmArgs first, const GemmSeries&) = nullptr;
 };
 
 // For one tile of columns, in float32. Its b holds this many steps of the depth for one column, then for the next, up
@@ -41,6 +48,12 @@ struct GemmKernel {
 constexpr int kNarrowFold = 4;
 struct NarrowKernel {
   GemmKernel gemm;
+};
+
+// The same in either arithmetic, with a whole vector of steps for each column.
+struct DeepKernel {
+  GemmKernel gemm;
+  Index fold;
 };
 
 }  // namespace armops

@@ -235,69 +235,79 @@ ARMOPS_INLINE void gemm_rows(const GemmArgs& args, Index row, Index first_end, P
   }
 }
 
-// A product that is one tile wide, such as a first layer's or a group's, has too little work in a tile to repay a call
-// for each.
-template <class V, int Vectors>
-ARMOPS_INLINE void gemm_of_one_column(const GemmArgs& args) {
-  // One vector takes more rows, or its multiplies would wait for their own sums.
-  constexpr int kMostRows = Vectors == 1 ? 8 : kTileRows, kFewestRows = kMostRows - 2;
-  const Index tiles = ceil_div(args.rows, kMostRows), fewest = args.rows / tiles, taller = args.rows % tiles;
-  Prefetch prefetch{};
-  Index part_bytes = 0;
-  if (args.next_b) {
-    prefetch = {intptr_t(args.next_b) - intptr_t(args.b), lesser(2 * kCacheLine, ceil_div(4 * kCacheLine, tiles)),
-                false};
-    part_bytes = args.segments * args.depth * kPanel * Index{sizeof(Scalar<V>)} / tiles;
+// How a product's rows are cut into tiles, and how those share the prefetching. The tiles are even, since a last one of
+// a row or two would run at a fraction of the speed.
+template <class V, bool Packed>
+class Tiling {
+ public:
+  ARMOPS_INLINE explicit Tiling(const GemmArgs& args) {
+    const Index vectors = ceil_div(args.columns, kLanesOf<V>);
+    column_vectors_ = Packed && vectors <= kColumnVectors && args.rows >= kMinColumnRows ? vectors : 0;
+    tiles_ = column_vectors_ == 1 ? ceil_div(args.rows, most_rows(1)) : ceil_div(args.rows, kTileRows);
+    fewest_ = tiles_ == 1 ? args.rows : args.rows / tiles_;
+    taller_ = args.rows - fewest_ * tiles_;
+    first_end_ = early_end<V>(args.columns);
+    if (!args.next_b || args.rows <= 2) return;
+    deals_ = !column_vectors_ && kDealtPanels<V> > 1 && tiles_ >= kDealtPanels<V>;
+    const Index parts = deals_ ? tiles_ / kDealtPanels<V> : tiles_, step = ceil_div(4 * kCacheLine, parts);
+    first_ = {intptr_t(args.next_b) - intptr_t(args.b), deals_ ? step : lesser(2 * kCacheLine, step), deals_};
+    part_bytes_ = args.segments * args.depth * kPanel * kSize / parts;
   }
-  const auto make = [&](Index height, Range rows) ARMOPS_LAMBDA {
-    with_constant<kMostRows - kFewestRows + 1>(height - kFewestRows + 1, [&](auto place) ARMOPS_LAMBDA {
-      using Tile = GemmTile<V, kFewestRows + decltype(place)::value - 1, Vectors, true>;
-      if constexpr (!kMultipliesByLane) {
-        if (!args.next_b) return Tile::template make_column<0>(args, rows, prefetch, 0);
-      }
-      Tile::template make_column<2>(args, rows, prefetch, part_bytes);
-    });
-  };
-  if (taller) make(fewest + 1, {0, taller * (fewest + 1)});
-  prefetch.offset += taller * part_bytes;
-  make(fewest, {taller * (fewest + 1), args.rows});
-}
 
-template <class V, bool Packed = true>
-void gemm(const GemmArgs& args) {
-  // With NEON's full tile, the loop over rows would leave too few registers for addresses.
-  constexpr int kColumnVectors = kMultipliesByLane ? kTileVectors - 1 : 2;
-  constexpr Index kMinColumnRows = 3 * kTileRows;  // From here on, even tiles are never over two rows short.
-  if (Packed && args.columns > 0 && args.columns <= kColumnVectors * kLanesOf<V> && args.rows >= kMinColumnRows) {
-    return with_constant<kColumnVectors>(ceil_div(args.columns, kLanesOf<V>), [&](auto vectors) ARMOPS_LAMBDA {
-      gemm_of_one_column<V, decltype(vectors)::value>(args);
-    });
+  [[gnu::noinline]] void run(const GemmArgs& args) const {
+    if constexpr (Packed) {
+      if (column_vectors_) {
+        return with_constant<kColumnVectors>(
+            column_vectors_, [&](auto vectors) ARMOPS_LAMBDA { run_column<decltype(vectors)::value>(args); });
+      }
+    }
+    for (Index tile = 0, row = 0; tile < tiles_; ++tile) {
+      Prefetch prefetch = first_;
+      prefetch.offset += deals_
+                             ? tile % kDealtPanels<V> * args.panel_stride * kSize + tile / kDealtPanels<V> * part_bytes_
+                             : tile * part_bytes_;
+      const Index rows = fewest_ + (tile < taller_);
+      with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
+        gemm_rows<V, decltype(count)::value, Packed>(args, row, first_end_, prefetch);
+      });
+      row += rows;
+    }
   }
-  // Even tiles, since a last one of a row or two would run at a fraction of the speed.
-  const Index tiles = ceil_div(args.rows, kTileRows), fewest = args.rows / tiles, taller = args.rows % tiles;
-  constexpr Index kSize = sizeof(Scalar<V>);
-  const bool deals = kDealtPanels<V> > 1 && tiles >= kDealtPanels<V>;
-  const Index hands = deals ? kDealtPanels<V> : 1;
-  Prefetch first{.offset = 0, .step = 0, .has_one_panel = true};
-  Index part_bytes = 0, panel_bytes = 0;
-  if (args.next_b && args.rows > 2) {
-    const Index parts = tiles / hands, step = ceil_div(4 * kCacheLine, parts);
-    first = {intptr_t(args.next_b) - intptr_t(args.b), deals ? step : lesser(2 * kCacheLine, step), deals};
-    part_bytes = args.segments * args.depth * kPanel * kSize / parts;
-    panel_bytes = args.panel_stride * kSize;
+
+ private:
+  static constexpr Index kSize = sizeof(Scalar<V>);
+  // A product that is one tile wide, such as a first layer's or a group's, has too little work in a tile to repay a
+  // call for each. With NEON's full tile, the loop over rows would leave too few registers for addresses.
+  static constexpr int kColumnVectors = kMultipliesByLane ? kTileVectors - 1 : 2;
+  static constexpr Index kMinColumnRows = 3 * kTileRows;  // From here on, even tiles are never over two rows short.
+
+  // One vector takes more rows, or its multiplies would wait for their own sums.
+  static constexpr int most_rows(int vectors) { return vectors == 1 ? 8 : kTileRows; }
+
+  template <int Vectors>
+  ARMOPS_INLINE void run_column(const GemmArgs& args) const {
+    constexpr int kFewestRows = most_rows(Vectors) - 2;
+    Prefetch prefetch = first_;
+    const auto make = [&](Index height, Range rows) ARMOPS_LAMBDA {
+      with_constant<3>(height - kFewestRows + 1, [&](auto place) ARMOPS_LAMBDA {
+        using Tile = GemmTile<V, kFewestRows + decltype(place)::value - 1, Vectors, true>;
+        if constexpr (!kMultipliesByLane) {
+          if (!args.next_b) return Tile::template make_column<0>(args, rows, prefetch, 0);
+        }
+        Tile::template make_column<2>(args, rows, prefetch, part_bytes_);
+      });
+    };
+    if (taller_) make(fewest_ + 1, {0, taller_ * (fewest_ + 1)});
+    prefetch.offset += taller_ * part_bytes_;
+    make(fewest_, {taller_ * (fewest_ + 1), args.rows});
   }
-  const Index first_end = early_end<V>(args.columns);
-  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
-    Prefetch prefetch = first;
-    prefetch.offset +=
-        deals ? tile % kDealtPanels<V> * panel_bytes + tile / kDealtPanels<V> * part_bytes : tile * part_bytes;
-    const Index rows = fewest + (tile < taller);
-    with_constant<kTileRows>(rows, [&](auto count) ARMOPS_LAMBDA {
-      gemm_rows<V, decltype(count)::value, Packed>(args, row, first_end, prefetch);
-    });
-    row += rows;
-  }
-}
+
+  Index column_vectors_;  // Zero unless it is one tile wide.
+  Index tiles_, fewest_, taller_, first_end_;
+  Prefetch first_{.offset = 0, .step = 0, .has_one_panel = true};
+  Index part_bytes_ = 0;
+  bool deals_ = false;
+};
 
 }  // namespace
 }  // namespace armops

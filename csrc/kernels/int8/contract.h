@@ -61,6 +61,7 @@ struct Int8Product {
   Index panel_bytes;
   const int32_t* offsets;
   const std::byte* next_b;  // Null, or the block of b's shape to prefetch.
+  Index skipped_bytes;      // Of each panel, after each segment.
 };
 
 struct Int8Tiles {

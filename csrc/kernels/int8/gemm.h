@@ -82,6 +82,7 @@ ARMOPS_INLINE void accumulate(Tile& tile, const Int8Product& p, Index row, size_
       if (p.depth & 8) tile.template add<8>(a, k, b, p.panel_bytes);
       if (p.depth & 4) tile.template add<4>(a, k + (p.depth & 8), b, p.panel_bytes);
     }
+    b += p.skipped_bytes;
   } while (--segments);
 }
 

@@ -60,11 +60,14 @@ void gather_words(const Int8Product& shared, Word flip, uint8_t* rows) {
   for (Index segment = 0; segment < source.segments; ++segment) {
     const void* const* pointers = source.a + segment * source.pointer_stride;
     uint8_t* to = rows + segment * source.depth;
-    for (Index row = 0; row < source.rows; ++row, to += stride) {
-      const uint8_t* from = static_cast<const uint8_t*>(pointers[row]) + source.a_offset;
-      for (Index i = 0; i < last; i += sizeof(Word)) store(to + i, Word(load<Word>(from + i) ^ flip));
-      store(to + last, Word(load<Word>(from + last) ^ flip));
-    }
+    const auto copy_rows = [&](Index pieces_end) ARMOPS_LAMBDA {
+      _Pragma("GCC unroll 2") for (Index row = 0; row < source.rows; ++row, to += stride) {
+        const uint8_t* from = static_cast<const uint8_t*>(pointers[row]) + source.a_offset;
+        for (Index i = 0; i < pieces_end; i += sizeof(Word)) store(to + i, Word(load<Word>(from + i) ^ flip));
+        store(to + last, Word(load<Word>(from + last) ^ flip));
+      }
+    };
+    last <= Index{sizeof(Word)} ? copy_rows(1) : copy_rows(last);  // A first layer's segments need no loop.
   }
 }
 

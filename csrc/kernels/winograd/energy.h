@@ -13,7 +13,7 @@ class Energy {
  public:
   ARMOPS_INLINE void add(V x) {
     if constexpr (kIsHalf) {
-      lanes_ = maximum(lanes_, V(Bits(x) & 0x7fff));
+      lanes_ = maximum(lanes_, V(vabsq_f16(x)));  // Only NEON has half-precision vectors.
     } else {
       lanes_ = multiply_add(x, x, lanes_);
     }
@@ -24,7 +24,7 @@ class Energy {
 
   ARMOPS_INLINE float total() const {
     if constexpr (kIsHalf) {
-      const float peak = vmaxvq_f16(lanes_);  // Only NEON has half-precision vectors.
+      const float peak = vmaxvq_f16(lanes_);
       return peak * peak;
     } else {
       return sum_lanes(lanes_);

@@ -11,7 +11,8 @@ template <class V>
 ARMOPS_INLINE V add_multiple(V sum, double factor, V value) {
   if (factor == 1) return sum + value;
   if (factor == -1) return sum - value;
-  return multiply_add(value, splat<V>(Scalar<V>(factor)), sum);
+  // Factors of opposite sign share a register.
+  return multiply_add(factor < 0 ? -value : value, splat<V>(Scalar<V>(factor < 0 ? -factor : factor)), sum);
 }
 
 // The sum over i of x[First + 2 * i] times the monic polynomial that vanishes at every pair but Omitted.
@@ -60,6 +61,16 @@ ARMOPS_INLINE void transform_products(const V (&points)[Side], V (&y)[Outputs]) 
 // How much of a tile exists. At an edge some pixels do not, and in a remainder neither do some of the lanes.
 enum class Extent { kWhole, kEdge, kRemainder };
 
+// Calls body(i) for each i below Count. Unrolling all of a transform makes it large, which only the usual ones repay.
+template <int Count, Extent Part, class Body>
+ARMOPS_INLINE void for_each_line(Body body) {
+  if constexpr (Part != Extent::kRemainder && Vectors::ARMOPS_VECTORS != Vectors::kPortable) {
+    ARMOPS_UNROLL for (int i = 0; i < Count; ++i) body(i);
+  } else {
+    _Pragma("GCC unroll 1") for (int i = 0; i < Count; ++i) body(i);
+  }
+}
+
 // Calls transform<extent>(channels) for each run of a tile's channels.
 template <class V, class Transform>
 ARMOPS_INLINE void for_each_extent(bool whole, Index channels, Transform transform) {
@@ -95,7 +106,7 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
     const Index lanes = Part == Extent::kRemainder ? length(channels) : kLanesOf<V>;
     V across[kRows][Side];
     const T* row = static_cast<const T*>(args.image) + channel;
-    ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) {
+    for_each_line<kRows, Part>([&](int y) ARMOPS_LAMBDA {
       V pixels[Side] = {};
       if (!kIsEdge || (y >= args.rows.begin && y < args.rows.end)) {
         const T* pixel = row;
@@ -111,15 +122,15 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
         }
       }
       transform_inputs(pixels, across[y]);
-    }
+    });
     // Points are numbered down the columns, in the order that they are made.
     T* transformed = static_cast<T*>(args.transformed) + channel;
-    ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
+    for_each_line<Side, Part>([&](int x) ARMOPS_LAMBDA {
       V column[kRows], points[kRows];
       ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) points[y] = column[y] = across[y][x];
       if constexpr (Axes == 2) transform_inputs(column, points);
       ARMOPS_UNROLL for (const V& point : points) store_and_advance(transformed, args.point_stride, point);
-    }
+    });
   }
   Energy<V> total = others[0];
   total.add(others[1]);
@@ -155,7 +166,7 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
     const Index lanes = Part == Extent::kRemainder ? length(channels) : kLanesOf<V>;
     const T* products = static_cast<const T*>(args.products) + channel;
     V down[Side][kRows];
-    ARMOPS_UNROLL for (int x = 0; x < Side; ++x) {
+    for_each_line<Side, Part>([&](int x) ARMOPS_LAMBDA {
       V column[kPointRows];
       ARMOPS_UNROLL for (V& point : column) point = load_and_advance<V>(products, args.point_stride);
       if constexpr (Axes == 2) {
@@ -163,10 +174,10 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
       } else {
         down[x][0] = column[0];
       }
-    }
+    });
     const V bias = load<V>(static_cast<const T*>(args.bias) + channel);
-    ARMOPS_UNROLL for (int y = 0; y < kRows; ++y) {
-      if (kIsEdge && y >= args.rows) break;
+    for_each_line<kRows, Part>([&](int y) ARMOPS_LAMBDA {
+      if (kIsEdge && y >= args.rows) return;
       V row[Side], tile[1][Outputs], (&values)[Outputs] = tile[0];
       ARMOPS_UNROLL for (int x = 0; x < Side; ++x) row[x] = down[x][y];
       transform_products(row, values);
@@ -188,7 +199,7 @@ template <class V, int Side, int Outputs, int Axes, Extent Part>
         if (kIsEdge && x >= args.columns) break;
         store_and_advance(output, args.column_stride, values[x], lanes);
       }
-    }
+    });
   }
   return poison;
 }

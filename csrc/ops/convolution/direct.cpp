@@ -51,15 +51,6 @@ GemmArgs product_args(const ConvArgs& conv, Index pointer_stride) {
   return args;
 }
 
-void point_evenly(const void** pointers, Index count, const std::byte* first, Index step) {
-  using Pair [[gnu::vector_size(2 * sizeof(void*))]] = uintptr_t;
-  Pair pair{uintptr_t(first), uintptr_t(first) + step};
-  Index i = 0;
-  _Pragma("GCC unroll 2") for (; i + 2 <= count; i += 2, pair += uintptr_t(2 * step))
-      std::memcpy(pointers + i, &pair, sizeof(pair));
-  if (i < count) pointers[i] = first + i * step;
-}
-
 // Whether each output reads only the input with its own number, and those lie evenly apart.
 bool reads_own_pixel(const ConvArgs& conv) {
   const Geometry& g = conv.geometry;
@@ -111,8 +102,9 @@ double cycles(const Kernels& kernels, const Geometry& g, DType type, Form form) 
   const double pixels = double(g.pixels()), outputs = double(g.groups * round_up(g.group_outputs, kernel.lanes));
   const double weights = outputs * double(g.taps()) * double(g.group_inputs);
   const bool is_plain = form.packing == Packing::kFloat32;
-  const double narrow = is_plain ? double(g.groups) * narrow_macs(kernels, g, type) : 0;
-  double macs = (narrow ? narrow : slowdown_of(kernel, g.group_outputs) * weights) + tuning::kOutputMacs * outputs;
+  const std::optional<Narrow> narrow = choose_narrow(kernels, g, type, form);
+  double macs = narrow ? double(g.groups) * narrow->macs : slowdown_of(kernel, g.group_outputs) * weights;
+  macs += tuning::kOutputMacs * outputs;
   if (const double thin = is_plain && is_float(type) ? thin_macs(g) : 0) macs = thin;
   if (kernel.operands == DType::kBFloat16) macs += tuning::kPairingMacs * double(g.taps() * g.inputs());
   return with_weight_traffic(kernels.caches, pixels * macs / kernel.macs_per_cycle,
@@ -136,6 +128,17 @@ bool run(const Kernels&, const ConvArgs& conv, const Split& split, const Team& t
 }
 
 }  // namespace
+
+void point_evenly(const void** pointers, Index count, const std::byte* first, Index step) {
+  Index i = 0;
+  using Pair [[gnu::vector_size(2 * sizeof(void*))]] = uintptr_t;
+  Pair low{uintptr_t(first), uintptr_t(first) + step}, high = low + uintptr_t(2 * step);  // Neither waits.
+  for (; i + 4 <= count; i += 4, low += uintptr_t(4 * step), high += uintptr_t(4 * step)) {
+    std::memcpy(pointers + i, &low, sizeof(low));
+    std::memcpy(pointers + i + 2, &high, sizeof(high));
+  }
+  for (; i < count; ++i) pointers[i] = first + i * step;
+}
 
 ProductRequest product_request(const ConvArgs& conv) {
   const Geometry& g = conv.geometry;

@@ -5,6 +5,9 @@
 
 namespace armops {
 
+// pointers[i] = first + i * step.
+void point_evenly(const void** pointers, Index count, const std::byte* first, Index step);
+
 // What a layer asks of its product, and the product of a float layer whose taps lie in panels.
 ProductRequest product_request(const ConvArgs& conv);
 std::unique_ptr<Product> make_float_product(const Kernels& kernels, const ConvArgs& conv);

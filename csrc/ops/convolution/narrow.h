@@ -5,10 +5,17 @@
 
 namespace armops {
 
-// What one pixel of one group costs on that kernel, in multiply-adds at full speed, or 0 where the usual one is faster.
-// It depends on the filter alone, so that plans for all sizes share their precomputed data.
-double narrow_macs(const Kernels& kernels, const Geometry& g, DType type);
+struct Narrow {
+  const GemmKernel* kernel;
+  Index fold;   // The steps of the depth that it takes at once.
+  double macs;  // What one pixel of one group costs, in multiply-adds at full speed.
+};
 
-std::unique_ptr<Product> make_narrow_product(const Kernels& kernels, const ProductRequest& request);
+// Nothing where the usual kernel is faster. It depends on the filter alone, so that plans for all sizes share their
+// precomputed data.
+std::optional<Narrow> choose_narrow(const Kernels& kernels, const Geometry& g, DType type, Form form);
+
+std::unique_ptr<Product> make_narrow_product(const Kernels& kernels, const ProductRequest& request,
+                                             const Narrow& narrow);
 
 }  // namespace armops

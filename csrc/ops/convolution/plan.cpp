@@ -1,8 +1,8 @@
 #include "ops/convolution/plan.h"
 
 #include "core/scratch.h"
+#include "ops/convolution/borders_int8.h"
 #include "ops/convolution/direct.h"
-#include "ops/convolution/narrow.h"
 #include "ops/convolution/planes.h"
 #include "ops/convolution/thin.h"
 #include "ops/convolution/winograd_tiling.h"
@@ -11,16 +11,20 @@
 namespace armops {
 namespace {
 
-const ConvAlgorithm& algorithm_for(const Kernels& kernels, const ConvArgs& conv) {
-  if (runs_on_planes(kernels, conv)) return kPlanesAlgorithm;
-  return is_thin(kernels, conv) ? kThinAlgorithm : algorithm_of(conv.use);
+// Whether it may have an 8-bit algorithm that precomputes more than the direct one does.
+bool is_kept_and_symmetric(const Context& context, const ConvArgs& conv, const Filter& filter,
+                           const Quantization& quantization) {
+  return context.is_kept && is_8bit(filter.type) && conv.use.kind == Form::kDirect &&
+         quantization.weight.zero_point == lowest_8bit(filter.type) + 128;
 }
 
-const IntegerWinograd* integer_winograd_for(const Context& context, const ConvArgs& conv, const Filter& filter,
-                                            const Quantization& quantization) {
-  if (!context.is_kept || !is_8bit(filter.type) || conv.use.kind != Form::kDirect) return nullptr;
-  const bool is_symmetric = quantization.weight.zero_point == lowest_8bit(filter.type) + 128;
-  return is_symmetric ? choose_integer_winograd(context.kernels, conv.geometry) : nullptr;
+const ConvAlgorithm& algorithm_for(const Context& context, const ConvArgs& conv, const Filter& filter,
+                                   const Quantization& quantization) {
+  const Kernels& kernels = context.kernels;
+  if (is_kept_and_symmetric(context, conv, filter, quantization) && skips_borders(kernels, conv))
+    return kBordersAlgorithm;
+  if (runs_on_planes(kernels, conv)) return kPlanesAlgorithm;
+  return is_thin(kernels, conv) ? kThinAlgorithm : algorithm_of(conv.use);
 }
 
 }  // namespace
@@ -28,13 +32,13 @@ const IntegerWinograd* integer_winograd_for(const Context& context, const ConvAr
 ConvPlan::ConvPlan(const Context& context, const ConvArgs& conv, const Filter& filter, bool has_fixed_weights,
                    const Channels& bias, const Quantization& quantization, Algorithm wanted)
     : kernels_(context.kernels),
-      integer_winograd_(wanted == Algorithm::kAutomatic ? integer_winograd_for(context, conv, filter, quantization)
-                                                        : nullptr),
-      algorithm_(integer_winograd_ ? integer_winograd_->algorithm : algorithm_for(kernels_, conv)),
+      integer_winograd_(wanted == Algorithm::kAutomatic && is_kept_and_symmetric(context, conv, filter, quantization)
+                            ? choose_integer_winograd(kernels_, conv.geometry)
+                            : nullptr),
+      algorithm_(integer_winograd_ ? integer_winograd_->algorithm : algorithm_for(context, conv, filter, quantization)),
       conv_(conv),
       filter_(filter),
-      is_narrow_(has_fixed_weights && conv.use.kind == Form::kDirect && conv.use.packing == Packing::kFloat32 &&
-                 narrow_macs(kernels_, conv.geometry, filter.type)),
+      narrow_(has_fixed_weights ? choose_narrow(kernels_, conv.geometry, filter.type, conv.use) : std::nullopt),
       bias_(bias) {
   const Geometry& g = conv.geometry;
   conv_.layout = panel_layout(filter, conv.use);
@@ -61,18 +65,22 @@ ConvPlan::ConvPlan(const Context& context, const ConvArgs& conv, const Filter& f
   Offsets precomputed;
   const bool keeps_panels = context.is_kept && is_direct && !integer_winograd_;
   precomputed.take(product_bytes_ = product_->precomputed_bytes(g.pixels(), keeps_panels));
-  integer_weights_ = precomputed.take(integer_winograd_ ? integer_winograd_->weight_bytes(conv_.layout) : 0);
+  own_data_ = precomputed.take(integer_winograd_ ? integer_winograd_->weight_bytes(conv_.layout)
+                               : has_borders()   ? border_offsets_bytes(conv_.layout)
+                                                 : 0);
   padded_bias_ = precomputed.take(product_->holds_bias() ? 0 : conv_.layout.padded_outputs() * sizeof(float));
   float32_precomputed_ = precomputed.take(in_float32_ ? in_float32_->needs_.precomputed_bytes : 0);
   needs_.precomputed_bytes = precomputed.total();
-  needs_.precomputed_key = {.bias = bias_type_, .rearranges_weights = is_narrow_};
+  needs_.precomputed_key = {.bias = bias_type_, .rearranges_weights = narrow_.has_value()};
 }
 
 std::unique_ptr<Product> ConvPlan::make_product(const ConvArgs& staged, const Quantization& quantization) const {
-  if (is_narrow_) return make_narrow_product(kernels_, product_request(staged));
+  if (narrow_) return make_narrow_product(kernels_, product_request(staged), *narrow_);
   if (is_float(filter_.type)) return make_float_product(kernels_, staged);
   return make_quantized_product(kernels_, product_request(staged), quantization, bias_, staged.epilogue.kernel_clamp());
 }
+
+bool ConvPlan::has_borders() const { return &algorithm_ == &kBordersAlgorithm; }
 
 Staging ConvPlan::staging() const {
   const Geometry& g = conv_.geometry;
@@ -107,7 +115,7 @@ bool ConvPlan::needs_patches(const Staging& staging) const {
     return g.y.phases() * g.x.phases() > 1 || (g.z.kernel > 1 && g.plane_inputs() % kPanel);
   // With its padding in place and its taps side by side, a row's few channels join into a segment of a useful length.
   const Index inputs = g.groups * g.plane_inputs();
-  if (is_narrow_ && g.groups == 1 && inputs <= kPanel && g.x.kernel >= tuning::kLongKernel)
+  if (narrow_ && g.groups == 1 && inputs <= kPanel && g.x.kernel >= tuning::kLongKernel)
     return g.x.is_padded() || g.x.dilation > 1;
   return inputs < 8 && ((g.x.kernel > 1 && g.x.is_padded()) || g.z.kernel > 1);
 }
@@ -132,8 +140,8 @@ void ConvPlan::precompute(const Operands& operands, const std::byte* panels, std
   product_->precompute(operands, panels, {precomputed, size_t(product_bytes_)});
   if (!product_->holds_bias())
     pad_bias(kernels_, operands, bias_, conv_.layout, precomputed + padded_bias_, bias_type_);
-  if (integer_winograd_)
-    integer_winograd_->make_weights(kernels_, conv_.layout, panels, precomputed + integer_weights_);
+  if (integer_winograd_) integer_winograd_->make_weights(kernels_, conv_.layout, panels, precomputed + own_data_);
+  if (has_borders()) make_border_offsets(kernels_, conv_, panels, precomputed, precomputed + own_data_);
   if (in_float32_) in_float32_->precompute(operands, panels, precomputed + float32_precomputed_);
 }
 
@@ -145,7 +153,7 @@ void ConvPlan::run(const ConvAddresses& addresses, const Team& team) const {
   conv.epilogue.slopes = addresses.slopes;
   conv.panels = addresses.panels;
   conv.transformed = conv.use.is_transient ? nullptr : conv.panels + conv.layout.bytes();
-  if (integer_winograd_) conv.transformed = addresses.precomputed + integer_weights_;
+  if (integer_winograd_ || has_borders()) conv.transformed = addresses.precomputed + own_data_;
   conv.bias = addresses.precomputed + padded_bias_;
   conv.precomputed = addresses.precomputed;
   const Team workers = team.at_most(needs_.threads);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ops/convolution/choose.h"
+#include "ops/convolution/narrow.h"
 #include "ops/convolution/patches.h"
 #include "ops/convolution/winograd_int8.h"
 #include "ops/product/quantization.h"
@@ -39,6 +40,7 @@ class ConvPlan {
 
  private:
   std::unique_ptr<Product> make_product(const ConvArgs& staged, const Quantization& quantization) const;
+  bool has_borders() const;
   Staging staging() const;
   bool needs_patches(const Staging& staging) const;
   bool run_patches(const ConvArgs& whole, const Team& team) const;
@@ -48,7 +50,7 @@ class ConvPlan {
   const ConvAlgorithm& algorithm_;
   ConvArgs conv_;
   Filter filter_;
-  bool is_narrow_;
+  std::optional<Narrow> narrow_;
   Channels bias_;
   DType bias_type_;
   std::unique_ptr<Product> product_;
@@ -58,7 +60,8 @@ class ConvPlan {
   Split split_;
   double cycles_;
   // The precomputed data is the product's, and then the others.
-  Index product_bytes_, padded_bias_, float32_precomputed_, integer_weights_;
+  Index product_bytes_, padded_bias_, float32_precomputed_;
+  Index own_data_;  // Of an 8-bit algorithm that is not the direct one.
 };
 
 std::string algorithm_name(const Kernels& kernels, const Filter& filter, Form use);

@@ -26,6 +26,27 @@ Index leading_slots(Form form) { return form.is_transient ? points_of(kWinogradT
 // It makes weights for this many outputs and one column of points at a time, which keeps them in L2.
 Index transient_outputs(const GemmKernel& kernel) { return round_up(kernel.tile_columns, kPanel); }
 
+// Finds one channel of an image's pixels with less arithmetic than `Image` needs, which shows beside a narrow tile.
+class Pixels {
+ public:
+  Pixels(const Image& image, Index channel)
+      : image_(image),
+        channel_(channel),
+        down_(image.y * size_of(image.type)),
+        across_(image.x * size_of(image.type)) {}
+
+  std::byte* at(Index plane, Index row, Index column) const {
+    if (plane != last_plane_) first_ = image_.at(last_plane_ = plane, 0, 0, channel_);
+    return first_ + row * down_ + column * across_;
+  }
+
+ private:
+  const Image& image_;
+  const Index channel_, down_, across_;
+  mutable Index last_plane_ = -1;
+  mutable std::byte* first_ = nullptr;
+};
+
 class Block {
  public:
   Block(const Kernels& kernels, const ConvArgs& conv, const TileList& tiles, Index group, Range columns,
@@ -41,6 +62,7 @@ class Block {
         tiles_(tiles),
         group_(group),
         columns_(columns),
+        input_(conv.input, group * g_.plane_inputs()),
         size_(size_of(arithmetic_.type())),
         plane_inputs_(g_.plane_inputs()),
         inputs_(round_up(g_.group_inputs, kPanel)),
@@ -51,22 +73,30 @@ class Block {
         first_inputs_(scratch + leading_slots(conv.use) * slot_) {}
 
   void transform_inputs() {
-    for (Index i = 0; i < tiles_.count(); ++i) {
-      for_each_plane(i, [&](const WinogradInputArgs& args) { transforms_.input(args, energies_[i]); });
-    }
+    WinogradInputArgs args = input_args();
+    for (Index i = 0; i < tiles_.count(); ++i) for_each_plane(i, args, [&] { transforms_.input(args, energies_[i]); });
   }
 
   void multiply_points() const {
     const void* rows[kMaxTiles];
     for (Index i = 0; i < tiles_.count(); ++i) rows[i] = first_inputs_ + i * inputs_ * size_;
     if (conv_.use.is_transient) return make_weights_and_multiply(rows);
-    const Index points = points_of(tile_), point_bytes = conv_.layout.group_panels() * panel_bytes();
+    const Index points = points_of(tile_), point_stride = conv_.layout.group_panels() * g_.group_inputs * kPanel;
+    const Index point_bytes = point_stride * size_;
     const std::byte* weights =
         conv_.transformed + group_ * points * point_bytes + columns_.begin / kPanel * panel_bytes();
-    for (int point = 0; point < points; ++point) {
-      clear_skipped_products(point);
-      multiply_point(rows, point, {0, length(columns_)}, weights + point * point_bytes,
-                     weights + (point + 1) % points * point_bytes);
+    // Points that the same tiles need make a series. The last prefetches the first, for the next block.
+    for (int first = 0, end = 1; first < points; first = end++) {
+      const Range tiles = tiles_.needing(first);
+      const auto needs_the_same = [&](Range other) { return other.begin == tiles.begin && other.end == tiles.end; };
+      while (end < points - 1 && needs_the_same(tiles_.needing(end))) ++end;
+      if (length(tiles)) {
+        GemmArgs args = product_of(rows, first, tiles, {0, length(columns_)});
+        args.b = weights + first * point_bytes;
+        args.next_b = first + 1 < points ? weights + (first + 1) * point_bytes : weights;
+        multiply_series(kernels_, arithmetic_.gemm, args, {end - first, point_stride_, point_stride, point_stride_});
+      }
+      clear_skipped_products({first, end}, tiles);
     }
   }
 
@@ -85,15 +115,16 @@ class Block {
     args.residual_row_stride = residual.y;
     args.residual_column_stride = is_vertical_ ? residual.y : residual.x;
     args.clamp = epilogue.kernel_clamp();
+    const Pixels outputs(output, channel), residuals(residual, channel);
+    const bool adds_residual = conv_.has_residual && epilogue.kernel_adds_residual();
     bool is_finite[kMaxTiles];
     for (Index i = 0; i < tiles_.count(); ++i) {
       const Tile& tile = tiles_[i];
       const Index image = tile.image, top = tile.rows.begin, left = tile.columns.begin;
       const Index rows = length(tile.rows), columns = length(tile.columns);
       args.products = slots_ + i * outputs_ * size_;
-      args.output = output.at(image, top, left, channel);
-      args.residual =
-          conv_.has_residual && epilogue.kernel_adds_residual() ? residual.at(image, top, left, channel) : nullptr;
+      args.output = outputs.at(image, top, left);
+      if (adds_residual) args.residual = residuals.at(image, top, left);
       args.rows = is_vertical_ ? columns : rows;
       args.columns = is_vertical_ ? rows : columns;
       is_finite[i] = transforms_.output(args);
@@ -104,9 +135,9 @@ class Block {
     for (Index i = 0; i < tiles_.count(); ++i) {
       if (is_finite[i] && is_surely_even(energies_[i])) continue;
       PixelEnergies pixels = {};
-      for_each_plane(i, [&](const WinogradInputArgs& inputs) {
-        arithmetic_.winograd.add_pixel_energies(inputs, measuring_scale(energies_[i]), pixels);
-      });
+      WinogradInputArgs inputs = input_args();
+      for_each_plane(i, inputs,
+                     [&] { arithmetic_.winograd.add_pixel_energies(inputs, measuring_scale(energies_[i]), pixels); });
       repairs.inspect(tiles_[i], pixels, is_finite[i]);
     }
     return repairs.finish(slots_, repair_scratch);
@@ -117,10 +148,7 @@ class Block {
   Index panel_bytes() const { return g_.group_inputs * kPanel * size_; }
 
   // `columns` count from the block's first.
-  void multiply_point(const void* const* rows, int point, Range columns, const std::byte* weights,
-                      const std::byte* next_weights) const {
-    const Range tiles = tiles_.needing(point);
-    if (!length(tiles)) return;
+  GemmArgs product_of(const void* const* rows, int point, Range tiles, Range columns) const {
     GemmArgs args{};
     args.a = rows + tiles.begin;
     args.a_offset = point * point_stride_;
@@ -128,18 +156,17 @@ class Block {
     args.columns = round_up(length(columns), arithmetic_.gemm.lanes);
     args.segments = 1;
     args.depth = g_.group_inputs;
-    args.b = weights;
-    args.next_b = next_weights;
     args.panel_stride = g_.group_inputs * kPanel;
     args.b_row_stride = kPanel;
     args.c = slots_ + point * slot_ + (tiles.begin * outputs_ + columns.begin) * size_;
     args.c_stride = outputs_;
-    multiply(kernels_, arithmetic_.gemm, args, {});
+    return args;
   }
 
   // The weights take the memory after the last slot.
   void make_weights_and_multiply(const void* const* rows) const {
-    for (int point = 0; point < points_of(tile_); ++point) clear_skipped_products(point);
+    for (int point = 0; point < points_of(tile_); ++point)
+      clear_skipped_products({point, point + 1}, tiles_.needing(point));
     const auto transform = kernels_for<WinogradWeightColumns>(kernels_.vectors).transform;
     const PanelLayout& layout = conv_.layout;
     const Index step = transient_outputs(arithmetic_.gemm), tap_size = g_.group_inputs * kPanel;
@@ -160,8 +187,10 @@ class Block {
         // The last products each prefetch a tap of the next outputs.
         const Index tap = point - (points_of(tile_) - g_.taps());
         const bool prefetches = tap >= 0 && columns.end < length(columns_);
-        multiply_point(rows, point, columns, offset(weights, point % column_points, 0).data,
-                       prefetches ? offset(taps_of(columns.end), tap, 0).data : nullptr);
+        GemmArgs args = product_of(rows, point, tiles_.needing(point), columns);
+        args.b = offset(weights, point % column_points, 0).data;
+        args.next_b = prefetches ? offset(taps_of(columns.end), tap, 0).data : nullptr;
+        if (args.rows) multiply(kernels_, arithmetic_.gemm, args, {});
       }
     }
   }
@@ -184,34 +213,44 @@ class Block {
     }
   }
 
-  // Calls visit(the inputs of tile i) for each z tap.
-  template <class Visit>
-  void for_each_plane(Index i, Visit visit) const {
-    const Image& input = conv_.input;
-    const Index y = g_.y.start(tiles_[i].rows.begin), x = g_.x.start(tiles_[i].columns.begin);
-    const Range rows = steps_inside(y, 1, grid_.height + g_.y.kernel - 1, g_.y.input);
-    const Range columns = steps_inside(x, 1, grid_.width + g_.x.kernel - 1, g_.x.input);
+  // What all tiles share.
+  WinogradInputArgs input_args() const {
     WinogradInputArgs args{};
-    args.row_stride = input.y;
-    args.column_stride = is_vertical_ ? input.y : input.x;
-    args.columns = is_vertical_ ? rows : columns;
+    args.row_stride = conv_.input.y;
+    args.column_stride = is_vertical_ ? conv_.input.y : conv_.input.x;
     args.channels = plane_inputs_;
     args.point_stride = point_stride_;
-    for (Index tap = 0; tap < g_.z.kernel; ++tap) {
+    return args;
+  }
+
+  // For each z tap, points `args` at the inputs of tile i, and calls visit().
+  template <class Visit>
+  void for_each_plane(Index i, WinogradInputArgs& args, Visit visit) const {
+    const Index y = tiles_[i].rows.begin - g_.y.padding, x = tiles_[i].columns.begin - g_.x.padding;
+    const auto inside = [](Index first, Index count, Index size) {
+      const Index begin = within(-first, 0, count);
+      return Range{begin, within(size - first, begin, count)};
+    };
+    const Range rows = inside(y, grid_.height + g_.y.kernel - 1, g_.y.input);
+    const Range columns = inside(x, grid_.width + g_.x.kernel - 1, g_.x.input);
+    args.columns = is_vertical_ ? rows : columns;
+    std::byte* transformed = first_inputs_ + i * inputs_ * size_;
+    for (Index tap = 0; tap < g_.z.kernel; ++tap, transformed += plane_inputs_ * size_) {
       const Index plane = g_.input_plane(tiles_[i].image, tap);
-      args.image = input.at(greater(plane, 0), greater(y, 0), greater(x, 0), group_ * args.channels);
+      args.image = input_.at(greater(plane, 0), greater(y, 0), greater(x, 0));
       args.rows = plane < 0 ? Range{0, 0} : is_vertical_ ? columns : rows;
-      args.transformed = first_inputs_ + (i * inputs_ + tap * args.channels) * size_;
-      visit(args);
+      args.transformed = transformed;
+      visit();
     }
   }
 
   // For tiles that skip the point. No output uses what lies there, but in half precision it could raise an overflow.
-  void clear_skipped_products(int point) const {
+  void clear_skipped_products(Range points, Range needing) const {
     if (!conv_.use.half) return;
-    const Range needing = tiles_.needing(point);
-    for (const Range tiles : {Range{0, needing.begin}, Range{needing.end, tiles_.count()}})
-      std::memset(slots_ + point * slot_ + tiles.begin * outputs_ * size_, 0, length(tiles) * outputs_ * size_);
+    for (const Range tiles : {Range{0, needing.begin}, Range{needing.end, tiles_.count()}}) {
+      for (Index point = points.begin; point < points.end && length(tiles); ++point)
+        std::memset(slots_ + point * slot_ + tiles.begin * outputs_ * size_, 0, length(tiles) * outputs_ * size_);
+    }
   }
 
   const Kernels& kernels_;
@@ -225,6 +264,7 @@ class Block {
   const TileList& tiles_;
   const Index group_;
   const Range columns_;
+  const Pixels input_;
   const Index size_, plane_inputs_, inputs_, outputs_, slot_, point_stride_;
   std::byte *const slots_, *const first_inputs_;
   TileEnergy energies_[kMaxTiles];
@@ -273,7 +313,10 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   const double weights = points * double(g.group_inputs) * double(round_up(g.group_outputs, kernel.lanes));
   const double vectors = double(ceil_div(g.group_inputs, kernel.lanes) + ceil_div(g.group_outputs, kernel.lanes));
   const double passes = std::max(1., tiles / double(block_tiles(kernels, g, form)));
-  const double transforms = tiles * points * vectors * tuning::winograd_transform_cycles(kernel.lanes);
+  // Finding a tile, starting its two transforms and judging its energy, for each group.
+  constexpr double kTileCycles = 200;
+  const double transforms =
+      tiles * (points * vectors * tuning::winograd_transform_cycles(kernel.lanes) + double(g.groups) * kTileCycles);
   // Making one vector of weights, as measured on 256 and 512 channels with AVX2.
   constexpr double kTransientCycles = 4;
   const double preparing =

@@ -33,10 +33,13 @@ class TileList {
     const Grid grid(g, shape);
     Tile tiles[kMaxTiles];
     Kind kinds[kMaxTiles];
+    bool present[kKinds] = {};
+    const Index narrowest = g.x.output / grid.columns, wider = g.x.output % grid.columns;
+    Range columns = share(g.x.output, grid.columns, numbers.begin % grid.columns);
     for (Index i = 0, row = numbers.begin / grid.columns, column = numbers.begin % grid.columns; i < length(numbers);
          ++i, ++column) {
-      if (column == grid.columns) column = 0, ++row;
-      const Range columns = share(g.x.output, grid.columns, column);
+      if (column == grid.columns) column = 0, columns.end = 0, ++row;
+      if (i > 0) columns = {columns.end, columns.end + narrowest + (column < wider)};
       if (i == 0 || column == 0)
         strips_[strip_count_++] = {row / grid.rows, share(g.y.output, grid.rows, row % grid.rows), columns};
       Tile& strip = strips_[strip_count_ - 1];
@@ -46,9 +49,10 @@ class TileList {
       kinds[i] = shape.axes == 1 ? (low || narrow ? kNarrow : kFull)
                  : narrow        ? (low ? kLowAndNarrow : kNarrow)
                                  : (low ? kLow : kFull);
+      present[kinds[i]] = true;
     }
     for (int kind = 0; kind < kKinds; ++kind) {
-      for (Index i = 0; i < length(numbers); ++i) {
+      for (Index i = 0; i < length(numbers) && present[kind]; ++i) {
         if (kinds[i] == kind) tiles_[count_++] = tiles[i];
       }
       ends_[kind] = count_;
@@ -62,6 +66,7 @@ class TileList {
   std::span<const Tile> strips() const { return {strips_, size_t(strip_count_)}; }
 
   Range needing(int point) const {
+    if (ends_[kFull] - ends_[kLow] == count_) return {0, count_};
     const int side = side_of(shape_), point_rows = shape_.axes == 2 ? side : 1;
     const bool last_row = point % point_rows == side - 1, last_column = point / point_rows == side - 1;
     return {last_row ? ends_[kLow] : 0, ends_[last_column ? kFull : last_row ? kNarrow : kLowAndNarrow]};

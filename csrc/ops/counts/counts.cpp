@@ -1,4 +1,6 @@
 // Running sums of whole numbers, and how often each occurs.
+#include <utility>
+
 #include "core/scratch.h"
 #include "ops/checks.h"
 #include "ops/exact/exact.h"
@@ -28,31 +30,51 @@ class RunningSumOp final : public ExactOp {
   void run_units(Range rows, const Operands& operands, std::byte*) const override {
     Progress progress{0, length_};
     for_each_tile({rows.begin * length_, rows.end * length_}, kExactTile, [&](Range tile) {
-      int64_t values[kExactTile], narrowed[kExactTile];
+      int64_t widened[kExactTile], narrowed[kExactTile];
       int64_t* sums = type == DType::kInt64 ? buffer_at<int64_t>(operands.output, 0) + tile.begin : narrowed;
-      progress = add_up(input_.fetch(kernels_, operands, tile, values), length(tile), progress, sums);
+      if (input_.type == DType::kInt64) {
+        const Walk& walk = input_.walk;
+        walk.for_each_block(tile, [&, next = sums](Index height, Index width, Index first) mutable {
+          const int64_t* values = buffer_at<int64_t>(operands[input_.slot], 0) + first;
+          progress = add_up({values, walk.row_stride(), walk.inner_stride(), height, width}, progress, next);
+          next += height * width;
+        });
+      } else {
+        progress = add_up({input_.fetch(kernels_, operands, tile, widened), 0, 1, 1, length(tile)}, progress, sums);
+      }
       if (sums == narrowed) write_elements(kernels_, sums, DType::kInt64, tile, operands.output, type);
     });
   }
 
-  // Through a row.
+  // Through one of the rows that are summed.
   struct Progress {
     uint64_t sum;
     Index left;
   };
 
-  Progress add_up(const int64_t* values, Index count, Progress progress, int64_t* sums) const {
-    const uint64_t own_share = starts_at_zero_ ? 0 : ~uint64_t{0};
+  // Some values in their order, however those rows cut them.
+  struct Block {
+    const int64_t* values;
+    Index down, across, height, width;
+  };
+
+  Progress add_up(const Block& block, Progress progress, int64_t* sums) const {
+    return starts_at_zero_ ? add_up<true>(block, progress, sums) : add_up<false>(block, progress, sums);
+  }
+
+  template <bool StartsAtZero>
+  Progress add_up(const Block block, Progress progress, int64_t* sums) const {
     const Index row_length = length_;
-    for (Index i = 0; i < count;) {
-      const Index end = lesser(count, i + progress.left);
-      progress.left -= end - i;
-      for (; i < end; ++i) {
-        const uint64_t value = values[i];
-        sums[i] = int64_t(progress.sum + (value & own_share));
-        progress.sum += value;
+    for (Index y = 0; y < block.height; ++y) {
+      const int64_t* value = block.values + y * block.down;
+      for (Index left = block.width, count; left > 0; left -= count) {
+        count = lesser(left, progress.left);
+        _Pragma("GCC unroll 2") for (Index i = 0; i < count; ++i, value += block.across) {
+          const uint64_t before = std::exchange(progress.sum, progress.sum + uint64_t(*value));
+          *sums++ = int64_t(StartsAtZero ? before : progress.sum);
+        }
+        if ((progress.left -= count) == 0) progress = {0, row_length};
       }
-      if (progress.left == 0) progress = {0, row_length};
     }
     return progress;
   }

@@ -20,11 +20,15 @@ ARMOPS_INLINE void with_stored_type(DType type, Visit visit) {
 template <class To, class Function, class... From>
 [[gnu::noinline]] void map_values(To* __restrict to, Index count, Function function, const From*... from) {
   constexpr Index kGroup = sizeof(To) == 1 || (... || (sizeof(From) == 1)) ? 4 * kLanes : 16;
-  Index i = 0;
-  for (; i + kGroup <= count; i += kGroup) {
-    for (Index j = 0; j < kGroup; ++j) to[i + j] = function(from[i + j]...);
+  if (count < kGroup) {
+    for (Index i = 0; i < count; ++i) to[i] = function(from[i]...);
+    return;
   }
-  for (; i < count; ++i) to[i] = function(from[i]...);
+  // The last group overlaps the one before.
+  for (Index next = 0; next < count; next += kGroup) {
+    const Index first = lesser(next, count - kGroup);
+    for (Index i = 0; i < kGroup; ++i) to[first + i] = function(from[first + i]...);
+  }
 }
 
 }  // namespace

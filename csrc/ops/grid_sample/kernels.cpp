@@ -124,18 +124,6 @@ void blend_pixels_of(const BlendArgs& args) {
   args.channels < kLanes ? blend_pixels_in<Corners, Few>(args) : blend_pixels_in<Corners, F32>(args);
 }
 
-// Single loads are faster than a gather is, where nothing is computed.
-void pick_from_planes(const BlendArgs a) {
-  for (Index channel = 0; channel < a.channels; ++channel) {
-    const uint32_t* plane = reinterpret_cast<const uint32_t*>(a.from + channel * a.from_stride);
-    float* to = a.to + channel * a.to_stride;
-    _Pragma("GCC unroll 4") for (Index i = 0; i < a.count; ++i) {
-      const int32_t offset = a.samples->offsets[0][i], is_inside = ~(offset >> 31);
-      store(to + i, load<uint32_t>(plane + (offset & is_inside)) & is_inside);
-    }
-  }
-}
-
 // Whether, for a whole vector of outputs, the corners are inside the image and each row's two lie side by side.
 ARMOPS_INLINE bool has_pairs(const Samples& samples, Index i) {
   const auto offsets = [&](int corner) ARMOPS_LAMBDA { return load<I32>(samples.offsets[corner] + i); };
@@ -144,10 +132,11 @@ ARMOPS_INLINE bool has_pairs(const Samples& samples, Index i) {
   return sum_lanes(are_pairs) == -kLanes;
 }
 
-void blend_from_planes(const BlendArgs a) {
+template <int Corners>
+void blend_planes_of(const BlendArgs a) {
   for (Index i = 0; i < a.count; i += kLanes) {
     const auto weight = [&](int corner) ARMOPS_LAMBDA { return load<F32>(a.samples->weights[corner] + i); };
-    const bool reads_pairs = has_pairs(*a.samples, i);
+    const bool reads_pairs = Corners > 1 && has_pairs(*a.samples, i);
     for (Index channel = 0; channel < a.channels; ++channel) {
       const float* plane = a.from + channel * a.from_stride;
       F32 values[kSampleCorners];
@@ -155,11 +144,11 @@ void blend_from_planes(const BlendArgs a) {
         gather_pairs(plane, a.samples->offsets[0] + i, values[0], values[1]);
         gather_pairs(plane, a.samples->offsets[2] + i, values[2], values[3]);
       } else {
-        ARMOPS_UNROLL for (int corner = 0; corner < kSampleCorners; ++corner) values[corner] =
+        ARMOPS_UNROLL for (int corner = 0; corner < Corners; ++corner) values[corner] =
             gather(plane, load<I32>(a.samples->offsets[corner] + i));
       }
       const auto read = [&](int corner) ARMOPS_LAMBDA { return values[corner]; };
-      store_first(a.to + channel * a.to_stride + i, blend<kSampleCorners>(read, weight), a.count - i);
+      store_first(a.to + channel * a.to_stride + i, blend<Corners>(read, weight), a.count - i);
     }
   }
 }
@@ -169,7 +158,7 @@ void blend_pixels(const BlendArgs& args) {
 }
 
 void blend_planes(const BlendArgs& args) {
-  args.mode == SampleMode::kNearest ? pick_from_planes(args) : blend_from_planes(args);
+  args.mode == SampleMode::kNearest ? blend_planes_of<1>(args) : blend_planes_of<kSampleCorners>(args);
 }
 
 }  // namespace

@@ -39,7 +39,8 @@ class LogicOp final : public ExactOp {
       for (const Index dim : order) walk.add(sizes[dim], own[dim]);
       operands_[i] = {tensors[i], walk};
     }
-    divide(element_count(sizes), kExactCycles, context);
+    find_rows(tensors, order);
+    divide(element_count(sizes) / row_length_, double(row_length_) * kExactCycles, context);
   }
 
  private:
@@ -63,33 +64,91 @@ class LogicOp final : public ExactOp {
     return order;
   }
 
-  void run_units(Range elements, const Operands& operands, std::byte*) const override {
+  DType read_type(Index operand) const { return is_condition(operand) ? DType::kBool : work_type_; }
+
+  // A sum of two flags is not yet one.
+  bool writes_in_place() const {
+    return compares(operation_) || (type == work_type_ && (type != DType::kBool || operation_ < Logic::kAdd));
+  }
+
+  // Tensors that are cut from wider ones are read where they lie, a row at a time, if nothing needs a copy.
+  void find_rows(const std::vector<Tensor>& tensors, const Dims& order) {
+    constexpr Index kMinRowLength = 64;
+    const auto steps_along = [&](Index dim) {
+      RowWalk<kMaxLogicOperands>::Steps steps = {};
+      for (size_t i = 0; i < tensors.size(); ++i) steps[i] = broadcast_strides(tensors[i], sizes.size())[dim];
+      return steps;
+    };
+    const auto continues = [&](Index dim, Index length) {
+      for (size_t i = 0; i < tensors.size() && sizes[dim] > 1; ++i) {
+        const bool is_in_place = operands_[i].type == read_type(i) && steps_along(dim)[i] == length;
+        if (!is_in_place && !operands_[i].is_one_value()) return false;
+      }
+      return true;
+    };
+    Index outer = order.size(), length = 1;
+    while (outer > 0 && continues(order[outer - 1], length)) length *= sizes[order[--outer]];
+    if (outer == 0 || length < kMinRowLength || length > tile_length() || operation_ == Logic::kCast ||
+        !writes_in_place())
+      return;
+    row_length_ = length;
+    for (const Index dim : Integers(order).first(outer)) rows_.add(sizes[dim], steps_along(dim));
+  }
+
+  Index tile_length() const { return kTileBytes / stored_size_of(work_type_); }
+
+  void run_units(Range units, const Operands& operands, std::byte*) const override {
+    row_length_ > 1 ? run_rows(units, operands) : run_tiles(units, operands);
+  }
+
+  void run_rows(Range rows, const Operands& operands) const {
+    alignas(kCacheLine) std::byte buffers[kMaxLogicOperands][kTileBytes];
+    const std::byte* firsts[kMaxLogicOperands] = {};
+    Index element_sizes[kMaxLogicOperands] = {};
+    for (Index i = 0; i < operands_of(operation_); ++i) {
+      if (operands_[i].is_one_value())
+        operands_[i].read(kernels_, operands, {0, row_length_}, read_type(i), buffers[i]);
+      firsts[i] = operands_[i].is_one_value() ? buffers[i] : operands[operands_[i].slot];
+      element_sizes[i] = stored_size_of(read_type(i));
+    }
+    const auto apply = kernels_for<LogicKernels>(kernels_.vectors).apply;
+    const Index row_bytes = row_length_ * stored_size_of(type);
+    LogicArgs args{operation_, work_type_, {}, nullptr, row_length_};
+    rows_.for_each_run(rows, length(rows), [&](Range run, const auto& offsets) {
+      for (Index row = 0; row < length(run); ++row) {
+        for (int i = 0; i < kMaxLogicOperands; ++i)
+          args.operands[i] = firsts[i] + (offsets[i] + row * rows_.stride(i)) * element_sizes[i];
+        args.results = operands.output + (run.begin + row) * row_bytes;
+        apply(args);
+      }
+    });
+  }
+
+  void run_tiles(Range elements, const Operands& operands) const {
     const auto output_at = [&](Index element) { return operands.output + element * stored_size_of(type); };
     if (operation_ == Logic::kCast && !is_16bit_float(type))
       return operands_[0].read(kernels_, operands, elements, type, output_at(elements.begin));
     alignas(kCacheLine) std::byte buffers[kMaxLogicOperands][kTileBytes], results[kTileBytes];
-    // A sum of two flags is not yet one.
-    const bool writes_in_place =
-        compares(operation_) || (type == work_type_ && (type != DType::kBool || operation_ < Logic::kAdd));
     LogicArgs args{operation_, work_type_, {}, results, 0};
-    for_each_tile(elements, kTileBytes / stored_size_of(work_type_), [&](Range tile) {
+    for_each_tile(elements, tile_length(), [&](Range tile) {
       for (Index i = 0; i < operands_of(operation_); ++i) {
         if (args.operands[i] && operands_[i].is_one_value()) continue;
-        const DType as = is_condition(i) ? DType::kBool : work_type_;
-        args.operands[i] = operands_[i].fetch(kernels_, operands, tile, as, buffers[i]);
+        args.operands[i] = operands_[i].fetch(kernels_, operands, tile, read_type(i), buffers[i]);
       }
       if (operation_ == Logic::kCast)
         return write_elements(kernels_, args.operands[0], work_type_, tile, operands.output, type);
       args.count = length(tile);
-      if (writes_in_place) args.results = output_at(tile.begin);
+      if (writes_in_place()) args.results = output_at(tile.begin);
       kernels_for<LogicKernels>(kernels_.vectors).apply(args);
-      if (!writes_in_place) write_elements(kernels_, results, work_type_, tile, operands.output, type);
+      if (!writes_in_place()) write_elements(kernels_, results, work_type_, tile, operands.output, type);
     });
   }
 
   Logic operation_;
   DType work_type_;
   Elements operands_[kMaxLogicOperands];
+  Index row_length_ = 1;  // Of a unit of the work.
+  RowWalk<kMaxLogicOperands> rows_;
 };
 
 std::unique_ptr<Op> make(Arguments& arguments, const Context& context) {

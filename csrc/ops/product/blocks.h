@@ -14,7 +14,7 @@ struct Blocks {
   Blocks(const GemmKernel& kernel, const Caches& caches, const GemmArgs& whole) : rows(whole.rows) {
     const Index size = size_of(kernel.sums);
     const Index max_depth = lesser(kernel.max_depth, tuning::gemm_rows_bytes(caches) / (kTileRows * size));
-    depth = round_up(even_block(whole.depth, max_depth), 8);
+    depth = round_up(even_block(whole.depth, max_depth), kPanel);  // Whole vectors of any kernel's.
     segments = even_block(whole.segments, greater(1, max_depth / greater(whole.depth, 1)));
     const Index fitting = tuning::gemm_block_bytes(caches) / (depth * segments * size);
     // Tiles of a row or two are twice as wide.

@@ -68,6 +68,26 @@ void multiply(const Kernels& kernels, const GemmKernel& kernel, const GemmArgs& 
                       [&](const GemmArgs& block, Index, Range) { chosen.multiply(block); });
 }
 
+void multiply_series(const Kernels& kernels, const GemmKernel& kernel, GemmArgs args, const GemmSeries& series) {
+  args.clamp = kNoClamp;
+  const auto is_one_block = [&] {
+    const Blocks blocks(kernel, kernels.caches, args);
+    return blocks.depth >= args.depth && blocks.segments == args.segments && blocks.columns >= args.columns &&
+           !blocks.strip;
+  };
+  const bool takes_blas = &kernel == &kernels.single->gemm && blas_takes(args);
+  if (kernel.multiply_series && !takes_blas && (Blocks::is_one(kernel, kernels.caches, args) || is_one_block()))
+    return kernel.multiply_series(args, series);
+  const Index size = size_of(kernel.sums);
+  for (Index left = series.count; left > 0; --left) {
+    multiply(kernels, kernel, args, {});
+    args.a_offset += series.a_step;
+    args.b = static_cast<const std::byte*>(args.b) + series.b_step * size;
+    if (args.next_b) args.next_b = static_cast<const std::byte*>(args.next_b) + series.b_step * size;
+    args.c = static_cast<std::byte*>(args.c) + series.c_step * size;
+  }
+}
+
 void multiply_widened(const Kernels& kernels, const PanelLayout& weights, const GemmArgs& whole,
                       const Epilogue& epilogue, Index first_channel, std::byte* scratch) {
   GemmKernel kernel = kernels.single->gemm;

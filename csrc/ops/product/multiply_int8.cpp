@@ -11,10 +11,7 @@ struct Buffers {
   Buffers(const Kernels& kernels, Index rows, Index depth) {
     const Int8Packing* packing = kernels.int8->packing;
     const Index packed_depth = packing ? depth * packing->expansion : 0;
-    const Index fitting = tuning::gemm_block_bytes(kernels.caches) / greater(1, greater(depth, packed_depth));
-    column_block = fitting < kPanel ? kPanel
-                                    : within(round_down(fitting, tuning::kMinBlockColumns), tuning::kMinBlockColumns,
-                                             tuning::kMaxInt8Columns);
+    column_block = int8_block_columns(kernels, greater(depth, packed_depth));
     Offsets offsets;
     plain_pointers = offsets.take(rows * sizeof(void*));
     packed_pointers = offsets.take(rows * sizeof(void*));
@@ -39,7 +36,7 @@ Int8Target target_of(const Int8Output& out) {
 struct BlockWriter {
   const Kernels& kernels;
   const Int8Tiles& tiles;
-  Int8Product plain;  // Its rows are those to sum, for the weights' zero point.
+  const Int8Product& plain;  // Its rows are those to sum, for the weights' zero point.
   int32_t weight_zero_point;
   int32_t* strip;
 
@@ -107,6 +104,16 @@ void write_sums(const Kernels& kernels, const int32_t* sums, Index sums_stride, 
   }
 }
 
+void multiply_in_place(const Kernels& kernels, const Int8Product& product, const Int8Output& output, int32_t* strip) {
+  BlockWriter{kernels, kernels.int8->in_place, product, 0, strip}.write(product, output);
+}
+
+Index int8_block_columns(const Kernels& kernels, Index column_bytes) {
+  const Index fitting = tuning::gemm_block_bytes(kernels.caches) / greater(1, column_bytes);
+  if (fitting < kPanel) return kPanel;
+  return within(round_down(fitting, tuning::kMinBlockColumns), tuning::kMinBlockColumns, tuning::kMaxInt8Columns);
+}
+
 Index int8_block_rows(const Kernels& kernels, Index depth) {
   const Index fitting = 2 * tuning::gemm_block_bytes(kernels.caches) / greater(depth, 1);
   return within(round_down(fitting, kTileRows), kTileRows, tuning::kConvolutionRows);
@@ -148,7 +155,8 @@ void multiply_int8(const Kernels& kernels, const GemmArgs& operands, const Int8S
     if (depth) int8.gather(product, sums.input_flip, buffer_at<uint8_t>(scratch, buffers.gathered));
     take_rows_from(buffers.plain_pointers, buffers.gathered, depth, round_up(real_depth, word));
   }
-  const BlockWriter writer{kernels, packing ? packing->tiles : int8.in_place, product, sums.weight_zero_point,
+  const Int8Product plain = product;
+  const BlockWriter writer{kernels, packing ? packing->tiles : int8.in_place, plain, sums.weight_zero_point,
                            buffer_at<int32_t>(scratch, buffers.sums)};
   const Index column_bytes = packing ? depth * packing->expansion : depth;
   if (packing) {

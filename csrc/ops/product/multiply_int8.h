@@ -22,6 +22,12 @@ struct Int8Output {
 void write_sums(const Kernels& kernels, const int32_t* sums, Index sums_stride, Index rows, Index columns,
                 const Int8Output& output);
 
+// One block of columns, from rows of the kernel's own type and plain panels of weights that have no zero point. `strip`
+// has tuning::int8_strip_bytes.
+void multiply_in_place(const Kernels& kernels, const Int8Product& product, const Int8Output& output, int32_t* strip);
+// The most columns in such a block, each of that many bytes.
+Index int8_block_columns(const Kernels& kernels, Index column_bytes);
+
 // The most rows that one call should take, and the scratch that it needs for that many or fewer.
 Index int8_block_rows(const Kernels& kernels, Index depth);
 Index int8_scratch_bytes(const Kernels& kernels, Index rows, Index depth);

@@ -218,16 +218,17 @@ class ResizeOp final : public Op {
 
   void run_task(Index task, const std::byte* input, const Tap* taps, std::byte* output, std::byte* scratch) const {
     const auto& [z, y, x] = axes_;
-    const Index column = task % column_blocks_ * column_block_, part = task / column_blocks_ % row_parts_;
-    const Index planes = task / column_blocks_ / row_parts_, size = size_of(work_type_);
-    const Index n = planes / channel_blocks_, channel = planes % channel_blocks_ * channel_block_;
+    // A small image is one task, beside which the divisions would show.
+    const auto next_digit = [&task](Index base) { return base == 1 ? 0 : std::exchange(task, task / base) % base; };
+    const Index column = next_digit(column_blocks_) * column_block_, part = next_digit(row_parts_);
+    const Index channel = next_digit(channel_blocks_) * channel_block_, n = task, size = size_of(work_type_);
     const Tap *z_taps = taps, *y_taps = z_taps + z.output, *x_taps = y_taps + y.output;
     Block block{input + (n * from_.n + channel * from_.c) * size, x_taps + column,
                 lesser(column_block_, x.output - column), lesser(channel_block_, sizes[1] - channel), scratch};
     output += (n * to_.n + channel * to_.c + column * to_.x) * size_of(type);
     const Index runs = is_planar_ ? block.channels : block.columns, run = is_planar_ ? block.columns : block.channels;
     const Matrix unrounded{block.lines + (kLines + 1) * line_bytes_, work_type_, run, 1};
-    const Range rows = share(z.output * y.output, row_parts_, part);
+    const Range rows = row_parts_ == 1 ? Range{0, z.output * y.output} : share(z.output * y.output, row_parts_, part);
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index deep = z.output == 1 ? 0 : row / y.output, down = row - deep * y.output;
       const Matrix own{output + (deep * to_.z + down * to_.y) * size_of(type), type, is_planar_ ? to_.c : to_.x, 1};

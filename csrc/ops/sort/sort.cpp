@@ -13,6 +13,8 @@ namespace {
 constexpr Index kWholeRow = -1;
 // torch.topk keeps a heap if a row is this many times as long as what it takes.
 constexpr Index kHeapRatio = 64;
+// In rows no longer than the second, its other algorithm keeps equal values in their order too.
+constexpr Index kMaxRankedLength = 32, kMaxStableSelection = 3;
 
 struct Request {
   Tensor input;
@@ -36,13 +38,14 @@ uint64_t key_of(float value) {
   return value != value ? UINT32_MAX : uint32_t(bits ^ (bits >> 31 | INT32_MIN));
 }
 
-// A key that at least `count` of the entries do not exceed.
-uint64_t bound_on_first(std::span<const Entry> entries, Index count) {
-  uint64_t bound = 0;
-  for (Index i = 0; i < count; ++i) {
+// An entry that at least `count` of them do not follow.
+Entry bound_on_first(std::span<const Entry> entries, Index count) {
+  const auto first_of_part = [&](Index i) {
     const Range part = share(Index(entries.size()), count, i);
-    bound = std::max(bound, std::ranges::min(entries.subspan(part.begin, length(part)), precedes).key);
-  }
+    return std::ranges::min(entries.subspan(part.begin, length(part)), precedes);
+  };
+  Entry bound = first_of_part(0);
+  for (Index i = 1; i < count; ++i) bound = std::max(bound, first_of_part(i), precedes);
   return bound;
 }
 
@@ -90,7 +93,7 @@ class SortOp final : public ExactOp {
     for_each_tile(rows, kExactTile / length_, [&](Range some) {
       const T* values = input_.fetch(kernels_, operands, {some.begin * length_, some.end * length_}, buffer);
       for (Index row = some.begin; row < some.end; ++row, values += length_, places += kept)
-        write_order({entries, list(values, {0, length_}, entries, [](uint64_t) { return true; })}, places);
+        write_order({entries, list(values, {0, length_}, entries, [](T) { return true; })}, places);
     });
   }
 
@@ -99,8 +102,8 @@ class SortOp final : public ExactOp {
   Entry* list(const T* values, Range places, Entry* entries, IsWanted is_wanted) const {
     const uint64_t flip = descending_ ? ~uint64_t{0} : 0;
     for (Index place = places.begin; place < places.end; ++place) {
-      const uint64_t key = key_of(*values++) ^ flip;
-      if (is_wanted(key)) *entries++ = {key, place};
+      const T value = *values++;
+      if (is_wanted(value)) *entries++ = {key_of(value) ^ flip, place};
     }
     return entries;
   }
@@ -118,16 +121,20 @@ class SortOp final : public ExactOp {
       });
     };
     const Index start = takes_heap() ? length_ / kStartShare : length_;
-    take({0, start}, [](uint64_t) { return true; });
-    if (start < length_)
-      take({start, length_}, [bound = bound_on_first({entries, end}, count_)](uint64_t key) { return key < bound; });
+    take({0, start}, [](T) { return true; });
+    if (start == length_) return end;
+    const Index bounding = row * length_ + bound_on_first({entries, end}, count_).place;
+    const T bound = *input_.fetch(kernels_, operands, {bounding, bounding + 1}, buffer);
+    // A NaN on either side keeps the value.
+    descending_ ? take({start, length_}, [=](T value) { return !(value <= bound); })
+                : take({start, length_}, [=](T value) { return !(value >= bound); });
     return end;
   }
 
   void write_order(std::span<Entry> entries, int64_t* places) const {
-    constexpr Index kMaxRankedLength = 32;
     const auto first = entries.begin(), end = entries.end();
-    if (count_ == kWholeRow && length_ <= kMaxRankedLength) return write_by_rank(entries, places);
+    if (length_ <= (count_ == kWholeRow ? kMaxRankedLength : kMaxStableSelection))
+      return write_by_rank(entries, places);
     if (count_ == kWholeRow) {
       std::sort(first, end,
                 [](const Entry& a, const Entry& b) { return a.key != b.key ? a.key < b.key : a.place < b.place; });
@@ -141,13 +148,20 @@ class SortOp final : public ExactOp {
   }
 
   // It compares every pair, but mispredicts no branch.
-  static void write_by_rank(std::span<const Entry> entries, int64_t* places) {
-    for (const Entry& own : entries) {
+  void write_by_rank(std::span<const Entry> entries, int64_t* places) const {
+    const Index count = Index(entries.size()), kept = sizes[sizes.size() - 1];
+    Index ranks[kMaxRankedLength];
+    int64_t order[kMaxRankedLength];
+    for (Index i = 0; i < count; ++i) {
       Index rank = 0;
-      for (const Entry& other : entries)
-        rank += (other.key < own.key) | ((other.key == own.key) & (other.place < own.place));
-      places[rank] = own.place;
+      for (Index j = 0; j < i; ++j) {
+        const bool is_earlier = precedes(entries[i], entries[j]);
+        ranks[j] += is_earlier, rank += !is_earlier;
+      }
+      ranks[i] = rank;
     }
+    for (Index i = 0; i < count; ++i) order[ranks[i]] = i;
+    for (Index i = 0; i < kept; ++i) places[i] = order[i];
   }
 
   Index count_, length_;

@@ -11,6 +11,12 @@ ARMOPS_INLINE I32 shift_left_saturating(I32 x, I32 shift) {
   return x > limit ? splat<I32>(INT32_MAX) : x < ~limit ? splat<I32>(INT32_MIN) : I32(U32(x) << U32(shift));
 }
 
+// a - b, for the bytes that `unpack` takes.
+template <int Half>
+ARMOPS_INLINE I16 subtract_widening(I8 a, I8 b) {
+  return I16(unpack<Half>(I8(a ^ -128), I8{})) - I16(unpack<Half>(I8(b ^ -128), I8{}));
+}
+
 template <int Shift>
 ARMOPS_INLINE I8 pack_shifted(I16 a, I16 b) {
   return pack(I16(a >> Shift), I16(b >> Shift));

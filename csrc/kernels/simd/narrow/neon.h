@@ -18,6 +18,11 @@ ARMOPS_INLINE I8 look_up(const int8_t (&table)[32], I8 places) {
 
 ARMOPS_INLINE I32 shift_left_saturating(I32 x, I32 shift) { return vqshlq_s32(x, shift); }
 
+template <int Half>
+ARMOPS_INLINE I16 subtract_widening(I8 a, I8 b) {
+  return Half ? vsubl_high_s8(a, b) : vsubl_s8(vget_low_s8(a), vget_low_s8(b));
+}
+
 template <int Shift>
 ARMOPS_INLINE I8 pack_shifted(I16 a, I16 b) {
   return vqshrn_high_n_s16(vqshrn_n_s16(a, Shift), b, Shift);
