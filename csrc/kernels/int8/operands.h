@@ -52,8 +52,9 @@ inline void pack_int8(void* panel, Index depth, uint8_t flip, int32_t* column_su
 }
 
 // Pieces of the widest Word that fits cover each segment, the last overlapping the one before.
-template <class Word>
-void gather_words(const Int8Product& shared, Word flip, uint8_t* rows) {
+template <bool Flips, class Word>
+void gather_words(const Int8Product& shared, Word mask, uint8_t* rows) {
+  const Word flip = Flips ? mask : Word{};
   const Int8Product source = shared;
   const Index stride = round_up(source.segments * source.depth, 8), last = source.depth - sizeof(Word);
   for (Index row = 0; row < source.rows; ++row) store(rows + (row + 1) * stride - 8, uint64_t{});
@@ -73,11 +74,12 @@ void gather_words(const Int8Product& shared, Word flip, uint8_t* rows) {
 
 inline void gather(const Int8Product& source, uint8_t flip, uint8_t* rows) {
   typedef uint8_t Widest __attribute__((vector_size(4 * kLanes)));
-  if (source.depth >= Index{sizeof(Widest)}) return gather_words(source, splat<Widest>(flip), rows);
-  if (source.depth >= 16) return gather_words(source, splat<Bytes>(int8_t(flip)), rows);
-  if (source.depth >= 8) return gather_words(source, flip * uint64_t{0x0101010101010101}, rows);
-  if (source.depth >= 4) return gather_words(source, flip * uint32_t{kFourOnes}, rows);
-  gather_words(source, flip, rows);
+  if (source.depth >= Index{sizeof(Widest)})
+    return (flip ? gather_words<true, Widest> : gather_words<false, Widest>)(source, splat<Widest>(flip), rows);
+  if (source.depth >= 16) return gather_words<true>(source, splat<Bytes>(int8_t(flip)), rows);
+  if (source.depth >= 8) return gather_words<true>(source, flip * uint64_t{0x0101010101010101}, rows);
+  if (source.depth >= 4) return gather_words<true>(source, flip * uint32_t{kFourOnes}, rows);
+  gather_words<true>(source, flip, rows);
 }
 
 template <class Product>

@@ -9,13 +9,21 @@ constexpr int kWidth = kLanesOf<Real>;
 
 void scale_columns(const void* source, Index stride, const void* gate, Index rows, Index channels, void* target) {
   const T *from = static_cast<const T*>(source), *factors = static_cast<const T*>(gate);
-  for (T* to = static_cast<T*>(target); rows > 0; --rows, from += stride, to += channels) {
-    Index i = 0;
-    _Pragma("GCC unroll 4") for (; i + kWidth <= channels; i += kWidth)
-        store(to + i, load<Real>(from + i) * load<Real>(factors + i));
-    if (const Index rest = channels - i)
-      store_first(to + i, load_first<Real>(from + i, rest) * load_first<Real>(factors + i, rest), rest);
-  }
+  T* to = static_cast<T*>(target);
+  const auto scale_strip = [&]<int Vectors>(Index first, Index lanes) ARMOPS_LAMBDA {
+    Real own[Vectors], values[Vectors];
+    ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) own[v] = load_first<Real>(factors + first + v * kWidth, lanes);
+    const T* pixel = from + first;
+    T* place = to + first;
+    for (Index left = rows; left > 0; --left, advance(pixel, stride), advance(place, channels)) {
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) values[v] = load_first<Real>(pixel + v * kWidth, lanes) * own[v];
+      ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) store_first(place + v * kWidth, values[v], lanes);
+    }
+  };
+  Index i = 0;
+  for (; i + 8 * kWidth <= channels; i += 8 * kWidth) scale_strip.template operator()<8>(i, kWidth);
+  for (; i + kWidth <= channels; i += kWidth) scale_strip.template operator()<1>(i, kWidth);
+  if (i < channels) scale_strip.template operator()<1>(i, channels - i);
 }
 
 void scale_panel(const void* source, const void* gate, Index rows, void* target) {

@@ -130,12 +130,12 @@ bool run(const Kernels&, const ConvArgs& conv, const Split& split, const Team& t
 }  // namespace
 
 void point_evenly(const void** pointers, Index count, const std::byte* first, Index step) {
-  Index i = 0;
   using Pair [[gnu::vector_size(2 * sizeof(void*))]] = uintptr_t;
-  Pair low{uintptr_t(first), uintptr_t(first) + step}, high = low + uintptr_t(2 * step);  // Neither waits.
-  for (; i + 4 <= count; i += 4, low += uintptr_t(4 * step), high += uintptr_t(4 * step)) {
-    std::memcpy(pointers + i, &low, sizeof(low));
-    std::memcpy(pointers + i + 2, &high, sizeof(high));
+  const Pair low{uintptr_t(first), uintptr_t(first) + step}, high = low + uintptr_t(2 * step);
+  Index i = 0;
+  for (Pair moved{}; i + 4 <= count; i += 4, moved += uintptr_t(4 * step)) {
+    const Pair pairs[] = {low + moved, high + moved};
+    std::memcpy(pointers + i, pairs, sizeof(pairs));
   }
   for (; i < count; ++i) pointers[i] = first + i * step;
 }

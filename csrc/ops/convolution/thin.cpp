@@ -238,16 +238,19 @@ Split split(const Kernels& kernels, const ConvArgs& conv, Index threads) {
 }
 
 bool run(const Kernels& kernels, const ConvArgs& conv, const Split& split, const Team& team) {
-  const Blocks blocks(kernels, conv);
-  team.run(split.tasks(), [&](Index task, std::byte* scratch) {
-    const Worker worker(kernels, conv, blocks, scratch);
-    const Range own = split.rows_of(task);
-    for (Index block = own.begin; block < own.end; ++block) worker.run(block);
-  });
+  team.run(split.tasks(),
+           [&](Index task, std::byte* scratch) { run_thin_share(kernels, conv, split.tasks(), task, scratch); });
   return true;
 }
 
 }  // namespace
+
+void run_thin_share(const Kernels& kernels, const ConvArgs& conv, Index parts, Index part, std::byte* scratch) {
+  const Blocks blocks(kernels, conv);
+  const Worker worker(kernels, conv, blocks, scratch);
+  const Range own = share(conv.geometry.batch * blocks.row_blocks * blocks.column_blocks, parts, part);
+  for (Index block = own.begin; block < own.end; ++block) worker.run(block);
+}
 
 double thin_macs(const Geometry& g) {
   return g.groups == 1 && g.outputs() <= kMaxThinOutputs && !has_wide_pixels(g) && fits_in_planes(g) ? macs_of(g) : 0;

@@ -13,4 +13,7 @@ bool is_thin(const Kernels& kernels, const ConvArgs& conv);
 
 extern const ConvAlgorithm kThinAlgorithm;
 
+// One of that many shares of its blocks, which are the rows of its split, on this thread.
+void run_thin_share(const Kernels& kernels, const ConvArgs& conv, Index parts, Index part, std::byte* scratch);
+
 }  // namespace armops

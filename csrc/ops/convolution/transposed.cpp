@@ -84,12 +84,13 @@ class TransposedOp final : public Op {
     whole.epilogue.slopes = reinterpret_cast<const float*>(operands[slopes_]);
     whole.panels = operands[prepared_] + kHeaderBytes;
     whole.bias = operands.precomputed;
+    // A task makes all the phases of its pixels, which read the same inputs and write the same lines.
     if (is_thin_) {
-      return for_each_phase(whole, [&](const ConvArgs& phase) {
-        kThinAlgorithm.run(kernels_, phase, kThinAlgorithm.split(kernels_, phase, team.size), team);
+      return team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
+        for_each_phase(whole,
+                       [&](const ConvArgs& phase) { run_thin_share(kernels_, phase, split_.tasks(), task, scratch); });
       });
     }
-    // A task makes all the phases of its pixels, which read the same inputs.
     team.run(split_.tasks(), [&](Index task, std::byte* scratch) {
       for_each_phase(whole, [&](const ConvArgs& phase) {
         const Range pixels = share(phase.geometry.pixels(), split_.row_parts, task / split_.unit_parts);
@@ -117,12 +118,12 @@ class TransposedOp final : public Op {
 
   void plan_thin_phases(const Context& context) {
     for_each_phase(whole_, [&](const ConvArgs& phase) {
-      const double cycles = kThinAlgorithm.cycles(kernels_, phase.geometry, whole_.layout.type, whole_.use);
-      cycles_ += cycles;
-      needs.threads = greater(needs.threads, context.useful_threads(cycles));
+      cycles_ += kThinAlgorithm.cycles(kernels_, phase.geometry, whole_.layout.type, whole_.use);
       needs.thread_bytes = greater(needs.thread_bytes, kThinAlgorithm.scratch_bytes(kernels_, phase));
-      split_ = kThinAlgorithm.split(kernels_, phase, needs.threads);
+      const Index blocks = kThinAlgorithm.split(kernels_, phase, 1).rows;
+      if (blocks > split_.row_parts) split_ = {blocks, 1, blocks, 1};
     });
+    needs.threads = lesser(split_.tasks(), context.useful_threads(cycles_));
   }
 
   void plan_phases(const Context& context) {

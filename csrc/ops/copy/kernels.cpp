@@ -40,6 +40,16 @@ ARMOPS_INLINE void rearrange(V (&vectors)[Count]) {
   }
 }
 
+template <class V, int Streams>
+ARMOPS_INLINE void store_interleaved(Scalar<V>* to, V (&vectors)[Streams]) {
+#ifdef ARMOPS_NEON  // It has instructions for threes, where table lookups would need copies.
+  if constexpr (Streams == 3 && sizeof(*to) == 4) return vst3q_u32(to, {{vectors[0], vectors[1], vectors[2]}});
+  if constexpr (Streams == 3 && sizeof(*to) == 2) return vst3q_u16(to, {{vectors[0], vectors[1], vectors[2]}});
+#endif
+  rearrange<Interleaved, Streams>(vectors);
+  ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + j * kLanesOf<V>, vectors[j]);
+}
+
 // Covers [0, count) with vectors, of which the last may overlap the one before, or else with single values.
 template <int Streams, int Width, class Vector, class Single>
 ARMOPS_INLINE void cover(Index count, Vector vector, Single single) {
@@ -67,8 +77,7 @@ void interleave_of(const StreamArgs a) {
     const auto vector = [&](auto i) ARMOPS_LAMBDA {
       V vectors[Streams];
       ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) vectors[j] = load<V>(from[j] + i);
-      rearrange<Interleaved, Streams>(vectors);
-      ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + i * Streams + j * Width, vectors[j]);
+      store_interleaved(to + i * Streams, vectors);
     };
     cover<Streams, Width>(a.count, vector, [&](Index i, int j) ARMOPS_LAMBDA { to[i * Streams + j] = from[j][i]; });
   });
@@ -131,7 +140,12 @@ void rows_in_pieces(const RowsArgs& shared) {
   Word* to = reinterpret_cast<Word*>(a.to);
   for (Index left = a.rows, last = a.columns - Width; left > 0; --left, from += a.row_stride, to += a.to_stride) {
     const Piece end = Fills ? splat<Piece>(*from) : load<Piece>(from + last);
-    for (Index i = 0; i < last; i += Width) store(to + i, Fills ? end : load<Piece>(from + i));
+    const auto move = [&](Index i) ARMOPS_LAMBDA { store(to + i, Fills ? end : load<Piece>(from + i)); };
+    if constexpr (sizeof(Piece) == sizeof(U32)) {
+      _Pragma("GCC unroll 4") for (Index i = 0; i < last; i += Width) move(i);
+    } else {
+      move(0);
+    }
     store(to + last, end);
   }
 }

@@ -6,6 +6,9 @@
 namespace armops {
 namespace {
 
+// The C library writes long rows without first reading the lines that they replace.
+constexpr Index kLongRowBytes = 4 * kKiB;
+
 // The kernel moves bits within a type, so any type can pass as the one of its size.
 DType carrier_of(DType type) {
   const Index size = stored_size_of(type);
@@ -45,7 +48,8 @@ StridedCopy::StridedCopy(const Context& context, const Tensor& from, DType to_ty
     const bool has_long_streams = stream_kernel_ && rows_.size >= 2 * lanes;
     const bool has_short_rows = count > 1 && columns_.size < lanes && !has_long_streams;
     constexpr Index kMinRows = 8, kMinColumns = 3;
-    if (has_short_rows && has_plain_rows() && columns_.size >= kMinColumns && rows_.size >= kMinRows) {
+    const bool repays_call = columns_.size >= lanes || (columns_.size >= kMinColumns && rows_.size >= kMinRows);
+    if (count > 1 && has_plain_rows() && repays_call && columns_.size * size_of(to_type_) < kLongRowBytes) {
       rows_kernel_ = kernels_for<StreamKernels>(context.kernels.vectors).rows;
     } else if (has_short_rows) {
       outer_count = list_places(std::span(dims, count));
@@ -160,8 +164,6 @@ void StridedCopy::run_matrix(const Matrix& from, const Matrix& to, Index rows, I
   }
   if (rows_kernel_)
     return rows_kernel_({from.data, from.row_stride, from.column_stride, to.data, to.row_stride, rows, columns, size});
-  // The C library writes long rows without first reading the lines that they replace.
-  constexpr Index kLongRowBytes = 16 * kKiB;
   if (from_type_ != to_type_ || from.column_stride != 1 || to.column_stride != 1 || columns * size < kLongRowBytes)
     return movement_->copy(from, to, rows, columns);
   for (Index row = 0; row < rows; ++row)

@@ -14,6 +14,8 @@ class StridedCopy {
   Index threads() const { return threads_; }
   Split split() const { return {tasks_, 1, tasks_, 1}; }
   double cycles() const { return cycles_; }
+  // Whether it writes single values that are apart.
+  bool scatters() const { return columns_.to > 1; }
   void run(const std::byte* from, std::byte* to, const Team& team) const;
   // One of that many shares, which follow the target's order as far as they can.
   void run_share(const std::byte* from, std::byte* to, Index parts, Index part) const;
@@ -45,7 +47,7 @@ class StridedCopy {
   bool splits_columns_;
   // For matrices with a very short side. It takes a run of them at a time.
   void (*stream_kernel_)(const StreamArgs&) = nullptr;
-  void (*rows_kernel_)(const RowsArgs&) = nullptr;  // For rows that are copied or filled, and shorter than a vector.
+  void (*rows_kernel_)(const RowsArgs&) = nullptr;  // For rows that are copied or filled, and not long.
   Index pair_stride_ = 0;                           // In the target, if the streams are two pairs.
   // If no matrix would fill vectors, a row is instead all of a few inner dimensions, and is copied element by element.
   std::vector<Place> places_;

@@ -29,7 +29,9 @@ class RunningSumOp final : public ExactOp {
  private:
   void run_units(Range rows, const Operands& operands, std::byte*) const override {
     Progress progress{0, length_};
-    for_each_tile({rows.begin * length_, rows.end * length_}, kExactTile, [&](Range tile) {
+    const bool needs_buffers = type != DType::kInt64 || input_.type != DType::kInt64;
+    const Range elements{rows.begin * length_, rows.end * length_};
+    for_each_tile(elements, needs_buffers ? kExactTile : length(elements), [&](Range tile) {
       int64_t widened[kExactTile], narrowed[kExactTile];
       int64_t* sums = type == DType::kInt64 ? buffer_at<int64_t>(operands.output, 0) + tile.begin : narrowed;
       if (input_.type == DType::kInt64) {
@@ -69,7 +71,7 @@ class RunningSumOp final : public ExactOp {
       const int64_t* value = block.values + y * block.down;
       for (Index left = block.width, count; left > 0; left -= count) {
         count = lesser(left, progress.left);
-        _Pragma("GCC unroll 2") for (Index i = 0; i < count; ++i, value += block.across) {
+        _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i, value += block.across) {
           const uint64_t before = std::exchange(progress.sum, progress.sum + uint64_t(*value));
           *sums++ = int64_t(StartsAtZero ? before : progress.sum);
         }

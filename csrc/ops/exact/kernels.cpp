@@ -29,13 +29,13 @@ struct Conversion {
 
 void cast(const void* from, DType from_type, void* to, DType to_type, Index count) {
   with_stored_type(from_type, [&]<class From>(From) ARMOPS_LAMBDA {
-    const From* values = static_cast<const From*>(from);
+    const Rows<From> values{static_cast<const From*>(from), 0};
     if (to_type == DType::kBool)
-      return map_values(static_cast<uint8_t*>(to), count, [](From value) { return value != 0; }, values);
+      return map_values(static_cast<uint8_t*>(to), 1, count, [](From value) { return value != 0; }, values);
     // Narrowing gives either type of byte the same bits.
     with_stored_type(to_type, [&]<class Stored>(Stored) ARMOPS_LAMBDA {
       using To = std::conditional_t<sizeof(Stored) == 1, uint8_t, Stored>;
-      map_values(static_cast<To*>(to), count, Conversion<To, From>{}, values);
+      map_values(static_cast<To*>(to), 1, count, Conversion<To, From>{}, values);
     });
   });
 }

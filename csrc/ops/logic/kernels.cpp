@@ -24,10 +24,12 @@ ARMOPS_INLINE T magnitude_of(T value) {
   }
 }
 
-template <class To, class T, class Function>
-ARMOPS_INLINE void map_pairs(const LogicArgs& a, Function function) {
-  map_values(static_cast<To*>(a.results), a.count, function, static_cast<const T*>(a.operands[0]),
-             static_cast<const T*>(a.operands[1]));
+template <class To, class... From, class Function>
+ARMOPS_INLINE void map(const LogicArgs& a, Function function) {
+  [&]<size_t... I>(std::index_sequence<I...>) ARMOPS_LAMBDA {
+    map_values(static_cast<To*>(a.results), a.rows, a.columns, function,
+               Rows<From>{static_cast<const From*>(a.operands[I]), a.row_strides[I]}...);
+  }(std::index_sequence_for<From...>{});
 }
 
 // Those that signs make no difference to.
@@ -36,17 +38,17 @@ void combine_bits(const LogicArgs& a) {
   switch (a.operation) {
     using enum Logic;
     case kAnd:
-      return map_pairs<Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x & y); });
+      return map<Bits, Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x & y); });
     case kOr:
-      return map_pairs<Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x | y); });
+      return map<Bits, Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x | y); });
     case kXor:
-      return map_pairs<Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x ^ y); });
+      return map<Bits, Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x ^ y); });
     case kAdd:
-      return map_pairs<Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x + y); });
+      return map<Bits, Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x + y); });
     case kSubtract:
-      return map_pairs<Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x - y); });
+      return map<Bits, Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x - y); });
     default:
-      return map_pairs<Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x * y); });
+      return map<Bits, Bits, Bits>(a, [](Bits x, Bits y) { return Bits(x * y); });
   }
 }
 
@@ -55,13 +57,13 @@ void combine_whole(const LogicArgs& a) {
   switch (a.operation) {
     using enum Logic;
     case kMinimum:
-      return map_pairs<T, T>(a, [](T x, T y) { return x < y ? x : y; });
+      return map<T, T, T>(a, [](T x, T y) { return x < y ? x : y; });
     case kMaximum:
-      return map_pairs<T, T>(a, [](T x, T y) { return x < y ? y : x; });
+      return map<T, T, T>(a, [](T x, T y) { return x < y ? y : x; });
     case kFloorDivide:
-      return map_pairs<T, T>(a, [](T x, T y) { return T(floor_quotient(x, y)); });
+      return map<T, T, T>(a, [](T x, T y) { return T(floor_quotient(x, y)); });
     case kRemainder:
-      return map_pairs<T, T>(a, [](T x, T y) { return y ? T(x - uint64_t(floor_quotient(x, y)) * y) : T{}; });
+      return map<T, T, T>(a, [](T x, T y) { return y ? T(x - uint64_t(floor_quotient(x, y)) * y) : T{}; });
     default:
       return combine_bits<std::make_unsigned_t<T>>(a);
   }
@@ -69,26 +71,22 @@ void combine_whole(const LogicArgs& a) {
 
 template <class T>
 void apply_to(const LogicArgs& a) {
-  T* results = static_cast<T*>(a.results);
-  const auto operand = [&](int i) { return static_cast<const T*>(a.operands[i]); };
   switch (a.operation) {
     using enum Logic;
     case kIsInfinite:
-      return map_values(results, a.count, [](T x) { return T(__builtin_fabsf(float(x)) == kInfinity); }, operand(0));
+      return map<T, T>(a, [](T x) { return T(__builtin_fabsf(float(x)) == kInfinity); });
     case kMagnitude:
-      return map_values(results, a.count, [](T x) { return magnitude_of(x); }, operand(0));
+      return map<T, T>(a, [](T x) { return magnitude_of(x); });
     case kWhere:
-      return map_values(
-          results, a.count, [](uint8_t flag, T x, T y) { return flag ? x : y; },
-          static_cast<const uint8_t*>(a.operands[0]), operand(1), operand(2));
+      return map<T, uint8_t, T, T>(a, [](uint8_t flag, T x, T y) { return flag ? x : y; });
     case kEqual:
-      return map_pairs<uint8_t, T>(a, [](T x, T y) { return x == y; });
+      return map<uint8_t, T, T>(a, [](T x, T y) { return x == y; });
     case kUnequal:
-      return map_pairs<uint8_t, T>(a, [](T x, T y) { return x != y; });
+      return map<uint8_t, T, T>(a, [](T x, T y) { return x != y; });
     case kLess:
-      return map_pairs<uint8_t, T>(a, [](T x, T y) { return x < y; });
+      return map<uint8_t, T, T>(a, [](T x, T y) { return x < y; });
     case kAtMost:
-      return map_pairs<uint8_t, T>(a, [](T x, T y) { return x <= y; });
+      return map<uint8_t, T, T>(a, [](T x, T y) { return x <= y; });
     default:
       if constexpr (!std::is_same_v<T, float>) combine_whole<T>(a);
   }

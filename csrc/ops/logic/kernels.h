@@ -10,8 +10,9 @@ struct LogicArgs {
   Logic operation;
   DType type;
   const void* operands[kMaxLogicOperands];
-  void* results;
-  Index count;
+  Index row_strides[kMaxLogicOperands];
+  void* results;  // Dense.
+  Index rows, columns;
 };
 
 struct LogicKernels {

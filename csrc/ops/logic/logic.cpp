@@ -103,24 +103,20 @@ class LogicOp final : public ExactOp {
 
   void run_rows(Range rows, const Operands& operands) const {
     alignas(kCacheLine) std::byte buffers[kMaxLogicOperands][kTileBytes];
-    const std::byte* firsts[kMaxLogicOperands] = {};
-    Index element_sizes[kMaxLogicOperands] = {};
+    LogicArgs args{operation_, work_type_, {buffers[0], buffers[1], buffers[2]}, {}, nullptr, 0, row_length_};
     for (Index i = 0; i < operands_of(operation_); ++i) {
       if (operands_[i].is_one_value())
         operands_[i].read(kernels_, operands, {0, row_length_}, read_type(i), buffers[i]);
-      firsts[i] = operands_[i].is_one_value() ? buffers[i] : operands[operands_[i].slot];
-      element_sizes[i] = stored_size_of(read_type(i));
+      args.row_strides[i] = rows_.stride(i);
     }
-    const auto apply = kernels_for<LogicKernels>(kernels_.vectors).apply;
-    const Index row_bytes = row_length_ * stored_size_of(type);
-    LogicArgs args{operation_, work_type_, {}, nullptr, row_length_};
     rows_.for_each_run(rows, length(rows), [&](Range run, const auto& offsets) {
-      for (Index row = 0; row < length(run); ++row) {
-        for (int i = 0; i < kMaxLogicOperands; ++i)
-          args.operands[i] = firsts[i] + (offsets[i] + row * rows_.stride(i)) * element_sizes[i];
-        args.results = operands.output + (run.begin + row) * row_bytes;
-        apply(args);
+      for (Index i = 0; i < operands_of(operation_); ++i) {
+        if (!operands_[i].is_one_value())
+          args.operands[i] = operands[operands_[i].slot] + offsets[i] * stored_size_of(read_type(i));
       }
+      args.results = operands.output + run.begin * row_length_ * stored_size_of(type);
+      args.rows = length(run);
+      kernels_for<LogicKernels>(kernels_.vectors).apply(args);
     });
   }
 
@@ -129,7 +125,7 @@ class LogicOp final : public ExactOp {
     if (operation_ == Logic::kCast && !is_16bit_float(type))
       return operands_[0].read(kernels_, operands, elements, type, output_at(elements.begin));
     alignas(kCacheLine) std::byte buffers[kMaxLogicOperands][kTileBytes], results[kTileBytes];
-    LogicArgs args{operation_, work_type_, {}, results, 0};
+    LogicArgs args{operation_, work_type_, {}, {}, results, 1, 0};
     for_each_tile(elements, tile_length(), [&](Range tile) {
       for (Index i = 0; i < operands_of(operation_); ++i) {
         if (args.operands[i] && operands_[i].is_one_value()) continue;
@@ -137,7 +133,7 @@ class LogicOp final : public ExactOp {
       }
       if (operation_ == Logic::kCast)
         return write_elements(kernels_, args.operands[0], work_type_, tile, operands.output, type);
-      args.count = length(tile);
+      args.columns = length(tile);
       if (writes_in_place()) args.results = output_at(tile.begin);
       kernels_for<LogicKernels>(kernels_.vectors).apply(args);
       if (!writes_in_place()) write_elements(kernels_, results, work_type_, tile, operands.output, type);

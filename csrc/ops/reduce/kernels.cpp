@@ -42,7 +42,8 @@ ARMOPS_INLINE void strip_down(const ReduceArgs& a, Index column, Index lanes) {
 }
 
 template <class Kind, class Format = Unconverted<F32>>
-void down_by(ReduceArgs a) {
+void down_by(const ReduceArgs& shared) {
+  const ReduceArgs a = shared;
   Index i = 0;
   for (; i + 8 * kLanes <= a.columns; i += 8 * kLanes) strip_down<Kind, Format, 8>(a, i, kLanes);
   for (; i + 4 * kLanes <= a.columns; i += 4 * kLanes) strip_down<Kind, Format, 4>(a, i, kLanes);
@@ -51,7 +52,8 @@ void down_by(ReduceArgs a) {
 }
 
 template <class Kind>
-void across_by(const ReduceArgs a) {
+void across_by(const ReduceArgs& shared) {
+  const ReduceArgs a = shared;
   const F32 start = splat<F32>(Kind::kStart);
   const Index rest = a.columns % kLanes;
   I32 is_in_rest;

@@ -24,4 +24,9 @@ struct ReduceKernels {
   void (*across)(const ReduceArgs&);
 };
 
+// A sum down float16 rows, with errors of the size that rounding them to float16 made.
+struct HalfSums {
+  void (*down)(const ReduceArgs&);
+};
+
 }  // namespace armops

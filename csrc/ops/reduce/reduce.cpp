@@ -117,6 +117,9 @@ class ReduceOp final : public Op {
     if (!layout) layout = layout_of(input.sizes, staged, kept, reduced);
     require(layout->count > 0 || reduction_ <= Reduction::kMean, "input has shape ", input.sizes,
             "; a maximum or minimum must have at least one value");
+    // The program has float32 here, and the stretch has rounded it for half-precision arithmetic.
+    if (context.output_type && input_type_ == DType::kFloat16 && reduction_ <= Reduction::kMean)
+      half_sums_ = half_kernels_for<HalfSums>(context.kernels);
     divisor_ = reduction_ == Reduction::kMean ? float(layout->count * layout->parts) : 1;
     constexpr double kValuesPerCycle = 4;
     cycles_ = double(element_count(input.sizes)) / kValuesPerCycle;
@@ -185,7 +188,8 @@ class ReduceOp final : public Op {
     if (pass.path == Path::kTransposed) {
       pass.outer_block = kTransposedRows;
     } else if (pass.path == Path::kAcross) {
-      (pass.chunks > kOuterBlock ? pass.chunk_block : pass.outer_block) = kOuterBlock;
+      const Index fitting = kOuterBlock * kChunkColumns / within(pass.count, 1, kChunkColumns);
+      (pass.chunks > kOuterBlock ? pass.chunk_block : pass.outer_block) = fitting;
     } else if (pass.path == Path::kDown) {
       pass.inner_block *= kChunkRows / within(pass.count, 1, kChunkRows);
       pass.outer_block = lesser(kOuterBlock, ceil_div(pass.inner_block, pass.inner));
@@ -252,6 +256,7 @@ class ReduceOp final : public Op {
               Index to_stride, float divisor, std::byte* scratch) const {
     const bool reads_any_type = kernel == kernels_.down && reduction_ <= Reduction::kMean;
     const Matrix values = reads_any_type ? given : as_float32(*all_kernels_.movement, given, rows, columns, scratch);
+    if (half_sums_ && values.type == DType::kFloat16) kernel = half_sums_->down;
     kernel({values.data, values.type, values.row_stride, rows, columns, to, to_stride, reduction_, divisor});
   }
 
@@ -289,6 +294,7 @@ class ReduceOp final : public Op {
   const Kernels& all_kernels_;
   DType input_type_;
   const ReduceKernels& kernels_;
+  const HalfSums* half_sums_ = nullptr;
   const char* isa_;
   Reduction reduction_;
   StagedInput input_;

@@ -27,7 +27,8 @@ ARMOPS_INLINE Index pixels_with_room(const ResizeRowArgs& a) {
 }
 
 template <class V>
-void nearest_of(ResizeRowArgs a) {
+void nearest_of(const ResizeRowArgs& shared) {
+  const ResizeRowArgs a = shared;  // Passing it by value would wait for all of the last row's stores.
   using T = Scalar<V>;
   const T* from = reinterpret_cast<const T*>(a.from);
   T* to = reinterpret_cast<T*>(a.to);

@@ -151,7 +151,6 @@ class SortOp final : public ExactOp {
   void write_by_rank(std::span<const Entry> entries, int64_t* places) const {
     const Index count = Index(entries.size()), kept = sizes[sizes.size() - 1];
     Index ranks[kMaxRankedLength];
-    int64_t order[kMaxRankedLength];
     for (Index i = 0; i < count; ++i) {
       Index rank = 0;
       for (Index j = 0; j < i; ++j) {
@@ -160,8 +159,8 @@ class SortOp final : public ExactOp {
       }
       ranks[i] = rank;
     }
-    for (Index i = 0; i < count; ++i) order[ranks[i]] = i;
-    for (Index i = 0; i < kept; ++i) places[i] = order[i];
+    int64_t unwanted;
+    for (Index i = 0; i < count; ++i) *(ranks[i] < kept ? places + ranks[i] : &unwanted) = i;
   }
 
   Index count_, length_;
