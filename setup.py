@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -30,10 +31,12 @@ class BuildEachInstructionSet(BuildExtension):
     def run(self) -> None:
         # torch's own look at the compiler comes next, and ends in a traceback if there is none.
         prerequisites.require_compiler(prerequisites.host_compiler())
+        self.keeps_symbols = self.inplace or self.editable_mode  # For a developer's profiler. They are a tenth of it.
         super().run()
 
     def build_extension(self, extension: Extension) -> None:
-        if sysconfig.get_platform() == "linux-aarch64" and platform.machine() != "aarch64":
+        is_crossing = sysconfig.get_platform() == "linux-aarch64" and platform.machine() != "aarch64"
+        if is_crossing:
             from tools.build import arm_extension  # `make wheel-arm` crosses through the lane, which sdists lack.
 
             library = arm_extension()
@@ -41,7 +44,10 @@ class BuildEachInstructionSet(BuildExtension):
             prerequisites.require_python_headers()
             headers = [*extension.include_dirs, sysconfig.get_path("include")]
             library = host_toolchain().build_extension(headers, extension.library_dirs)
-        self.copy_file(str(library), self.get_ext_fullpath(extension.name))
+        target = self.get_ext_fullpath(extension.name)
+        self.copy_file(str(library), target)
+        if not (self.keeps_symbols or is_crossing):
+            subprocess.run(["strip", "-x", target], check=True)
 
     def copy_file(self, infile: str, outfile: str, *args: Any, **kwargs: Any) -> tuple[str, bool]:
         """Replaces by renaming, since a running process may have the old library mapped."""

@@ -54,6 +54,8 @@ def kernel_units(machine: str, gcc: bool) -> list[Unit]:
     tuning = ["-fno-schedule-insns"] if gcc else []
     # With only 16 registers, allocating them loop by loop spills a full tile too.
     tuning += ["-fira-region=one"] if gcc and machine == "x86_64" else []
+    # No kernel throws, and x86's three kinds of vector would have 100 KB of tables for it.
+    tuning += ["-fno-exceptions", "-fno-asynchronous-unwind-tables"] if machine == "x86_64" else []
     single, half = _VECTORS.get(machine, {"portable": []}), _HALF_VECTORS.get(machine, {})
     units = []
     for name, kinds in (("arithmetic.cpp", single | half), ("kernels.cpp", single), ("half.cpp", half)):

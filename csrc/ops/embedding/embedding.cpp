@@ -78,11 +78,22 @@ class EmbeddingOp final : public Op {
     const Index index_step = rows_.stride(kIndices);
     const std::byte *table = operands[table_.slot], *indices = operands[indices_];
     std::byte* row = operands.output + at[kOutput] * size;
-    for (Index i = 0; i < count; ++i, row += to_step) {
-      const Index index = index_at(indices, at[kIndices] + i * index_step);
-      index >= 0 && index < entries ? void(std::memcpy(row, table + index * from_step, bytes))
-                                    : look_up(operands, index, row);
-    }
+    const auto copy_with = [&](auto copy) {
+      for (Index i = 0; i < count; ++i, row += to_step) {
+        const Index index = index_at(indices, at[kIndices] + i * index_step);
+        index >= 0 && index < entries ? copy(row, table + index * from_step) : look_up(operands, index, row);
+      }
+    };
+    // Two moves that overlap cost less than a call.
+    const auto in_two = [&]<Index Piece>() {
+      copy_with([last = bytes - Piece](std::byte* to, const std::byte* from) {
+        std::memcpy(to, from, Piece);
+        std::memcpy(to + last, from + last, Piece);
+      });
+    };
+    if (bytes >= 4 && bytes <= 8) return in_two.template operator()<4>();
+    if (bytes > 8 && bytes <= 16) return in_two.template operator()<8>();
+    copy_with([=](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
   }
 
   void look_up(const Operands& operands, Index index, std::byte* row) const {

@@ -104,7 +104,10 @@ void blend_pixels_in(const BlendArgs a) {
     V weights[Corners] = {};
     ARMOPS_UNROLL for (int corner = 0; corner < Corners; ++corner) {
       const int32_t offset = a.samples->offsets[corner][i];
-      pixels[corner] = offset == kOutside ? a.zeros : a.from + offset * a.from_stride;
+      // A branch would be mispredicted along the image's edges.
+      const uintptr_t inside = uintptr_t(a.from) + offset * a.from_stride * sizeof(float),
+                      is_outside = Index{offset} >> 63;
+      pixels[corner] = reinterpret_cast<const float*>(inside ^ ((inside ^ uintptr_t(a.zeros)) & is_outside));
       if (Corners > 1) weights[corner] = splat<V>(a.samples->weights[corner][i]);
     }
     const auto write = [&](Index channel) ARMOPS_LAMBDA {
