@@ -168,7 +168,9 @@ const Suite kResize("resize", [] {
   const Index mode = between(0, is_8bit(input.type) ? 1 : 3);
   Values expected = input.values();
   for (Index dim = 2; dim < Index(shape.size()); ++dim) {
-    const Index n = shape[dim], outputs = between(1, shape.size() == 3 ? 8 * n : 2 * n + 1);
+    const Index n = shape[dim], most = shape.size() == 3 ? 8 * n : 2 * n + 1;
+    const bool repeats_columns = dim + 1 == Index(shape.size()) && one_in(3);
+    const Index outputs = repeats_columns ? n * one_of({2, 4}) : between(1, most);
     const float step = mode == 3 ? float(n - 1) / float(greater(outputs - 1, 1)) : float(n) / float(outputs);
     std::vector<Reads> reads;
     for (Index o = 0; o < outputs; ++o) {

@@ -45,6 +45,18 @@ def test_attention_by_itself(scores, values, isa):
     assert error(result, F.scaled_dot_product_attention(query.double(), key.double(), value.double())) < 1e-3
 
 
+@pytest.mark.emulated
+@torch.no_grad()
+def test_a_mean_whose_sum_float16_cannot_hold():
+    # 43 channels and 35 pixels leave a remainder at each width of the loops.
+    model = nn.Sequential(nn.Conv2d(8, 43, 1, bias=False), nn.ReLU(), nn.AdaptiveAvgPool2d(1)).eval()
+    nn.init.uniform_(model[0].weight, 0.1, 0.15)
+    example = 1 + torch.rand(1, 8, 5, 7)
+    fast = armops.optimize(model, (example,), precision="float16", fixed_size=True)
+    for scale in (1, 25_000, 1e-3):
+        torch.testing.assert_close(fast(example * scale), model(example * scale), rtol=2e-3, atol=0)
+
+
 @pytest.mark.parametrize("entry", [pytest.param("optimize", marks=pytest.mark.emulated), "accelerate"])
 @torch.no_grad()
 def test_later_data_may_be_far_from_the_example(entry):

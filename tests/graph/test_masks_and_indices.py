@@ -58,8 +58,23 @@ def test_whole_numbers_wrap_and_round_as_in_torch(dtype):
     assert not check(function, awkward(dtype, 5, 40), awkward(dtype, 40), torch.tensor(2**40 + 1))
 
 
-def test_floats_are_cut_to_whole_numbers():
+@pytest.mark.parametrize("dtype", [*FLOATS, *WHOLE], ids=str)
+@pytest.mark.parametrize("width", [3, 70, 5001])
+def test_operands_of_one_type_in_rows_of_any_length(dtype, width, isa):
+    def function(x, y, row, column):
+        inner = x[:, 1:-1]
+        results = inner > y, inner == row, inner <= column, torch.where(y > row, inner, column), x.t() != 1
+        if dtype in FLOATS:
+            return results
+        return *results, inner + y, inner * row, column - inner, inner.abs(), inner.max(y), inner ^ row, y.cumsum(-1)
+
+    shapes = (7, width + 2), (7, width), (width,), (7, 1)
+    assert not check(function, *(awkward(dtype, *shape) for shape in shapes))
+
+
+def test_floats_are_cut_to_whole_numbers(isa):
     assert not check(lambda x: (x.long(), x.half().int(), x.abs().to(torch.uint8)), 50 * torch.randn(3, 30))
+    assert not check(lambda x: ((x * 2**60).long(), (x * 2**30).int()), torch.rand(3, 3000) * 2 - 1)
 
 
 def test_a_float_that_fills_whole_numbers_costs_them_no_bits():
@@ -94,6 +109,37 @@ def test_sorting_and_selecting_break_ties_as_torch_does(dtype):
         return *few, *x.sort(stable=True), x.argsort(stable=True, descending=True)
 
     assert not check(function, awkward(dtype, 6, 200))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int64, torch.uint8], ids=str)
+def test_sorting_and_selecting_in_long_rows(dtype):
+    def function(x):
+        chosen = [x.topk(count, largest=largest) for count in (1, 5, 60, 900) for largest in (True, False)]
+        return chosen, x.sort(stable=True), x.sort(stable=True, descending=True), x[:, ::2].topk(7)
+
+    rising = torch.linspace(0, 200, 5000).to(dtype)
+    rows = *awkward(dtype, 2, 5000), (200 * torch.rand(5000)).to(dtype), rising, rising.flip(0)
+    assert not check(function, torch.stack(rows))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64, torch.bool], ids=str)
+@pytest.mark.parametrize("count", [2, 1500])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_indexing_each_dimension_of_any_layout(dtype, count, layout):
+    def function(x, places):
+        return x[places % 2], x[:, places], x[:, :, places], x[..., places], x[..., ::2][:, places, places]
+
+    x = awkward(dtype, 2, 5, 6, 11).contiguous(memory_format=layout)
+    assert not check(function, x, torch.randint(-5, 5, (count,)))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int64], ids=str)
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_stacking_along_the_last_dimension(dtype, count, isa):
+    def function(x):
+        return torch.stack(x[:count].unbind(), -1), torch.stack(x[:count, :, 1:].unbind(), -1)
+
+    assert not check(function, awkward(dtype, 5, 9, 77))
 
 
 def test_indexing_and_its_errors():
