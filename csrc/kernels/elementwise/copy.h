@@ -44,13 +44,18 @@ struct Copy {
   using Source = typename From::Element;
   using Target = typename To::Element;
   static constexpr int kWidth = kLanesOf<V>;
+  // Such a row's stores are aligned, since one that spans two cache lines costs as much as two.
+  static constexpr int kLongRow = 6 * kWidth;
+
+  ARMOPS_INLINE static Index next_aligned(const Target* to) {
+    return kWidth - Index(uintptr_t(to) / sizeof(Target) % kWidth);
+  }
 
   static void row(const Source* from, Target* to, Index count) {
     Index i = 0;
-    // A long row's stores are aligned, since one that spans two cache lines costs as much as two.
-    if (count >= 6 * kWidth) {
+    if (count >= kLongRow) {
       To::write(to, From::read(from, kWidth), kWidth);
-      i = kWidth - Index(uintptr_t(to) / sizeof(Target) % kWidth);
+      i = next_aligned(to);
     }
     const Source* source = from + i;
     for (Target* target = to + i; i + 4 * kWidth <= count; i += 4 * kWidth) {
@@ -75,6 +80,10 @@ struct Copy {
   static void fill(Source value, Target* to, Index count) {
     const V vector = repeated(value);
     Index i = 0;
+    if (count >= kLongRow) {
+      To::write(to, vector, kWidth);
+      i = next_aligned(to);
+    }
     _Pragma("GCC unroll 4") for (; i + kWidth <= count; i += kWidth) To::write(to + i, vector, kWidth);
     if (i < count) To::write(to + i, vector, count - i);
   }

@@ -8,7 +8,7 @@ namespace armops {
 constexpr Index kMaxThinOutputs = 4;
 
 // sums[o * sums_stride + p] = bias[o] + the sum over k of input[offsets[k] + p] * panel[k * kPanel + o].
-// Each row of `sums` is written up to a whole panel of pixels. Nothing past the input's pixels is read.
+// Nothing past the pixels is touched.
 struct ThinArgs {
   const float* input;
   const Index* offsets;

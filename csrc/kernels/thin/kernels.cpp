@@ -21,7 +21,7 @@ ARMOPS_INLINE void add_steps(const ThinArgs& a, Range steps, Index pixel, Index 
   }
   ARMOPS_UNROLL for (int o = 0; o < Outputs; ++o) ARMOPS_UNROLL for (int v = 0; v < Vectors; ++v) {
     float* place = a.sums + o * a.sums_stride + pixel + v * kLanes;
-    store(place, sums[o][v] + (steps.begin ? load<F32>(place) : splat<F32>(a.bias[o])));
+    store_first(place, sums[o][v] + (steps.begin ? load_first<F32>(place, lanes) : splat<F32>(a.bias[o])), lanes);
   }
 }
 

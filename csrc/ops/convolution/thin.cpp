@@ -139,13 +139,20 @@ class Worker {
     const Index pixels = (rows - 1) * b_.pitch + columns;
 
     if (!b_.reads_in_place) fill_planes(box_of(conv_.input), {top, top + rows}, {left, left + columns});
-    multiply(b_.reads_in_place ? box_of(conv_.input).at(top, left).data : scratch_ + b_.planes, pixels);
+    const std::byte* input = b_.reads_in_place ? box_of(conv_.input).at(top, left).data : scratch_ + b_.planes;
+    const Box output = box_of(conv_.output).at(top, left), sums = outputs_at(b_.sums);
+    // One row has no sums to throw away, so it is made where it belongs.
+    if (rows == 1 && output.type == DType::kFloat32 && output.column == 1 && !conv_.has_residual) {
+      multiply(input, output, pixels);
+      return finish(output, pixels);
+    }
+    multiply(input, sums, pixels);
     if (conv_.has_residual) {
       std::memset(scratch_ + b_.residual, 0, b_.total - b_.residual);
       copy_box(kernels_, box_of(conv_.residual).at(top, left), outputs_at(b_.residual), rows, columns, g_.outputs());
     }
-    finish(pixels);
-    copy_box(kernels_, outputs_at(b_.sums), box_of(conv_.output).at(top, left), rows, columns, g_.outputs());
+    finish(sums, pixels);
+    copy_box(kernels_, sums, output, rows, columns, g_.outputs());
   }
 
  private:
@@ -176,7 +183,7 @@ class Worker {
     }
   }
 
-  void multiply(const std::byte* input, Index pixels) const {
+  void multiply(const std::byte* input, const Box& sums, Index pixels) const {
     const Index step = conv_.use.kind == Form::kDepthwise ? 1 : kMaxThinOutputs;
     for (Index first = 0; first < g_.outputs(); first += step) {
       const std::byte* panel = conv_.panels + first / kPanel * conv_.layout.panel_bytes();
@@ -189,17 +196,17 @@ class Worker {
                      .pass_depth = b_.reads_in_place ? kStreamedDepth : kCopiedDepth,
                      .panel = reinterpret_cast<const float*>(panel) + first % kPanel,
                      .bias = reinterpret_cast<const float*>(conv_.bias) + first,
-                     .sums = buffer_at<float>(scratch_, b_.sums) + first * b_.sums_stride,
-                     .sums_stride = b_.sums_stride});
+                     .sums = buffer_at<float>(sums.data, 0) + first * sums.channel,
+                     .sums_stride = sums.channel});
     }
   }
 
-  void finish(Index pixels) const {
+  void finish(const Box& sums, Index pixels) const {
     for (Index channel = 0; channel < g_.outputs(); ++channel) {
-      std::byte* plane = scratch_ + channel * b_.sums_stride * sizeof(float);
-      const std::byte* residual = conv_.has_residual ? plane + b_.residual : nullptr;
+      const Index plane = channel * sums.channel * Index{sizeof(float)};
+      const std::byte* residual = conv_.has_residual ? scratch_ + b_.residual + plane : nullptr;
       epilogue_of_plane(conv_.epilogue, channel)
-          .apply(kernels_, {plane + b_.sums, DType::kFloat32, pixels, 1, pixels, 0, residual, pixels});
+          .apply(kernels_, {sums.data + plane, DType::kFloat32, pixels, 1, pixels, 0, residual, pixels});
     }
   }
 

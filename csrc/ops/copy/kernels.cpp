@@ -2,6 +2,7 @@
 
 #include "kernels/simd/target.h"
 // The kernels are written over that header.
+#include "kernels/simd/runs.h"
 #include "kernels/simd/transpose.h"
 
 namespace armops {
@@ -140,13 +141,14 @@ void rows_in_pieces(const RowsArgs& shared) {
   Word* to = reinterpret_cast<Word*>(a.to);
   for (Index left = a.rows, last = a.columns - Width; left > 0; --left, from += a.row_stride, to += a.to_stride) {
     const Piece end = Fills ? splat<Piece>(*from) : load<Piece>(from + last);
-    const auto move = [&](Index i) ARMOPS_LAMBDA { store(to + i, Fills ? end : load<Piece>(from + i)); };
+    const auto piece = [&](Index i, Index) ARMOPS_LAMBDA { return Fills ? end : load<Piece>(from + i); };
     if constexpr (sizeof(Piece) == sizeof(U32)) {
-      _Pragma("GCC unroll 4") for (Index i = 0; i < last; i += Width) move(i);
+      if (last < 0) __builtin_unreachable();
+      fill_run<Piece>(to, a.columns, piece);
     } else {
-      move(0);
+      store(to, piece(0, Width));
+      store(to + last, end);
     }
-    store(to + last, end);
   }
 }
 

@@ -11,6 +11,11 @@ namespace {
 
 Matrix float_rows(std::byte* data, Index stride) { return {data, DType::kFloat32, stride, 1}; }
 
+template <bool ToWrite>
+void prefetch_row(const Matrix& rows, Index columns) {
+  for (Index i = 0; i < columns * Index{sizeof(float)}; i += kCacheLine) __builtin_prefetch(rows.data + i, ToWrite, 2);
+}
+
 // [directions, batch, columns], or zeros.
 struct InitialState {
   Slot slot;
@@ -151,6 +156,11 @@ class RecurrenceOp final : public Op {
       const Index rows = lesser(batch, sequences.end) - sequences.begin;
       done += batch;
       if (rows <= 0) continue;
+      // The next step's reads of the state would wait behind a store that misses. These arrive during the product.
+      for (Index i = 0; i < rows && rows <= tuning::kMaxPrefetchedRows; ++i) {
+        prefetch_row<false>(offset(gates, row + i, 0), r_.gate_columns());
+        prefetch_row<true>(offset(output, row + i, 0), r_.width);
+      }
       run_step(operands, offset(gates, row, 0), direction, rows, count % 2, working, team);
       movement.copy(hidden, offset(output, row, 0), rows, r_.width);
     }

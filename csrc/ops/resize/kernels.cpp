@@ -1,24 +1,11 @@
 #include "ops/resize/kernels.h"
 
 #include "kernels/simd/target.h"
+// The kernels are written over that header.
+#include "kernels/simd/runs.h"
 
 namespace armops {
 namespace {
-
-// to[i] = value(i, lanes). The last vector overlaps the one before, which costs less than a partial one.
-template <class V, class Value>
-ARMOPS_INLINE void fill_run(Scalar<V>* to, Index count, Value value) {
-  constexpr Index kWidth = kLanesOf<V>;
-  if (count < kWidth) return store_first(to, value(0, count), count);
-  Index i = 0;
-  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
-    V values[4];
-    ARMOPS_UNROLL for (int v = 0; v < 4; ++v) values[v] = value(i + v * kWidth, kWidth);
-    ARMOPS_UNROLL for (int v = 0; v < 4; ++v) store(to + i + v * kWidth, values[v]);
-  }
-  for (; i + kWidth < count; i += kWidth) store(to + i, value(i, kWidth));
-  if (i < count) store(to + count - kWidth, value(count - kWidth, kWidth));
-}
 
 // How many of a row's first pixels may be stored as one whole vector. It only runs into those that are written later.
 template <class V>
