@@ -39,22 +39,28 @@ ARMOPS_INLINE void decode(const void* data, Index first, Index count, const Enco
   }
 }
 
-// NaN has no encoding, and becomes the zero point.
+// Rounds any value to one that saturates as it should. NaN has no encoding, and becomes the zero point.
+ARMOPS_INLINE I32 whole_steps(F32 steps) {
+#ifndef ARMOPS_NEON  // Its conversion does both.
+  steps = at_most(at_least(steps, splat<F32>(-512)), splat<F32>(512));
+  steps = F32(I32(steps) & (steps == steps));
+#endif
+  return round_to_int(steps);
+}
+
 ARMOPS_INLINE void encode(void* data, Index first, Index count, const Encoding& encoding, const FloatPanel& values) {
   if (encoding.type == DType::kFloat32) return store_panel(static_cast<float*>(data) + first, values, count);
   const int8_t flip = flip_of(encoding.type);
   const float inverse = 1 / encoding.scale;
   IntPanel wide;
-  ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-    const F32 steps = at_most(at_least(values[v] * inverse, splat<F32>(-512)), splat<F32>(512));
-    wide[v] = round_to_int(F32(I32(steps) & (steps == steps)));
-  }
+  ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) wide[v] = whole_steps(values[v] * inverse);
   store_first(static_cast<int8_t*>(data) + first, saturate(wide, encoding.zero_point + flip) ^ flip, count);
 }
 
 inline void rescale(const RescaleArgs& shared) {
   const RescaleArgs args = shared;
   const F32 low = splat<F32>(args.clamp.low), high = splat<F32>(args.clamp.high);
+  const bool clamps = args.clamp.low > -kInfinity || args.clamp.high < kInfinity;
   const auto convert = [&](Index first, Index count) ARMOPS_LAMBDA {
     FloatPanel values, others;
     decode(args.input, first, count, args.input_encoding, values);
@@ -62,7 +68,9 @@ inline void rescale(const RescaleArgs& shared) {
       decode(args.other, first, count, args.other_encoding, others);
       ARMOPS_UNROLL for (int v = 0; v < kPanelVectors; ++v) values[v] += others[v];
     }
-    ARMOPS_UNROLL for (F32& value : values) value = at_most(at_least(value, low), high);
+    if (clamps) {
+      ARMOPS_UNROLL for (F32& value : values) value = at_most(at_least(value, low), high);
+    }
     encode(args.output, first, count, args.output_encoding, values);
   };
   Index first = 0;

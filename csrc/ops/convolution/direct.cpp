@@ -134,8 +134,9 @@ void point_evenly(const void** pointers, Index count, const std::byte* first, In
   const Pair low{uintptr_t(first), uintptr_t(first) + step}, high = low + uintptr_t(2 * step);
   Index i = 0;
   for (Pair moved{}; i + 4 <= count; i += 4, moved += uintptr_t(4 * step)) {
-    const Pair pairs[] = {low + moved, high + moved};
-    std::memcpy(pointers + i, pairs, sizeof(pairs));
+    const Pair first_two = low + moved, next_two = high + moved;
+    std::memcpy(pointers + i, &first_two, sizeof(Pair));
+    std::memcpy(pointers + i + 2, &next_two, sizeof(Pair));
   }
   for (; i < count; ++i) pointers[i] = first + i * step;
 }
