@@ -102,7 +102,8 @@ def _picked(dim: int) -> Operator:
 
     def make(shape: Shape) -> nn.Module:
         places = torch.randperm(shape[dim])[: (shape[dim] + 1) // 2]
-        return _WithWeight(lambda x, chosen: x[(*[slice(None)] * (dim % len(shape)), chosen)], places)
+        before: list[Any] = [slice(None)] * (dim % len(shape))
+        return _WithWeight(lambda x, chosen: x[(*before, chosen)], places)
 
     return Operator(make, _IMAGES[1:4] + _ROWS[:1])
 

@@ -20,6 +20,8 @@ def _cpu_name() -> str:
         fields = dict(re.findall(r"^(.*?)\s*: (.*)$", file.read(), re.MULTILINE))
     if "CPU part" in fields:  # Linux gives Arm cores numbers, not names.
         return f"implementer {fields['CPU implementer']}, part {fields['CPU part']}"
+    if fields.get("model name") == "AMD EPYC":  # A virtual machine's name for every generation.
+        return f"AMD EPYC (family {fields['cpu family']})"
     return str(fields.get("model name", "unknown"))
 
 

@@ -1,6 +1,8 @@
 // A tensor that an op wants in another layout or type than it has, and copies whole through its shared scratch.
 #pragma once
 
+#include <memory>
+
 #include "ops/copy/strided_copy.h"
 
 namespace armops {
@@ -12,7 +14,7 @@ class StagedInput {
   StagedInput(const Context& context, const Tensor& tensor, bool copies, DType type, Integers strides, Needs& needs)
       : slot_(tensor.slot) {
     if (!copies || !tensor.defined) return;
-    copy_.emplace(context, tensor, type, strides);
+    copy_ = std::make_unique<StridedCopy>(context, tensor, type, strides);
     offset_ = round_up(needs.shared_bytes, kCacheLine);
     needs.shared_bytes = offset_ + element_count(tensor.sizes) * stored_size_of(type);
     needs.threads = greater(needs.threads, copy_->threads());
@@ -26,7 +28,7 @@ class StagedInput {
 
  private:
   Slot slot_ = kNoSlot;
-  std::optional<StridedCopy> copy_;
+  std::unique_ptr<const StridedCopy> copy_;
   Index offset_ = 0;
 };
 
@@ -36,7 +38,7 @@ class StagedOutput {
   // With `copies`, the op writes that type with those dense strides, and then calls deliver.
   StagedOutput(const Context& context, Op& op, bool copies, DType type, Integers strides) {
     if (!copies) return;
-    copy_.emplace(context, Tensor{true, nullptr, type, op.sizes, strides}, op.type, op.strides);
+    copy_ = std::make_unique<StridedCopy>(context, Tensor{true, nullptr, type, op.sizes, strides}, op.type, op.strides);
     offset_ = round_up(op.needs.shared_bytes, kCacheLine);
     op.needs.shared_bytes = offset_ + element_count(op.sizes) * stored_size_of(type);
     op.needs.threads = greater(op.needs.threads, copy_->threads());
@@ -48,7 +50,7 @@ class StagedOutput {
   }
 
  private:
-  std::optional<StridedCopy> copy_;
+  std::unique_ptr<const StridedCopy> copy_;
   Index offset_ = 0;
 };
 
