@@ -1,7 +1,6 @@
 """Builds the torch-free C++ test program in one of its variants, or the AArch64 package."""
 
 import argparse
-import dataclasses
 import importlib.util
 import os
 import platform
@@ -19,14 +18,16 @@ def toolchains() -> dict[str, Toolchain]:
     host = host_toolchain()
     clang = os.environ.get("CLANG", "clang++")
     sanitize = ["-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize-recover=all"]
-    strict = [
-        Toolchain("aarch64", host.compiler if ON_ARM else ["aarch64-linux-gnu-g++"], "aarch64"),
+    variants = [
+        host,
+        Toolchain("aarch64", host.compiler if ON_ARM else ["aarch64-linux-gnu-g++"], "aarch64", flags=["-Werror"]),
+        Toolchain("clang", [clang], flags=["-Werror"]),
+        Toolchain("clang-aarch64", [clang, "--target=aarch64-linux-gnu"], "aarch64", flags=["-Werror"]),
+        # GCC's manual advises against -Werror with sanitizers, which set off false warnings.
         Toolchain("asan", host.compiler, flags=[*sanitize, "-fsanitize=address,undefined"]),
         Toolchain("tsan", host.compiler, flags=[*sanitize, "-fsanitize=thread"]),
-        Toolchain("clang", [clang]),
-        Toolchain("clang-aarch64", [clang, "--target=aarch64-linux-gnu"], "aarch64"),
     ]
-    return {"host": host} | {each.name: dataclasses.replace(each, flags=[*each.flags, "-Werror"]) for each in strict}
+    return {each.name: each for each in variants}
 
 
 def arm_extension() -> Path:

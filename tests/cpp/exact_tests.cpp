@@ -145,8 +145,7 @@ const Suite kSort("sort", [] {
     const double* own = &values[row * length];
     Shape order(length);
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](Index a, Index b) { return descending ? own[a] > own[b] : own[a] < own[b]; });
+    std::ranges::sort(order, {}, [&](Index i) { return std::pair(descending ? -own[i] : own[i], i); });
     std::vector<bool> is_taken(length);
     for (Index i = 0; i < kept; ++i) {
       const Index place = Index(found[row * kept + i]);

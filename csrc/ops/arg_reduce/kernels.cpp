@@ -67,7 +67,7 @@ ARMOPS_INLINE Index first_place_of(float peak, const float* from, Index count) {
   ARMOPS_UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
   const auto look_at = [&](Index i) ARMOPS_LAMBDA {
     const F32 values = read<Negates>(from + i);
-    first = (values == peak) | (values != values) ? numbers + int32_t(i) : first;
+    first = ((values == peak) | (values != values)) ? numbers + int32_t(i) : first;
   };
   for (Index i = count - kLanes; i > 0; i -= kLanes) look_at(i);
   look_at(0);

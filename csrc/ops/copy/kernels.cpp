@@ -44,8 +44,15 @@ ARMOPS_INLINE void rearrange(V (&vectors)[Count]) {
 template <class V, int Streams>
 ARMOPS_INLINE void store_interleaved(Scalar<V>* to, V (&vectors)[Streams]) {
 #ifdef ARMOPS_NEON  // It has instructions for threes, where table lookups would need copies.
-  if constexpr (Streams == 3 && sizeof(*to) == 4) return vst3q_u32(to, {{vectors[0], vectors[1], vectors[2]}});
-  if constexpr (Streams == 3 && sizeof(*to) == 2) return vst3q_u16(to, {{vectors[0], vectors[1], vectors[2]}});
+  if constexpr (Streams == 3) {
+    const std::conditional_t<sizeof(*to) == 4, uint32x4x3_t, uint16x8x3_t> three{{vectors[0], vectors[1], vectors[2]}};
+    if constexpr (sizeof(*to) == 4) {
+      vst3q_u32(to, three);
+    } else {
+      vst3q_u16(to, three);
+    }
+    return;
+  }
 #endif
   rearrange<Interleaved, Streams>(vectors);
   ARMOPS_UNROLL for (int j = 0; j < Streams; ++j) store(to + j * kLanesOf<V>, vectors[j]);
