@@ -187,7 +187,8 @@ const Suite kResize("resize", [] {
 });
 
 const Suite kPad("pad", [] {
-  Shape shape = random_image(between(1, 3)), amounts;
+  const Shape many_small{between(16, 20), between(60, 140), between(1, 3), between(1, 3)};
+  Shape shape = one_in(4) ? many_small : random_image(between(1, 3)), amounts;
   const Array input = Array::random(mostly_float32(), shape);
   const Index mode = between(0, 3), rank = Index(shape.size());
   Values expected = input.values();

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from graph_helpers import Net, assert_matches, in_torch
 
 import torch_armops as armops
@@ -140,6 +141,16 @@ def test_stacking_along_the_last_dimension(dtype, count, isa):
         return torch.stack(x[:count].unbind(), -1), torch.stack(x[:count, :, 1:].unbind(), -1)
 
     assert not check(function, awkward(dtype, 5, 9, 77))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_pieces_of_many_small_images(dtype, layout):
+    def function(x, y):
+        padded = [F.pad(x, (1, 1, 2, 0), mode) for mode in ("reflect", "replicate")], F.pad(x, (1, 2, 0, 1), value=3)
+        return padded, torch.cat([x, y, x[:, 10:]], 1), torch.cat([x, y], 2), x.roll((3, 1), (0, 2)), x.roll(1, 3)
+
+    assert not check(function, *(awkward(dtype, 19, 150, 3, 2).contiguous(memory_format=layout) for _ in range(2)))
 
 
 def test_indexing_and_its_errors():

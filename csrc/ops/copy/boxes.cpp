@@ -7,6 +7,8 @@ namespace armops {
 void Boxes::add(const Context& context, const Tensor& from, Index from_offset, Integers to_strides, Index to_offset) {
   const Index size = stored_size_of(from.type);
   Box box{from.slot, from_offset * size, to_offset * size, {context, from, from.type, to_strides}};
+  segments_.add(from, from_offset, to_strides, to_offset);
+  kernels_ = &kernels_for<StreamKernels>(context.kernels.vectors);
   bytes_ += element_count(from.sizes) * size;
   cycles_ += box.copy.cycles();
   // The largest go first, since their reads are prefetched best, and the rest then find their lines in cache.
@@ -29,6 +31,7 @@ void Boxes::run(const Operands& operands, const Team& team, const std::byte* con
   constexpr Index kSlightParts = 8;
   const Index count = parts(team.size);
   team.run(count, [&](Index part, std::byte*) {
+    if (segments_.serves()) return segments_.run(*kernels_, operands, constant, share(segments_.slices(), count, part));
     for (const Box& box : boxes_) {
       const std::byte* from = box.slot == kNoSlot ? constant : operands[box.slot];
       // A corner or an edge of a padding would take longer to start in every part than to copy.

@@ -1,6 +1,7 @@
 // Several strided copies that fill one output between them, as the pieces of a concatenation or a padding do.
 #pragma once
 
+#include "ops/copy/segments.h"
 #include "ops/copy/strided_copy.h"
 
 namespace armops {
@@ -25,6 +26,8 @@ class Boxes {
   Index parts(Index threads) const;
 
   std::vector<Box> boxes_;
+  Segments segments_;
+  const StreamKernels* kernels_ = nullptr;
   Index bytes_ = 0;
   double cycles_ = 0;
 };
