@@ -1,11 +1,12 @@
 """What `optimize` fuses, and what it must leave apart."""
 
+import copy
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
-from graph_helpers import Net, assert_matches, conv, norm, optimized, summary
+from graph_helpers import Net, assert_matches, conv, norm, optimized, reloaded, summary
 from torch import nn
 
 import torch_armops as armops
@@ -212,3 +213,34 @@ def test_half_precision(dtype, tolerance):
     fast = armops.optimize(model, (x,))
     assert summary(fast, x) == CASES["residual"][1]
     assert_matches(fast, lambda x: model.double()(x.double()).to(dtype), x, tolerance=tolerance)
+
+
+def anchored(m, x):
+    y = m.conv(x)
+    places = torch.arange(y.shape[-1]).type_as(y) + 0.5
+    return m.conv(y) * torch.cat([y.new_full((1,), 8), y.new_zeros(y.shape[-1] - 1)]) + places, y.new_ones(2)
+
+
+def test_what_reads_only_a_type_is_a_constant(tmp_path):
+    model, x = Net(anchored, conv=conv()), torch.randn(IMAGE)
+    fast = reloaded(armops.optimize(model, (x,), fixed_size=True), tmp_path / "model.safetensors")
+    assert not {"cast", "cat", "new_full", "new_zeros"} & set(summary(fast, x))
+    fast(x)[1].add_(1)
+    assert_matches(fast, model, x)
+
+
+@pytest.mark.parametrize("entry", ["optimize", "accelerate", "compile"])
+def test_what_reads_only_a_type_follows_sizes_and_types(entry):
+    model = Net(anchored, conv=conv())
+    if entry == "optimize":
+        fast = armops.optimize(model, (torch.randn(IMAGE),))
+    else:
+        fast = (
+            armops.accelerate(copy.deepcopy(model)) if entry == "accelerate" else torch.compile(model, backend="armops")
+        )
+    for width in (4, 4, 4, 4, 4, 9, 5):
+        assert_matches(fast, model, x := torch.randn(2, 4, 6, width))
+        with torch.no_grad():
+            fast(x)[1].add_(1)
+    if entry != "optimize":
+        assert_matches(fast.bfloat16(), model.bfloat16(), x.bfloat16(), tolerance=2e-2)

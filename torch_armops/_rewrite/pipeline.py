@@ -47,6 +47,7 @@ from .passes.layers import recognise_layers
 from .passes.simplify import simplify
 from .passes.sizes import read_sizes_from_inputs
 from .passes.strides import pin_strides, restore_strides
+from .passes.types import forget_type_examples
 from .precision.blocks import lower_to_blocks
 from .precision.lower import lower_precision
 from .quantization.arithmetic import Policy, choose_arithmetic
@@ -107,6 +108,7 @@ def rewrite_in_place(graph: Graph, settings: Settings, context: Context) -> Boun
 def fuse_graph(graph: Graph, context: Context, precision: torch.dtype | None) -> None:
     """The passes that no other setting changes. `quantize` runs them by themselves, to calibrate what they leave."""
     resize.note_layouts(graph)
+    forget_type_examples(graph)
     pin_strides(graph)
     simplify(graph)
     if context.read is not None:
