@@ -184,8 +184,8 @@ class Block {
           transform(conv_.use.tile, point / column_points, taps_of(output), tap_size,
                     offset(weights, 0, (output - first) * g_.group_inputs));
         }
-        // The last products each prefetch a tap of the next outputs.
-        const Index tap = point - (points_of(tile_) - g_.taps());
+        // The last products share prefetching the next outputs' taps. Each fetches as many as it has panels.
+        const Index tap = (point - (points_of(tile_) - g_.taps())) * (step / kPanel);
         const bool prefetches = tap >= 0 && columns.end < length(columns_);
         GemmArgs args = product_of(rows, point, tiles_.needing(point), columns);
         args.b = offset(weights, point % column_points, 0).data;
@@ -317,10 +317,11 @@ double cycles(const Kernels& kernels, const Geometry& g, DType, Form form) {
   constexpr double kTileCycles = 200;
   const double transforms =
       tiles * (points * vectors * tuning::winograd_transform_cycles(kernel.lanes) + double(g.groups) * kTileCycles);
-  // Making one vector of weights, as measured on 256 and 512 channels with AVX2.
+  // Making one vector of weights, as measured on 256 and 512 channels. Wider vectors only wait longer for L2.
   constexpr double kTransientCycles = 4;
-  const double preparing =
-      form.is_transient ? kTransientCycles * passes * weights / double(kernels.single->gemm.lanes) : 0;
+  constexpr Index kTransientLanes = 8;
+  const double vectors_made = weights / double(lesser(kernels.single->gemm.lanes, kTransientLanes));
+  const double preparing = form.is_transient ? kTransientCycles * passes * vectors_made : 0;
   return with_weight_traffic(kernels.caches,
                              slowdown_of(kernel, g.group_outputs) * products * weights / kernel.macs_per_cycle,
                              weights * double(size_of(kernel.sums)), passes) +
