@@ -18,6 +18,7 @@ from tools import prerequisites
 from tools.jobs import build_jobs
 
 ROOT = sources.ROOT.parent
+PRECOMPILED = sources.ROOT / "precompiled.h"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,13 +52,15 @@ class Toolchain:
         with (directory / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Two ninjas in one directory corrupt its log.
             with (directory / f"{output}.ninja").open("w") as file:
-                self._describe(ninja.Writer(file), output, files, link_flags)
+                self._describe(ninja.Writer(file), output, files, link_flags, is_gcc)
             jobs = str(build_jobs())
             if subprocess.call([Path(ninja.BIN_DIR, "ninja"), "-f", file.name, "-j", jobs], cwd=directory):
                 sys.exit(f"The {self.name} build failed.")
         return directory / output
 
-    def _describe(self, writer: ninja.Writer, output: str, files: list[Unit], link_flags: list[str]) -> None:
+    def _describe(
+        self, writer: ninja.Writer, output: str, files: list[Unit], link_flags: list[str], is_gcc: bool
+    ) -> None:
         def shell(*words: str) -> str:
             return shlex.join(words).replace("$", "$$")
 
@@ -67,8 +70,14 @@ class Toolchain:
         command = f"{compiler} $in {shell(*link_flags, *self.link_flags)} -o $out"
         writer.rule("link", command, description=f"{self.name}: $out")
         objects = [str(Path(unit.variant, unit.path.relative_to(ROOT).with_suffix(".o"))) for unit in files]
+        # GCC finds this in its working directory, and reads the header itself if it cannot use it.
+        parsed = f"{PRECOMPILED.name}.gch"
+        if is_gcc:
+            writer.build(parsed, "compile", str(PRECOMPILED), variables={"flags": "-x c++-header"})
         for target, unit in zip(objects, files, strict=True):
-            writer.build(target, "compile", str(unit.path), variables={"flags": shell(*unit.flags)})
+            is_plain = is_gcc and not unit.flags
+            flags = shell("-include", PRECOMPILED.name) if is_plain else shell(*unit.flags)
+            writer.build(target, "compile", str(unit.path), [parsed] if is_plain else [], variables={"flags": flags})
         writer.build(output, "link", objects)
 
 
