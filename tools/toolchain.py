@@ -18,7 +18,7 @@ from tools import prerequisites
 from tools.jobs import build_jobs
 
 ROOT = sources.ROOT.parent
-PRECOMPILED = sources.ROOT / "precompiled.h"
+PRECOMPILED = sources.ROOT / "core" / "precompiled.h"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,13 +70,14 @@ class Toolchain:
         command = f"{compiler} $in {shell(*link_flags, *self.link_flags)} -o $out"
         writer.rule("link", command, description=f"{self.name}: $out")
         objects = [str(Path(unit.variant, unit.path.relative_to(ROOT).with_suffix(".o"))) for unit in files]
-        # GCC finds this in its working directory, and reads the header itself if it cannot use it.
-        parsed = f"{PRECOMPILED.name}.gch"
+        # GCC finds the parsed header in its working directory, and reads the header itself if it cannot use that.
+        header = str(PRECOMPILED.relative_to(sources.ROOT))
+        parsed = f"{header}.gch"
         if is_gcc:
             writer.build(parsed, "compile", str(PRECOMPILED), variables={"flags": "-x c++-header"})
         for target, unit in zip(objects, files, strict=True):
             is_plain = is_gcc and not unit.flags
-            flags = shell("-include", PRECOMPILED.name) if is_plain else shell(*unit.flags)
+            flags = shell("-include", header) if is_plain else shell(*unit.flags)
             writer.build(target, "compile", str(unit.path), [parsed] if is_plain else [], variables={"flags": flags})
         writer.build(output, "link", objects)
 
