@@ -8,6 +8,7 @@ import io
 import os
 import subprocess
 import sys
+import threading
 import types
 
 import pytest
@@ -104,7 +105,10 @@ def test_features_stored_outside_the_model():
     assert_frozen(model)
 
 
-def test_a_method_that_reaches_the_original_by_another_name():
+def test_a_method_that_reaches_the_original_by_another_name(monkeypatch):
+    # Beside any other thread, even the test runner's, this model is refused: its changes could not be undone.
+    monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread()])
+
     class Tapped(nn.Conv2d):
         def forward(self, x):
             self.seen["mid"] = super().forward(x)
