@@ -27,6 +27,9 @@ def dequantized_copy(model, precision):
                 matrix = weight.data.t() if type(module).__name__ == "Conv1D" else weight.data  # GPT-2's.
                 dtype = torch.int8 if isinstance(module, nn.Embedding) else precision_for(*matrix.shape, settings)
                 rounded[weight] = matrix.copy_(through_blocks(matrix, dtype))
+            elif weight.dim() == 3 and type(module).__name__.endswith("Experts"):
+                for matrix in weight.data:
+                    matrix.copy_(through_blocks(matrix, precision_for(*matrix.shape, settings)))
     return reference
 
 

@@ -139,7 +139,7 @@ def test_backend_fuses_a_layer_whose_size_is_read():
 def test_inductor_compiles_the_work_between_stretches_for_every_size():
     def function(m, x):
         y = m.first(x)
-        return m.second(y[:, 1:5].cumsum(1).sin() * x.shape[2] + m.offset * 2).cumsum(2)
+        return m.second(y[:, 1:5].cumsum(1).atan() * x.shape[2] + m.offset * 2).cumsum(2)
 
     model = Net(function, first=conv(4, 8, stride=2), second=conv(), offset=torch.randn(4, 1, 1))
     compiled = torch.compile(model, backend="armops", fullgraph=True, dynamic=True)
@@ -148,7 +148,7 @@ def test_inductor_compiles_the_work_between_stretches_for_every_size():
         model.offset.data.neg_()
         assert_matches(compiled, model, x := torch.randn(3, 4, 14, 11))
         assert operators_of(compiled, x) == ["conv2d", "inductor", "conv2d", "inductor"]
-        assert "aten::sin" not in operators_run(compiled, x)
+        assert "aten::atan" not in operators_run(compiled, x)
 
 
 @pytest.mark.slow
