@@ -197,6 +197,20 @@ def test_backend_fuses_the_layers_of_a_graph_that_our_runtime_cannot_take(obstac
 
 
 @pytest.mark.slow
+@torch.no_grad()
+def test_inductor_is_told_the_real_shape_of_a_constant_whose_strides_are_seen():
+    def function(m, x):
+        table = (m.table * 2).t()
+        return m.conv(x) + table.as_strided((4, 1, 1), (2, 1, 1)), m.elsewhere + 1
+
+    model = Net(function, conv=conv(4, 4))
+    model.register_buffer("table", torch.randn(3, 5))
+    model.register_buffer("elsewhere", torch.ones(2, device="meta"))
+    compiled, x = torch.compile(model, backend="armops", fullgraph=True), torch.randn(1, 4, 6, 6)
+    torch.testing.assert_close(compiled(x)[0], model(x)[0])
+
+
+@pytest.mark.slow
 def test_backend_writes_to_its_input_and_returns_views():
     def function(m, x):
         y = m.conv(x)

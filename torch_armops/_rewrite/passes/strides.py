@@ -63,22 +63,27 @@ def restore_strides(graph: Graph) -> None:
         if in_order and not copy and _make_contiguous(source):
             replace(node, source)
             continue
-        ordered = source if in_order else emit(node, aten.permute.default, source, order, like=source)
+        ordered = source if in_order else _rearranged(node, aten.permute.default, source, order)
         if copy and _is_input_of_ours(source):
             # Views alone would be left to torch, a call each. This copy starts a stretch, which merges the two.
             ordered = emit(node, arm._concatenate.default, [ordered], 0, like=ordered)
             note(ordered).kind = "clone"
-        packed = emit(node, aten.clone.default if copy else aten.contiguous.default, ordered, like=ordered)
+        packed = _rearranged(node, aten.clone.default if copy else aten.contiguous.default, ordered)
         if copy:
             packed.kwargs = {"memory_format": torch.contiguous_format}
             mark_variable(packed)
         # A dimension of size 1 keeps whatever stride it had, until the tensor is flattened.
-        flat = emit(node, aten.reshape.default, packed, [-1], like=packed)
+        flat = _rearranged(node, aten.reshape.default, packed, [-1])
         if in_order:
             become(node, aten.view_as.default, flat, packed)
         else:
             shaped = emit(node, aten.view_as.default, flat, packed, like=packed)
             become(node, aten.permute.default, shaped, [order.index(dim) for dim in range(len(order))])
+
+
+def _rearranged(before: Node, target: Any, tensor: Node, *args: Any) -> Node:
+    """Only a variable may borrow its fake. A constant may become an input of Inductor's, which relies on the fake."""
+    return emit(before, target, tensor, *args, like=None if is_constant(tensor) else tensor)
 
 
 def _is_input_of_ours(node: Node) -> bool:
